@@ -1,0 +1,38 @@
+"""Federated learning with user-level differential privacy.
+
+The names below are the public interface. They load on first use, so that importing fedpriv, or
+planning a run, imports neither torch nor Flower.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from fedpriv.accounting.ledger import Ledger
+    from fedpriv.accounting.planning import plan
+    from fedpriv.errors import InputError
+    from fedpriv.federation.strategy import DPFedAvg, DPFedSGD
+    from fedpriv.runs.simulation import simulate
+    from fedpriv.training.task import Task
+
+__all__ = ["DPFedAvg", "DPFedSGD", "InputError", "Ledger", "Task", "plan", "simulate"]
+
+_HOMES = {
+    "DPFedAvg": "federation.strategy",
+    "DPFedSGD": "federation.strategy",
+    "InputError": "errors",
+    "Ledger": "accounting.ledger",
+    "Task": "training.task",
+    "plan": "accounting.planning",
+    "simulate": "runs.simulation",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'fedpriv' has no attribute {name!r}")
+    return getattr(import_module(f"fedpriv.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

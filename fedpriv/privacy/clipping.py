@@ -1,0 +1,99 @@
+"""Bounding what one user can add to a sum."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedpriv.errors import require_choice, require_number
+
+Update = NDArray[np.floating[Any]]  # a model change: all trainable tensors, flattened and joined
+
+CLIPPING_MODES = ("flat", "per-layer")
+_MARGIN = 1 - 1e-6  # far more than float64 rounding can add back
+_BLOCK = 8192  # coordinates widened to float64 at a time, so that they stay in cache
+
+
+@dataclass(frozen=True)
+class Clipping:
+    """FlatClip, or PerLayerClip with the bound shared equally among the tensors."""
+
+    clip_norm: float
+    mode: str = "flat"
+
+    def __post_init__(self) -> None:
+        require_number("clip_norm", self.clip_norm)
+        require_choice("clipping", self.mode, CLIPPING_MODES)
+
+    def bounds(self, sizes: Sequence[int]) -> list[tuple[slice, float]]:
+        """Return the parts of an update that are clipped separately, each with its bound.
+
+        `sizes` are the tensors' lengths. The bounds' squares sum to `clip_norm` squared.
+        """
+        edges = [0, sum(sizes)] if self.mode == "flat" else [0, *accumulate(sizes)]
+        bound = self.clip_norm / math.sqrt(len(edges) - 1)
+        return [(slice(start, stop), bound) for start, stop in pairwise(edges)]
+
+
+def user_weight(examples: float, weight_cap: float | None) -> float:
+    """Return min(examples / weight_cap, 1); without a cap every user weighs 1."""
+    return 1.0 if weight_cap is None else _clamp_weight(examples / weight_cap)
+
+
+class ClippedSum:
+    """A running float64 sum of clipped, weighted updates. It is not private until noised."""
+
+    def __init__(self, clipping: Clipping, sizes: Sequence[int]) -> None:
+        self._bounds = clipping.bounds(sizes)
+        self.total = np.zeros(sum(sizes))
+        self.weight = 0.0
+        self.nonprivate_users = 0
+        self.nonprivate_clipped_users = 0
+
+    def add(self, update: Update, weight: float) -> None:
+        """Clip one user's update, then weight it and add it.
+
+        Assumes: it is called at most once for each user.
+        Guarantees: whatever the arguments hold, `total` moves by at most w * clip_norm and
+        `weight` by w, for some w in [0, 1]. A malformed or non-finite update moves neither.
+        """
+        if update.shape != self.total.shape:
+            return
+        norms = [_norm(update[part]) for part, _ in self._bounds]
+        if not all(map(math.isfinite, norms)):
+            return
+        weight = _clamp_weight(weight)
+        clipped = False
+        for (part, bound), norm in zip(self._bounds, norms, strict=True):
+            factor = bound * _MARGIN / max(norm, bound * _MARGIN)
+            clipped |= factor < 1
+            for total, block in zip(_blocks(self.total[part]), _blocks(update[part]), strict=True):
+                total += np.multiply(block, weight * factor, dtype=np.float64)
+        self.weight += weight
+        self.nonprivate_users += 1
+        self.nonprivate_clipped_users += clipped
+
+    def merge(self, other: "ClippedSum") -> None:
+        """Add a sum that the server's own worker made, with the same clipping, of other users."""
+        self.total += other.total
+        self.weight += other.weight
+        self.nonprivate_users += other.nonprivate_users
+        self.nonprivate_clipped_users += other.nonprivate_clipped_users
+
+
+def _clamp_weight(weight: float) -> float:
+    return min(max(weight, 0.0), 1.0) if math.isfinite(weight) else 0.0
+
+
+def _norm(values: Update) -> float:
+    with np.errstate(over="ignore", invalid="ignore"):
+        widened = (block.astype(np.float64) for block in _blocks(values))
+        return math.sqrt(sum(float(block @ block) for block in widened))
+
+
+def _blocks(values: Update) -> Iterator[Update]:
+    return (values[start : start + _BLOCK] for start in range(0, values.size, _BLOCK))

@@ -1,0 +1,97 @@
+"""One private round: charge, sample, clip, average, add noise."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedpriv.errors import InputError, require_number
+from fedpriv.privacy.clipping import ClippedSum, Clipping, Update
+from fedpriv.privacy.estimators import Estimator
+from fedpriv.privacy.noise import gaussian_noise
+from fedpriv.privacy.randomness import Randomness
+from fedpriv.privacy.release import Release
+from fedpriv.privacy.sampling import poisson_sample
+
+# Durably records a release, and returns a number that it has never returned before.
+Charger = Callable[[Release], int]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mechanism:
+    """The public constants of a run. The noise and the accounting both derive from it."""
+
+    sampling_rate: float
+    noise_multiplier: float
+    clipping: Clipping
+    estimator: Estimator
+    randomness: Randomness = field(default_factory=Randomness)
+
+    def __post_init__(self) -> None:
+        require_number("sampling_rate", self.sampling_rate, most=1)
+        require_number("noise_multiplier", self.noise_multiplier, zero=True)
+        if self.noise_multiplier > 0 and not 1e-30 < self.noise_std < 1e30:
+            raise InputError(
+                f"Noise of size {self.noise_std:g} does not fit float32; "
+                "bring `clip_norm` and `noise_multiplier` closer to 1."
+            )
+
+    @property
+    def noise_std(self) -> float:
+        """The standard deviation of the noise on each coordinate of the averaged update."""
+        sensitivity = self.estimator.sensitivity(self.sampling_rate, self.clipping.clip_norm)
+        return self.noise_multiplier * sensitivity
+
+    @property
+    def release(self) -> Release:
+        """The description of what each round publishes."""
+        return Release(
+            sampling_rate=float(self.sampling_rate),
+            noise_multiplier=float(self.noise_multiplier),
+            noise_std=float(self.noise_std),
+            clip_norm=float(self.clipping.clip_norm),
+            clipping=self.clipping.mode,
+            estimator=self.estimator.name,
+            seeded=self.randomness.seed is not None,
+        )
+
+
+class Round:
+    """One use of a mechanism. Creating it pays for it, and it yields one noised average.
+
+    Assumes: only users in `cohort` are added to `sum`, and `cohort` and `sum` stay secret.
+    Guarantees: `finish` is a Poisson-sampled Gaussian mechanism with the charged sampling rate
+    and noise multiplier, for one user added or removed (the paper's Theorem 1).
+    """
+
+    def __init__(
+        self, mechanism: Mechanism, charge: Charger, population: int, sizes: Sequence[int]
+    ) -> None:
+        self.mechanism = mechanism
+        # The streams follow the charge, not the round number: a seeded round that is repeated
+        # after a crash gets a fresh cohort and fresh noise too.
+        index = charge(mechanism.release)
+        sampling, local, self._noise = (
+            mechanism.randomness.stream(purpose, index) for purpose in ("cohort", "local", "noise")
+        )
+        self.cohort: NDArray[np.intp] = poisson_sample(
+            population, mechanism.sampling_rate, sampling
+        )
+        self.local_seed = int(local.words(1)[0]) >> 1  # safe to show to users
+        self.sum = ClippedSum(mechanism.clipping, sizes)
+        self._finished = False
+
+    def finish(self) -> Update:
+        """Return the noised average update, however few users took part."""
+        if self._finished:
+            raise RuntimeError("This round has released its average; another needs a new charge.")
+        self._finished = True
+        mechanism = self.mechanism
+        divisor = mechanism.estimator.denominator(mechanism.sampling_rate, self.sum.weight)
+        average = self.sum.total / divisor
+        if mechanism.noise_multiplier == 0:
+            return average
+        average += gaussian_noise(average.size, mechanism.noise_std, self._noise)
+        # Rounding drops the low bits, which say the most about how the noise was drawn.
+        return average.astype(np.float32)

@@ -1,0 +1,40 @@
+"""Random streams that nobody can predict without their key."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class Stream:
+    """The AES-256 counter-mode keystream of one key, read as 64-bit words."""
+
+    def __init__(self, key: bytes) -> None:
+        # Imported here so that a host which only trains needs no `cryptography`.
+        from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+        # Every stream has a key of its own, so the counter may start at zero.
+        self._cipher = Cipher(algorithms.AES(key), modes.CTR(bytes(16))).encryptor()
+
+    def words(self, count: int) -> NDArray[np.uint64]:
+        """Return the next `count` uniform words."""
+        return np.frombuffer(self._cipher.update(bytes(8 * count)), dtype="<u8")
+
+
+@dataclass(frozen=True)
+class Randomness:
+    """The source of all streams: the operating system, or a seed for simulations."""
+
+    seed: int | None = None
+
+    def stream(self, purpose: str, index: int) -> Stream:
+        """Return a stream that is independent of those for any other purpose or index.
+
+        Without a seed the key comes from the operating system and is stored nowhere. With one,
+        whoever knows the seed can rebuild the stream, and there is no privacy against them.
+        """
+        if self.seed is None:
+            return Stream(os.urandom(32))
+        return Stream(hashlib.sha256(f"{self.seed}/{purpose}/{index}".encode()).digest())

@@ -1,0 +1,70 @@
+import math
+
+import numpy as np
+import pytest
+
+from fedpriv.errors import InputError
+from fedpriv.privacy.clipping import ClippedSum, Clipping, user_weight
+
+
+def summed(update, weight=1.0, clip_norm=1.0, mode="flat", sizes=None):
+    total = ClippedSum(Clipping(clip_norm, mode), sizes or [len(update)])
+    total.add(np.asarray(update), weight)
+    return total
+
+
+def test_flat_clipping_keeps_the_direction_and_leaves_short_updates_alone():
+    assert summed([3.0, 4.0]).total == pytest.approx([0.6, 0.8], rel=2e-6)
+    assert summed([0.3, 0.4]).total.tolist() == [0.3, 0.4]
+    assert summed([0.0, 0.0]).total.tolist() == [0, 0]
+
+
+def test_per_layer_clipping_gives_each_tensor_an_equal_share():
+    total = summed([30.0, 40.0, 0.1], clip_norm=math.sqrt(2), mode="per-layer", sizes=[2, 1])
+    assert total.total == pytest.approx([0.6, 0.8, 0.1], rel=2e-6)
+
+
+def test_an_update_is_clipped_before_it_is_weighted():
+    assert summed([10.0, 0.0], weight=0.1).total == pytest.approx([0.1, 0], rel=2e-6)
+
+
+@pytest.mark.parametrize("mode", ["flat", "per-layer"])
+def test_rounding_never_carries_a_large_float32_update_past_the_bound(mode):
+    rng = np.random.default_rng(0)
+    for _ in range(10):
+        update = rng.standard_normal(1_350_000, dtype=np.float32)
+        total = summed(update, clip_norm=15, mode=mode, sizes=[1_000_000, 350_000]).total
+        assert total.dtype == np.float64
+        assert 15 * (1 - 2e-6) < np.linalg.norm(total) < 15 * (1 - 5e-7)
+
+
+def test_a_float32_update_whose_squares_overflow_is_still_clipped():
+    assert summed(np.float32([3e38, 0])).total == pytest.approx([1, 0], rel=2e-6)
+
+
+@pytest.mark.parametrize("mode", ["flat", "per-layer"])
+@pytest.mark.parametrize(
+    "update", [[1e6, math.nan], [1, -math.inf], [1e308, 1e308], [1.0], [[1.0, 1]]]
+)
+def test_a_malformed_update_adds_neither_change_nor_weight(update, mode):
+    total = summed(np.array(update), mode=mode, sizes=[1, 1])
+    assert (total.total.tolist(), total.weight) == ([0, 0], 0)
+
+
+@pytest.mark.parametrize(
+    ("reported", "used"), [(1e9, 1), (-5, 0), (math.nan, 0), (math.inf, 0), (0.25, 0.25)]
+)
+def test_weights_are_clamped(reported, used):
+    total = summed([0.5], weight=reported)
+    assert (total.weight, total.total[0]) == (used, 0.5 * used)
+
+
+def test_a_users_weight_is_their_share_of_the_cap():
+    assert [user_weight(n, 1600) for n in (0, 400, 1600, 10**9)] == [0, 0.25, 1, 1]
+    assert user_weight(3, None) == 1
+
+
+@pytest.mark.parametrize("clip_norm", [0, -1, math.inf, math.nan, "1", True])
+def test_a_bad_bound_is_refused(clip_norm):
+    with pytest.raises(InputError, match="clip_norm"):
+        Clipping(clip_norm)
