@@ -1,0 +1,1 @@
+"""From releases to (epsilon, delta): the accountants, planning and the ledger."""

@@ -1,0 +1,166 @@
+"""Solving for the one unknown among cohort size, noise, rounds and epsilon."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from fedpriv.accounting.accountants import Guarantee, Schedule, account, default_delta
+from fedpriv.errors import InputError, require_count, require_number
+
+_NOISE_STEP = 10_000  # noise multipliers are solved to four decimals
+_NOISE_SLACK = 0.002  # and may leave this much of the budget unspent
+_MOST_NOISE = 100_000
+_MOST_ROUNDS = 10**8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """A run's privacy settings, with the epsilon that they give."""
+
+    users: int
+    users_per_round: float
+    noise_multiplier: float
+    rounds: int
+    epsilon: float
+    delta: float
+    accountant: str
+
+
+def plan(
+    *,
+    users: int,
+    users_per_round: float | None = None,
+    noise_multiplier: float | None = None,
+    rounds: int | None = None,
+    epsilon: float | None = None,
+    delta: float | None = None,
+    accountant: str = "auto",
+) -> Plan:
+    """Given three of `users_per_round`, `noise_multiplier`, `rounds` and `epsilon`, find the last.
+
+    The answer is the largest cohort, the least noise or the most rounds that stay within
+    `epsilon`. The plan's own `epsilon` is what those settings spend, so it is never above the
+    target. `delta` defaults to min(users ** -1.1, 0.001).
+    """
+    given = {
+        "users_per_round": users_per_round,
+        "noise_multiplier": noise_multiplier,
+        "rounds": rounds,
+        "epsilon": epsilon,
+    }
+    _check(users, given)
+    delta = default_delta(users) if delta is None else delta
+    cohort, noise, length = users_per_round or 0, noise_multiplier or 0.0, rounds or 0
+
+    def schedule(cohort: float, length: int) -> Schedule:
+        return {(cohort / users, noise): length}
+
+    if epsilon is not None:
+        budget = Guarantee(epsilon, delta, accountant)
+        if noise_multiplier is None:
+            noise = calibrate_noise({}, cohort / users, length, budget)
+        elif rounds is None:
+            length = _boldest(lambda n: schedule(cohort, n), 1, _MOST_ROUNDS, budget)
+        else:
+            cohort = _boldest(lambda n: schedule(n, length), 1, users, budget)
+    guarantee = account(schedule(cohort, length), delta, accountant)
+    return Plan(
+        users=users,
+        users_per_round=int(cohort) if cohort == int(cohort) else cohort,
+        noise_multiplier=noise,
+        rounds=length,
+        epsilon=guarantee.epsilon,
+        delta=delta,
+        accountant=guarantee.accountant,
+    )
+
+
+def calibrate_noise(spent: Schedule, sampling_rate: float, rounds: int, budget: Guarantee) -> float:
+    """Return a noise multiplier with which `spent` and `rounds` more just fit the budget."""
+
+    def schedule(steps: int) -> Schedule:
+        step = (sampling_rate, steps / _NOISE_STEP)
+        return {**spent, step: spent.get(step, 0) + rounds}
+
+    return _boldest(schedule, _MOST_NOISE * _NOISE_STEP, 1, budget, _NOISE_SLACK) / _NOISE_STEP
+
+
+def _check(users: int, given: dict[str, float | None]) -> None:
+    require_count("users", users)
+    known = {name: value for name, value in given.items() if value is not None}
+    if len(known) != len(given) - 1:
+        raise InputError(
+            "Give exactly three of `users_per_round`, `noise_multiplier`, `rounds` and `epsilon`; "
+            f"the fourth is solved for. You gave {len(known)}."
+        )
+    limits = {"users_per_round": users, "noise_multiplier": _MOST_NOISE, "rounds": _MOST_ROUNDS}
+    for name, value in known.items():
+        zero = name in ("noise_multiplier", "rounds") and "epsilon" not in known
+        require_number(name, value, zero=zero, most=limits.get(name, 1e6))
+    if "rounds" in known:
+        require_count("rounds", known["rounds"], least=0)  # type: ignore[arg-type]
+
+
+def _boldest(
+    schedule: Callable[[int], Schedule],
+    safest: int,
+    boldest: int,
+    budget: Guarantee,
+    slack: float = 0.0,
+) -> int:
+    """Return the whole number nearest to `boldest` whose schedule stays within the budget.
+
+    Any number that leaves no more than the fraction `slack` of the budget will do.
+    """
+
+    def excess(accountant: str, rough: bool, slack: float, value: int) -> float:
+        spent = account(schedule(value), budget.delta, accountant, rough=rough).epsilon
+        over = min(spent / budget.epsilon, 1e6) - 1
+        return 0.0 if -slack <= over <= 0 else over
+
+    # Each quicker bound tells the next where to look, and how far off that may be.
+    stages = [(budget.accountant, False, slack, 0.2)]
+    if budget.accountant in ("auto", "pld"):
+        stages = [
+            ("rdp", False, 0.05, 0.2),
+            (budget.accountant, True, slack / 4, 0.1),
+            (budget.accountant, False, slack, 0.001),
+        ]
+    value = min(_NOISE_STEP, max(safest, boldest))
+    for accountant, rough, unspent, step in stages:
+        value = _boundary(partial(excess, accountant, rough, unspent), value, safest, boldest, step)
+    reached = account(schedule(value), budget.delta, budget.accountant)
+    if reached.epsilon > budget.epsilon:
+        raise InputError(
+            f"`epsilon` {budget.epsilon:g} is out of reach: the most cautious choice still gives "
+            f"{reached}. Raise `epsilon` or `delta`, or make the other settings more private."
+        )
+    return value
+
+
+def _boundary(
+    excess: Callable[[int], float], start: int, safest: int, boldest: int, step: float
+) -> int:
+    """Return a zero of `excess` or its last negative value, or `safest` if there is neither."""
+    from scipy.optimize import brentq
+
+    fits = excess(start) <= 0
+    goal, near, far = boldest if fits else safest, start, start
+    while (excess(far) <= 0) == fits:
+        if far == goal or excess(far) == 0:
+            return far
+        near, growth = far, 1 + step
+        far = min(int(far * growth) + 1, goal) if goal > far else max(int(far / growth), goal)
+        step = min(4 * step, 2)
+    ends = {fits: near, not fits: far}  # the closest values seen that fit, and that do not
+
+    def probe(point: float) -> float:
+        value = round(point)
+        if min(ends.values()) < value < max(ends.values()):
+            ends[excess(value) <= 0] = value
+        return excess(value)
+
+    brentq(probe, near, far, xtol=0.5, disp=False)
+    while abs(ends[True] - ends[False]) > 1 and excess(ends[True]) < 0:
+        probe((ends[True] + ends[False]) // 2)
+    return ends[True]

@@ -1,0 +1,33 @@
+"""Renyi accounting, from dp-accounting."""
+
+import logging
+from collections.abc import Mapping
+from functools import lru_cache
+
+import numpy as np
+from dp_accounting import GaussianDpEvent, PoissonSampledDpEvent
+from dp_accounting.rdp import rdp_privacy_accountant as library
+from numpy.typing import NDArray
+
+# Rounding can turn a tiny divergence negative, which the library would report as epsilon = 0.
+_SMALLEST_DIVERGENCE = 1e-14
+
+
+def rdp_epsilon(schedule: Mapping[tuple[float, float], int], delta: float) -> float:
+    """Return the best epsilon over the library's default orders."""
+    total = sum(rounds * _divergences(*step) for step, rounds in schedule.items())
+    return float(library.compute_epsilon(library.DEFAULT_RDP_ORDERS, total, delta)[0])
+
+
+@lru_cache(maxsize=256)
+def _divergences(sampling_rate: float, noise_multiplier: float) -> NDArray[np.float64]:
+    accountant = library.RdpAccountant()
+    # The library warns of each order whose series does not converge, and then safely omits it.
+    logger = logging.getLogger("absl")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        accountant.compose(PoissonSampledDpEvent(sampling_rate, GaussianDpEvent(noise_multiplier)))
+    finally:
+        logger.disabled = was_disabled
+    divergences = np.where(np.isnan(accountant.rdp), np.inf, accountant.rdp)
+    return np.maximum(divergences, _SMALLEST_DIVERGENCE)
