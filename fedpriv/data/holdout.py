@@ -1,0 +1,26 @@
+"""Which users train and which are held out for evaluation."""
+
+import hashlib
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedpriv.data.store import TokenStore
+
+
+def user_key(user: str) -> int:
+    """Return a fixed 64-bit hash of a user id."""
+    return int.from_bytes(hashlib.sha256(user.encode(errors="surrogatepass")).digest()[:8])
+
+
+def split_users(
+    store: TokenStore, held_out: float, min_tokens: int
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Return the training users and the held-out users, among those with enough words.
+
+    Each user's side follows from their own id, so every run holds out the same people, and
+    adding a user moves nobody else.
+    """
+    eligible = store.lengths() >= min_tokens
+    is_held_out = store.keys < np.uint64(int(held_out * 2**64))
+    return np.flatnonzero(eligible & ~is_held_out), np.flatnonzero(eligible & is_held_out)

@@ -1,0 +1,162 @@
+"""Local training in the native kernel, whose source is in native/."""
+
+import ctypes
+import dataclasses
+import importlib.util
+import math
+import weakref
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedpriv.nextword.sequences import UserSequences
+from fedpriv.nextword.shape import ModelShape
+from fedpriv.privacy.clipping import Update
+from fedpriv.training.recipe import Recipe
+
+_LANES = {"avx512": 16, "avx2": 8, "portable": 4}  # of each build, fastest first
+_LINE = 16  # the kernel's embedding and state sizes are multiples of this
+
+
+class _Shape(ctypes.Structure):
+    _fields_ = [
+        *((name, ctypes.c_int64) for name in ("vocabulary", "embedding", "state", "unroll")),
+        ("input_scale", ctypes.c_float),
+    ]
+
+
+class _Job(ctypes.Structure):
+    _fields_ = [
+        *(
+            (name, ctypes.c_void_p)
+            for name in ("start", "update", "inputs", "targets", "sequences")
+        ),
+        ("batches", ctypes.c_int64),
+        ("learning_rate", ctypes.c_float),
+        ("clip_norm", ctypes.c_float),
+        ("per_layer", ctypes.c_bool),
+    ]
+
+
+def available_builds() -> list[str]:
+    """Return the builds that are installed and that this processor runs, fastest first."""
+    portable = _library("portable")
+    widest = portable.fedpriv_widest_lanes() if portable else 0
+    return [build for build, lanes in _LANES.items() if lanes <= widest and _library(build)]
+
+
+@cache
+def _library(build: str) -> ctypes.CDLL | None:
+    spec = importlib.util.find_spec(f"fedpriv.nextword._{build}")
+    try:
+        return ctypes.CDLL(spec.origin) if spec else None
+    except OSError:  # built for another system
+        return None
+
+
+class Kernel:
+    """One instance of the kernel, with its scratch memory."""
+
+    def __init__(self, library: ctypes.CDLL, shape: ModelShape) -> None:
+        self._shape = shape
+        padded = dataclasses.replace(
+            shape,
+            embedding=-(-shape.embedding // _LINE) * _LINE,
+            state=-(-shape.state // _LINE) * _LINE,
+        )
+        # Units added with zero weights have zero outputs and gradients, so they change nothing.
+        self._positions = None if padded == shape else _positions(shape, padded)
+        self._start, self._update = (_aligned_zeros(sum(padded.layout.sizes)) for _ in range(2))
+        self._loaded: NDArray[np.float32] | None = None
+
+        library.fedpriv_create.restype = ctypes.c_void_p
+        library.fedpriv_train.restype = ctypes.c_bool
+        created = library.fedpriv_create(ctypes.byref(_Shape(**dataclasses.asdict(padded))))
+        self._library, self._handle = library, ctypes.c_void_p(created)
+        weakref.finalize(self, library.fedpriv_destroy, self._handle)
+
+    def train(
+        self,
+        start: NDArray[np.float32],
+        batches: list[tuple[NDArray[np.int32], NDArray[np.int32]]],
+        recipe: Recipe,
+    ) -> Update:
+        """Take a step on each (inputs, targets) batch, and return the weights minus `start`.
+
+        The result is overwritten by the next call. `start` is copied once and then recognised by
+        identity, so it must not be changed in place.
+        """
+        if start is not self._loaded:
+            self._start[slice(None) if self._positions is None else self._positions] = start
+            self._loaded = start
+        sequences = np.array([len(inputs) for inputs, _ in batches], dtype=np.int32)
+        inputs, targets = (
+            np.concatenate([batch[side].T.ravel() for batch in batches], dtype=np.int32)
+            for side in range(2)
+        )
+        for words in (inputs, targets):  # the kernel indexes memory with these, unchecked
+            whole = words.size == sequences.sum() * self._shape.unroll and sequences.all()
+            if not (whole and words.min() >= 0 and words.max() < self._shape.vocabulary):
+                raise ValueError("a batch does not fit the model's vocabulary or unroll length")
+        job = _Job(
+            *(a.ctypes.data for a in (self._start, self._update, inputs, targets, sequences)),
+            len(batches),
+            recipe.client_lr,
+            recipe.clipping.clip_norm if recipe.clip_every_batch else math.inf,
+            recipe.clipping.mode == "per-layer",
+        )
+        if not self._library.fedpriv_train(self._handle, ctypes.byref(job)):
+            raise MemoryError("the kernel ran out of memory")
+        return self._update if self._positions is None else self._update[self._positions]
+
+
+class NativeTrainer:
+    """The LSTM's trainer on the tuned path. Its workers never import torch."""
+
+    def __init__(self, users: UserSequences, shape: ModelShape, build: str) -> None:
+        library = _library(build)
+        if library is None:
+            raise RuntimeError(f"the {build} kernel is not installed here")
+        self._users, self._shape, self._build = users, shape, build
+        self._kernel = Kernel(library, shape)
+        self.backend = f"native-{build}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._users, self._shape, self._build)
+
+    def key(self, user: int) -> int:
+        """Return the hash of the user's id."""
+        return self._users.key(user)
+
+    def examples(self, user: int) -> int:
+        """Return the user's number of words."""
+        return self._users.tokens(user)
+
+    def update(
+        self, start: NDArray[np.float32], user: int, recipe: Recipe, rng: np.random.Generator
+    ) -> Update:
+        """Run the recipe on the user's words, and return the trained weights minus `start`."""
+        inputs, targets = self._users[user]
+        batches = [(inputs[rows], targets[rows]) for rows in recipe.batches(len(inputs), rng)]
+        return self._kernel.train(start, batches, recipe)
+
+
+def _aligned_zeros(size: int) -> NDArray[np.float32]:
+    memory = np.zeros(size + _LINE, dtype=np.float32)
+    first = -memory.ctypes.data // memory.itemsize % _LINE
+    return memory[first : first + size]
+
+
+def _positions(shape: ModelShape, padded: ModelShape) -> NDArray[np.intp]:
+    """Return where each of the model's coordinates lies in the padded model."""
+    everywhere = padded.layout.split(np.arange(sum(padded.layout.sizes)))
+    kept = {}
+    for name, dimensions in shape.layout.shapes.items():
+        positions = everywhere[name]
+        if name.startswith("lstm."):  # four gates, each padded by itself
+            positions = positions.reshape(4, padded.state, *positions.shape[1:])
+            dimensions = (4, shape.state, *dimensions[1:])
+        kept[name] = positions[tuple(map(slice, dimensions))]
+    return shape.layout.flatten(kept, np.intp)

@@ -1,0 +1,50 @@
+"""Accuracy and perplexity on held-out users."""
+
+import math
+
+import numpy as np
+import torch
+from torch import nn
+
+from fedpriv.data.tokens import FIRST_WORD, PADDING
+from fedpriv.nextword.sequences import Pair, UserSequences
+
+_SEQUENCES_AT_ONCE = 256
+
+
+def gather_test_set(users: UserSequences, tokens: int) -> Pair | None:
+    """Join the sequences of the first users, until they hold at least `tokens` targets."""
+    if len(users) == 0:
+        return None
+    needed = int(np.searchsorted(np.cumsum(users.all_tokens()), tokens)) + 1
+    inputs, targets = zip(*users[:needed], strict=True)
+    return np.concatenate(inputs), np.concatenate(targets)
+
+
+def evaluate(model: nn.Module, test_set: Pair) -> dict[str, float]:
+    """Score every target but padding.
+
+    Suggestions are words only, so an out-of-vocabulary target is always wrong. In the perplexity
+    it is a token like any other. `baseline_top1` always guesses the targets' most frequent word.
+    """
+    inputs, targets = (torch.from_numpy(side).long() for side in test_set)
+    ranks, losses = [], []
+    with torch.inference_mode():
+        for first in range(0, len(inputs), _SEQUENCES_AT_ONCE):
+            rows = slice(first, first + _SEQUENCES_AT_ONCE)
+            logits = model(inputs[rows]).flatten(0, 1)
+            own = logits.gather(1, targets[rows].reshape(-1, 1))
+            losses.append(logits.logsumexp(dim=1) - own[:, 0])
+            # Counting the words that the target beats makes ties and NaN count against it.
+            beaten = np.count_nonzero(logits[:, FIRST_WORD:].numpy() < own.numpy(), axis=1)
+            ranks.append(logits.shape[1] - FIRST_WORD - beaten)
+    words = test_set[1].ravel()
+    counted, known = words != PADDING, words >= FIRST_WORD
+    rank = np.concatenate(ranks)[known]
+    total = int(counted.sum())
+    loss = float(torch.cat(losses).numpy()[counted].mean(dtype=np.float64))
+    return {
+        **{f"top{k}": int((rank <= k).sum()) / total for k in (1, 3, 5)},
+        "perplexity": math.exp(loss) if loss < 700 else math.inf,
+        "baseline_top1": int(np.bincount(words[known], minlength=1).max()) / total,
+    }

@@ -1,0 +1,39 @@
+"""The next-word model of McMahan et al. (2018)."""
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+from fedpriv.data.tokens import PADDING
+from fedpriv.nextword.shape import ModelShape
+
+
+class WordLSTM(nn.Module):
+    """An LSTM between tied input and output embeddings whose rows have unit length."""
+
+    def __init__(self, shape: ModelShape, initialization: str = "pytorch") -> None:
+        super().__init__()
+        self.shape = shape
+        rows = torch.randn(shape.vocabulary, shape.embedding)
+        self.embedding = nn.Parameter(functional.normalize(rows, dim=1))
+        self.lstm = nn.LSTM(shape.embedding, shape.state, batch_first=True)
+        self.projection = nn.Linear(shape.state, shape.embedding)
+        if initialization == "short-memory":
+            # Nearly closed forget gates make the state a code of the last word, and a larger
+            # projection lets that code reach the logits from the first round on.
+            with torch.no_grad():
+                self.lstm.get_parameter("bias_hh_l0")[shape.state : 2 * shape.state] -= 2
+                self.projection.weight *= 6
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        """Map word ids [sequences, time] to next-word logits [sequences, time, vocabulary]."""
+        table = functional.normalize(self.embedding, dim=1)
+        states, _ = self.lstm(self.shape.input_scale * functional.embedding(inputs.long(), table))
+        return functional.linear(self.projection(states), table)
+
+
+def next_word_loss(model: nn.Module, batch: tuple[torch.Tensor, torch.Tensor]) -> torch.Tensor:
+    """Return the mean cross-entropy over the targets that are not padding."""
+    inputs, targets = batch
+    logits = model(inputs).flatten(0, 1)
+    return functional.cross_entropy(logits, targets.long().flatten(), ignore_index=PADDING)

@@ -1,0 +1,62 @@
+// A trainable tensor during one user's training, and the SGD step on it.
+#pragma once
+#include "matmul.h"
+
+struct Tensor {
+    Index rows, columns;
+    const float* start;  // the round's model, shared by all users and never written
+    const float* now;    // the current weights: `start` until the first step, then `out`
+    float* out;          // the stepped weights; after the last step, the update instead
+    double moved;        // |weights - start|^2 after the latest step
+
+    Index size() const { return rows * columns; }
+    const float* row(Index i) const { return now + i * columns; }
+    Rows from(Index i) const { return {row(i), columns}; }
+
+    // weights = start + factor * (weights - start)
+    void shrink(float factor) {
+        for (Index i = 0; i < size(); i += LANES) {
+            const Vec origin = load(start + i);
+            store(out + i, origin + factor * (load(out + i) - origin));
+        }
+    }
+};
+
+struct Step {
+    float learning_rate;
+    bool last;  // leave weights - start in `out`, which saves a sweep and its rounding
+
+    // Steps one vector of a tensor, and returns its squared distance from the start.
+    Vec apply(const Tensor& tensor, Index at, Vec gradient) const {
+        const Vec origin = load(tensor.start + at);
+        const Vec update = (load(tensor.now + at) - origin) - learning_rate * gradient;
+        store(tensor.out + at, last ? update : origin + update);
+        return update * update;
+    }
+
+    // For y = x W^T: dW = dy^T x, summed over tokens and never stored.
+    void weight(Tensor& tensor, Rows d_output, Rows input, Index tokens) const {
+        Vec moved{};
+        multiply(columns_of(d_output), input, tensor.rows, tokens, tensor.columns,
+                 [&moved, step = *this, tensor](Index i, Index j, Vec gradient) {
+                     moved += step.apply(tensor, i * tensor.columns + j, gradient);
+                 });
+        finish(tensor, sum_lanes(moved));
+    }
+
+    // For y = ... + b: db = the sum of dy over tokens.
+    void bias(Tensor& tensor, Matrix& d_output, Index tokens) const {
+        Vec moved{};
+        for (Index j = 0; j < tensor.columns; j += LANES) {
+            Vec gradient{};
+            for (Index n = 0; n < tokens; ++n) gradient += load(d_output[n] + j);
+            moved += apply(tensor, j, gradient);
+        }
+        finish(tensor, sum_lanes(moved));
+    }
+
+    static void finish(Tensor& tensor, double moved) {
+        tensor.moved = moved;
+        tensor.now = tensor.out;
+    }
+};

@@ -1,0 +1,99 @@
+// One user's local training: SGD over their batches, optionally clipped after each.
+//
+// Every scratch value is written before it is read, so nothing passes from one user to the next.
+#pragma once
+#include <array>
+
+#include "embedding.h"
+#include "lstm.h"
+
+// These two are mirrored in kernel.py.
+struct Shape {
+    std::int64_t vocabulary, embedding, state, unroll;  // embedding and state are whole lines
+    float input_scale;
+};
+
+struct Job {
+    const float* start;             // all tensors, in the order of Trainer::tensors()
+    float* update;                  // receives the trained weights minus `start`
+    const std::int32_t* inputs;     // batch after batch, each [unroll, sequences]
+    const std::int32_t* targets;    // likewise
+    const std::int32_t* sequences;  // of each batch
+    std::int64_t batches;
+    float learning_rate;
+    float clip_norm;  // infinite for no clipping between batches
+    bool per_layer;
+};
+
+class Trainer {
+public:
+    explicit Trainer(Shape shape) : shape(shape) {
+        const Index size = shape.embedding, state = shape.state;
+        const Index dimensions[][2] = {{shape.vocabulary, size},
+                                       {4 * state, size},
+                                       {4 * state, state},
+                                       {1, 4 * state},
+                                       {1, 4 * state},
+                                       {size, state},
+                                       {1, size}};
+        const auto* next = dimensions;
+        for (Tensor* tensor : tensors()) {
+            tensor->rows = (*next)[0];
+            tensor->columns = (*next++)[1];
+        }
+    }
+
+    void train(const Job& job) {
+        Index offset = 0;
+        for (Tensor* tensor : tensors()) {
+            tensor->start = tensor->now = job.start + offset;
+            tensor->out = job.update + offset;
+            offset += tensor->size();
+        }
+        Index first = 0;
+        for (Index batch = 0; batch < job.batches; ++batch) {
+            const Step step{job.learning_rate, batch == job.batches - 1};
+            train_batch(job.inputs + first, job.targets + first, job.sequences[batch], step);
+            first += job.sequences[batch] * shape.unroll;
+            // The last clip is the one that the guarantee rests on; fedpriv.privacy makes it.
+            if (!step.last) clip(job.clip_norm, job.per_layer);
+        }
+    }
+
+private:
+    std::array<Tensor*, 7> tensors() {
+        return {&embedding.table, &lstm.input_weight,      &lstm.state_weight,   &lstm.input_bias,
+                &lstm.state_bias, &lstm.projection_weight, &lstm.projection_bias};
+    }
+
+    void train_batch(const std::int32_t* words, const std::int32_t* targets, Index sequences,
+                     Step step) {
+        const Index tokens = sequences * shape.unroll;
+        for (Matrix* matrix : {&inputs, &outputs, &d_inputs, &d_outputs})
+            matrix->resize(tokens + LINE, shape.embedding);
+        outputs.zero_rows(tokens, LINE);
+
+        embedding.look_up(words, tokens, shape.input_scale, inputs);
+        lstm.forward(inputs, sequences, tokens, outputs);
+        embedding.score(outputs, targets, tokens, d_outputs);
+        lstm.backward(inputs, sequences, tokens, d_outputs, d_inputs, step);
+        for (Index n = 0; n < tokens; ++n) embedding.defer(words[n], d_inputs[n], shape.input_scale);
+        embedding.step(step);
+    }
+
+    // weights = start + (weights - start) min(1, bound / |weights - start|)
+    void clip(float clip_norm, bool per_layer) {
+        const auto all = tensors();
+        double total = 0;
+        for (const Tensor* tensor : all) total += tensor->moved;
+        for (Tensor* tensor : all) {
+            const double norm = std::sqrt(per_layer ? tensor->moved * all.size() : total);
+            if (norm > clip_norm) tensor->shrink(clip_norm / norm);
+        }
+    }
+
+    Shape shape;
+    Embedding embedding;
+    Lstm lstm;
+    Matrix inputs, outputs, d_inputs, d_outputs;
+};

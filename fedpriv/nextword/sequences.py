@@ -1,0 +1,62 @@
+"""Users' words cut into the fixed-length sequences that the model trains on."""
+
+from collections.abc import Sequence
+from typing import Any, overload
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedpriv.data.store import TokenStore
+from fedpriv.data.tokens import PADDING, SENTENCE_START, unpack
+
+Pair = tuple[NDArray[np.int32], NDArray[np.int32]]
+
+
+def cut_sequences(packed: NDArray[Any], unroll: int) -> Pair:
+    """Return (inputs, targets), each [sequences, unroll], with the last sequence padded.
+
+    Every word is a target once. Its input is the word before it, or the sentence-start token.
+    """
+    words, starts_sentence = unpack(packed)
+    both = np.full((2, -(-len(words) // unroll) * unroll), PADDING, dtype=np.int32)
+    both[0, : len(words)] = np.where(starts_sentence, SENTENCE_START, np.roll(words, 1))
+    both[1, : len(words)] = words
+    inputs, targets = both.reshape(2, -1, unroll)
+    return inputs, targets
+
+
+class UserSequences(Sequence[Pair]):
+    """Some of a store's users, each limited to their first `tokens_per_user` words."""
+
+    def __init__(
+        self, store: TokenStore, users: NDArray[np.intp], tokens_per_user: int, unroll: int
+    ) -> None:
+        self.store, self._users = store, users
+        self._tokens_per_user, self._unroll = tokens_per_user, unroll
+
+    def __len__(self) -> int:
+        return len(self._users)
+
+    @overload
+    def __getitem__(self, user: int) -> Pair: ...
+    @overload
+    def __getitem__(self, user: slice) -> list[Pair]: ...
+    def __getitem__(self, user: int | slice) -> Pair | list[Pair]:
+        if isinstance(user, slice):
+            return [self[index] for index in range(len(self))[user]]
+        return cut_sequences(self._words(user), self._unroll)
+
+    def tokens(self, user: int) -> int:
+        """Return the number of words that the user trains on."""
+        return len(self._words(user))
+
+    def all_tokens(self) -> NDArray[np.int64]:
+        """Return `tokens` for every user."""
+        return np.minimum(self.store.lengths()[self._users], self._tokens_per_user)
+
+    def key(self, user: int) -> int:
+        """Return the hash of the user's id."""
+        return int(self.store.keys[self._users[user]])
+
+    def _words(self, user: int) -> NDArray[Any]:
+        return self.store.words(int(self._users[user]))[: self._tokens_per_user]

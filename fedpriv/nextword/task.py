@@ -1,0 +1,58 @@
+"""The next-word model as a Task."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from fedpriv.errors import InputError
+from fedpriv.nextword.kernel import NativeTrainer, available_builds
+from fedpriv.nextword.metrics import evaluate
+from fedpriv.nextword.model import WordLSTM, next_word_loss
+from fedpriv.nextword.sequences import Pair, UserSequences
+from fedpriv.nextword.shape import ModelShape
+from fedpriv.training.recipe import Trainer
+from fedpriv.training.task import Task
+
+
+class NextWordTask(Task):
+    """The LSTM on users' words, trained by the native kernel where there is one."""
+
+    def __init__(
+        self,
+        shape: ModelShape,
+        users: UserSequences,
+        test_set: Pair | None,
+        *,
+        backend: str = "auto",
+        initialization: str = "pytorch",
+    ) -> None:
+        score = None if test_set is None else partial(evaluate, test_set=test_set)
+        super().__init__(partial(WordLSTM, shape, initialization), users, next_word_loss, score)
+        self.shape, self.users = shape, users
+        self._builds = [] if backend == "pytorch" else available_builds()
+        if backend == "native" and not self._builds:
+            raise InputError(
+                "The native kernel was not built. Install a C++ compiler and reinstall fedpriv, "
+                "or set `backend` to auto."
+            )
+
+    def user_size(self, user: int) -> int:
+        """Return the user's number of words."""
+        return self.users.tokens(user)
+
+    def user_key(self, user: int) -> int:
+        """Return the hash of the user's id."""
+        return self.users.key(user)
+
+    def trainer(self, model: nn.Module) -> Trainer:
+        """Return the fastest trainer that this machine has."""
+        if not self._builds:
+            return super().trainer(model)
+        return NativeTrainer(self.users, self.shape, self._builds[0])
+
+    def constrain(self, arrays: dict[str, Any]) -> None:
+        """Bring the embedding's rows back to unit length, which noise would otherwise inflate."""
+        embedding = arrays["embedding"]
+        embedding /= np.maximum(np.linalg.norm(embedding, axis=1, keepdims=True), 1e-12)

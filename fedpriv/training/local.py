@@ -1,0 +1,100 @@
+"""One user's update by PyTorch's autograd, for any model."""
+
+import copy
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from fedpriv.privacy.clipping import Clipping, Update
+from fedpriv.training.parameters import trainable
+from fedpriv.training.recipe import Recipe
+from fedpriv.training.user_data import count_examples, take_batch
+
+if TYPE_CHECKING:
+    from fedpriv.training.task import Task
+
+
+class TorchTrainer:
+    """Trains a private copy of the model, restored before every user."""
+
+    backend = "pytorch"
+
+    def __init__(self, task: "Task", model: nn.Module) -> None:
+        self._task = task
+        self._pristine = copy.deepcopy(model).train()
+        self._lent: dict[str, tuple[nn.Parameter, int]] = {}  # each with its write counter
+
+    def key(self, user: int) -> int:
+        """Return the number that identifies the user."""
+        return self._task.user_key(user)
+
+    def examples(self, user: int) -> int:
+        """Return the amount of data that the user's weight is computed from."""
+        return self._task.user_size(user)
+
+    def update(
+        self, start: NDArray[np.float32], user: int, recipe: Recipe, rng: np.random.Generator
+    ) -> Update:
+        """Run the recipe on the user's data, and return the trained weights minus `start`."""
+        data = self._task.user_data(user)
+        batches = recipe.batches(count_examples(data), rng)
+        model = self._fresh_model()
+        parameters = list(trainable(model).values())
+        sizes = [parameter.numel() for parameter in parameters]
+        origins = torch.from_numpy(start).split(sizes)
+        origins = [o.view_as(p).to(p) for o, p in zip(origins, parameters, strict=True)]
+        with torch.no_grad():
+            torch._foreach_copy_(list(parameters), origins)
+
+        with torch.random.fork_rng(devices=[]), torch.enable_grad():
+            torch.default_generator.manual_seed(int(rng.integers(2**63)))  # for dropout
+            for step, indices in enumerate(batches, start=1):
+                loss = self._task.loss(model, take_batch(data, indices))
+                gradients = torch.autograd.grad(loss, parameters, allow_unused=True)
+                with torch.no_grad():
+                    for parameter, gradient in zip(parameters, gradients, strict=True):
+                        if gradient is not None:
+                            parameter.add_(gradient, alpha=-recipe.client_lr)
+                    # The last clip is the one that the guarantee rests on; ClippedSum makes it.
+                    if recipe.clip_every_batch and step < len(batches):
+                        _clip_in_place(parameters, origins, recipe.clipping)
+
+        update = torch.empty(len(start))
+        with torch.no_grad():
+            for part, parameter, origin in zip(
+                update.split(sizes), parameters, origins, strict=True
+            ):
+                part.copy_((parameter - origin).flatten())
+        return update.numpy()
+
+    def _fresh_model(self) -> nn.Module:
+        """Return a model that holds nothing of an earlier user.
+
+        A forward pass can store data in buffers, in frozen weights or in plain attributes, and the
+        next user's update would then depend on it. So only the parameters' memory is reused:
+        trainable ones are overwritten anyway, and a frozen one is kept while it is unwritten.
+        """
+        shared: dict[int, object] = {}
+        for name, parameter in self._pristine.named_parameters():
+            lent = self._lent.get(name)
+            if lent is None or (not parameter.requires_grad and lent[0]._version != lent[1]):
+                copied = copy.deepcopy(parameter)
+                lent = self._lent[name] = (copied, copied._version)
+            shared[id(parameter)] = lent[0].requires_grad_(parameter.requires_grad)
+        return copy.deepcopy(self._pristine, shared)
+
+
+def _clip_in_place(
+    parameters: list[nn.Parameter], origins: list[torch.Tensor], clipping: Clipping
+) -> None:
+    """Set the parameters to origin + Clip(parameters - origin)."""
+    squares = [float(torch.dist(p, o)) ** 2 for p, o in zip(parameters, origins, strict=True)]
+    for tensors, bound in clipping.bounds([1] * len(parameters)):
+        norm = math.sqrt(sum(squares[tensors]))
+        if norm > bound:
+            for parameter, origin in zip(parameters[tensors], origins[tensors], strict=True):
+                parameter.lerp_(origin, 1 - bound / norm)

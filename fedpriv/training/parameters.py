@@ -1,0 +1,57 @@
+"""Moving weights between a torch module and arrays, and refusing modules that would leak."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from fedpriv.errors import InputError
+from fedpriv.training.layout import Arrays
+
+
+def trainable(model: nn.Module) -> dict[str, nn.Parameter]:
+    """Return the parameters that travel and are noised. A tied one appears once."""
+    return {name: p for name, p in model.named_parameters() if p.requires_grad}
+
+
+def to_arrays(model: nn.Module) -> Arrays:
+    """Return float32 copies of the trainable parameters."""
+    return {
+        name: parameter.detach().to("cpu", torch.float32, copy=True).numpy()
+        for name, parameter in trainable(model).items()
+    }
+
+
+def load_arrays(model: nn.Module, arrays: Mapping[str, NDArray[Any]]) -> None:
+    """Copy arrays into the trainable parameters."""
+    with torch.no_grad():
+        for name, parameter in trainable(model).items():
+            parameter.copy_(torch.from_numpy(arrays[name]))
+
+
+def check_model(model: object) -> nn.Module:
+    """Return `model` if it can be trained privately; otherwise say which layer is at fault."""
+    if not isinstance(model, nn.Module):
+        raise InputError(
+            f"The task's model returned {type(model).__name__}; it must return a torch.nn.Module."
+        )
+    for name, layer in model.named_modules():
+        where = f"Layer '{name or 'the model itself'}' ({type(layer).__name__})"
+        if getattr(layer, "track_running_stats", False):
+            raise InputError(
+                f"{where} keeps running statistics of users' data, which no noise protects. "
+                "Replace it with GroupNorm or LayerNorm, or give it track_running_stats=False."
+            )
+        if any(map(nn.parameter.is_lazy, layer.parameters(recurse=False))):
+            raise InputError(
+                f"{where} has no shape yet. Give it its sizes, or run one public batch through "
+                "the model before returning it."
+            )
+    parameters = trainable(model).values()
+    if not parameters:
+        raise InputError("The model has no trainable parameter; set requires_grad on at least one.")
+    if not all(parameter.is_floating_point() for parameter in parameters):
+        raise InputError("The model has complex parameters; store them as pairs of real ones.")
+    return model

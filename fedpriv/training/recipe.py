@@ -1,0 +1,50 @@
+"""What a sampled user is asked to do, and the interface of whatever does it."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedpriv.privacy.clipping import Clipping, Update
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """Local SGD: some epochs for FedAvg, or a single step for FedSGD."""
+
+    client_lr: float
+    batch_size: int | None  # None puts all of a user's examples in one batch
+    local_epochs: int
+    single_step: bool
+    clipping: Clipping
+    clip_every_batch: bool
+
+    def batches(self, examples: int, rng: np.random.Generator) -> list[NDArray[np.intp]]:
+        """Return the example indices of each step, shuffled anew for every epoch."""
+        size = self.batch_size or examples
+        orders = (rng.permutation(examples) for _ in range(self.local_epochs))
+        batches = [order[i : i + size] for order in orders for i in range(0, examples, size)]
+        return batches[:1] if self.single_step else batches
+
+
+class Trainer(Protocol):
+    """Trains any of a population's users, one at a time, each from the same start.
+
+    An update may depend on that user's data alone: nothing may carry over from the last user.
+    """
+
+    @property
+    def backend(self) -> str:
+        """The name that a run reports, such as "pytorch" or "native-avx2"."""
+
+    def key(self, user: int) -> int:
+        """Return a number that identifies the user whoever else is in the population."""
+
+    def examples(self, user: int) -> int:
+        """Return the amount of data that the user's weight is computed from."""
+
+    def update(
+        self, start: NDArray[np.float32], user: int, recipe: Recipe, rng: np.random.Generator
+    ) -> Update:
+        """Return the change that training makes, not yet clipped; valid until the next call."""

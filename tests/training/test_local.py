@@ -1,0 +1,103 @@
+import dataclasses
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import Subset, TensorDataset
+
+import fedpriv
+from fedpriv.privacy.clipping import Clipping
+from fedpriv.training.parameters import check_model, to_arrays
+from fedpriv.training.recipe import Recipe
+
+RECIPE = Recipe(
+    client_lr=1.0,
+    batch_size=1,
+    local_epochs=1,
+    single_step=False,
+    clipping=Clipping(100.0),
+    clip_every_batch=True,
+)
+
+
+def updates(task, users=(0,), **changes):
+    model = task.model()
+    start = np.concatenate([array.ravel() for array in to_arrays(model).values()])
+    trainer, recipe = task.trainer(model), dataclasses.replace(RECIPE, **changes)
+    return [trainer.update(start, user, recipe, np.random.default_rng(0)) for user in users]
+
+
+def slope(data, loss=lambda net, batch: -net(batch[0]).mean()):
+    """A task whose every step adds the batch's mean input to the weight."""
+    return fedpriv.Task(lambda: nn.Linear(1, 1, bias=False), [data], loss)
+
+
+@pytest.mark.parametrize(
+    ("changes", "expected"),
+    [
+        ({}, 5),
+        ({"local_epochs": 3}, 15),
+        ({"batch_size": 2}, 3),
+        ({"single_step": True, "local_epochs": 3}, 1),
+        ({"client_lr": 0}, 0),
+        ({"clipping": Clipping(2.0)}, 3),  # back to 2 after every batch; the sum clips the last
+        ({"clipping": Clipping(2.0), "clip_every_batch": False}, 5),
+    ],
+)
+def test_the_number_of_steps_and_the_clipping_between_them(changes, expected):
+    assert updates(slope((torch.ones(5, 1),)), **changes)[0] == pytest.approx([expected], abs=1e-5)
+
+
+def test_fedsgd_on_all_data_takes_the_mean_gradient():
+    task = slope((torch.tensor([[1.0], [2.0], [6.0]]),))
+    assert updates(task, single_step=True, batch_size=None)[0] == pytest.approx([3])
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda x: [x, x],
+        lambda x: (x.numpy(), x.numpy()),
+        lambda x: TensorDataset(x, x),
+        lambda x: Subset(TensorDataset(x, x), range(3)),
+        lambda x: [(row, 0) for row in x],
+    ],
+)
+def test_a_users_data_may_come_in_the_usual_forms(wrap):
+    assert updates(slope(wrap(torch.tensor([[1.0], [2.0], [4.0]]))))[0] == pytest.approx([7])
+
+
+class Hoarder(nn.Module):
+    """Remembers its inputs in every place that a module has."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(1))
+        self.frozen = nn.Parameter(torch.zeros(1), requires_grad=False)
+        self.register_buffer("seen", torch.zeros(1))
+        self.memory = [0.0]
+
+    def forward(self, inputs):
+        self.frozen += inputs.sum()
+        self.seen += inputs.sum()
+        self.memory.append(float(inputs.sum()))
+        return self.weight * (self.frozen + self.seen + sum(self.memory))
+
+
+def test_an_update_does_not_depend_on_who_was_trained_before():
+    data = [torch.full((1, 1), 100.0), torch.ones(1, 1)]
+    task = fedpriv.Task(Hoarder, data, lambda net, batch: -net(batch).sum())
+    assert updates(task, users=[0, 1])[1] == updates(task, users=[1])[0] == 3
+
+
+def test_tied_weights_count_once_and_frozen_ones_do_not_travel():
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2, bias=False))
+    model[1].weight = model[0].weight
+    model[0].bias.requires_grad_(False)
+    assert list(to_arrays(model)) == ["0.weight"]
+
+
+def test_batch_norm_is_refused_with_its_name_and_a_fix():
+    with pytest.raises(fedpriv.InputError, match=r"'1' \(BatchNorm1d\).*GroupNorm"):
+        check_model(nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2)))
