@@ -1,0 +1,5 @@
+"""Run the command line as `python -m fedpriv`."""
+
+from fedpriv.cli.main import main
+
+main()

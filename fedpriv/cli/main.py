@@ -1,0 +1,60 @@
+"""The `fedpriv` command, and how its failures reach the user."""
+
+import io
+import os
+import re
+import sys
+from importlib.metadata import version
+from typing import Annotated, NoReturn
+
+import click
+import typer
+
+from fedpriv.cli.plan import plan
+from fedpriv.cli.predict import predict
+from fedpriv.cli.simulate import simulate
+from fedpriv.errors import InputError
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
+for command in (simulate, plan, predict):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"fedpriv {version('fedpriv')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Federated learning with user-level differential privacy."""
+
+
+def main() -> NoReturn:
+    """Exit with 2 for bad input, 130 for Ctrl-C and 1 for any other failure."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")  # ε on a terminal without UTF-8
+    try:
+        sys.exit(app(prog_name="fedpriv", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError:
+        sys.exit(2)
+    except click.UsageError as error:
+        name = error.ctx.command_path if error.ctx else "fedpriv"
+        _fail(f"{error.format_message()} See '{name} --help'.", 2)
+    except InputError as error:
+        _fail(re.sub(r"`([a-z_]+)`", lambda m: "--" + m[1].replace("_", "-"), str(error)), 2)
+    except Exception as error:
+        if os.environ.get("FEDPRIV_TRACEBACK"):
+            raise
+        _fail(f"{type(error).__name__}: {error} (FEDPRIV_TRACEBACK=1 shows where)", 1)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    print(f"Error: {message}", file=sys.stderr)
+    sys.exit(status)

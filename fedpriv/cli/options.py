@@ -1,0 +1,49 @@
+"""Flags that several commands share."""
+
+import inspect
+import types
+from collections.abc import Callable, Collection
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+import typer
+
+from fedpriv.runs.settings import Settings
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+Command = Callable[..., None]
+
+
+def setting_flags(names: Collection[str] = Settings.model_fields) -> Callable[[Command], Command]:
+    """Give a command that takes **settings a flag for each setting; one not given is None."""
+
+    def decorate(command: Command) -> Command:
+        signature = inspect.signature(command)
+        own = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
+        flags = [_flag(name) for name in Settings.model_fields if name in names]
+        command.__signature__ = signature.replace(parameters=own + flags)  # type: ignore[attr-defined]
+        command.__annotations__ = {p.name: p.annotation for p in own + flags}
+        return command
+
+    return decorate
+
+
+def _flag(name: str) -> inspect.Parameter:
+    field = Settings.model_fields[name]
+    kind: Any = field.annotation
+    while get_origin(kind) in (Union, types.UnionType, Annotated):
+        kind = get_args(kind)[0]
+    metavar = {int: "N", float: "X", list[str]: "PATH", str: "TEXT"}.get(kind)
+    text = field.description or ""
+    if get_origin(kind) is Literal:  # the settings check the choice, in the same words as for TOML
+        kind, metavar, text = str, "NAME", f"{' | '.join(get_args(kind))}. {text}"
+    flag = name.replace("_", "-")
+    spelling = f"--{flag}/--no-{flag}" if field.default is True else f"--{flag}"
+    option = typer.Option(
+        spelling, help=text, metavar=metavar, rich_help_panel=field.title, show_default=False
+    )
+    return inspect.Parameter(
+        name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=None,
+        annotation=Annotated[kind | None, option],
+    )

@@ -1,0 +1,30 @@
+"""`fedpriv predict`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fedpriv.cli.options import Json
+from fedpriv.errors import require_count
+from fedpriv.runs.folder import RunFolder, to_json
+
+
+def predict(
+    run: Annotated[Path, Argument(help="A run folder.")],
+    text: Annotated[str, Argument(help="The words so far.")],
+    top: Annotated[int, Option(help="How many words to suggest.")] = 5,
+    json: Json = False,
+) -> None:
+    """Suggest the next word with a run's model."""
+    require_count("top", top)
+    from fedpriv.nextword.predict import suggest
+    from fedpriv.runs.text import load_text_model
+
+    best = suggest(*load_text_model(RunFolder(run)), text, top)
+    if json:
+        words, chances = map(list, zip(*best, strict=True))
+        print(to_json({"suggestions": words, "probabilities": chances}))
+        return
+    for word, chance in best:
+        print(f"{chance:6.1%}  {word}")

@@ -1,0 +1,1 @@
+"""Everything that touches Flower or Ray: the strategies, the client app and the grids."""

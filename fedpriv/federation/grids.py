@@ -1,0 +1,71 @@
+"""Flower grids whose nodes fedpriv runs itself, and the simplest: one node in this process."""
+
+import uuid
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import Any, NoReturn
+
+from flwr.app import Context, Error, Message, RecordDict
+from flwr.serverapp import Grid
+
+from fedpriv.federation.client import create_client_app
+from fedpriv.training.recipe import Trainer
+
+_NODE_FAILED = 2  # Flower's code for an exception in a ClientApp
+
+
+def error_reply(message: Message, reason: str) -> Message:
+    """Return the reply that stands for a node's failure."""
+    return Message(Error(_NODE_FAILED, reason), reply_to=message)
+
+
+class Node:
+    """The client app with its trainer and context."""
+
+    def __init__(self, trainer: Trainer, node: int) -> None:
+        self._app = create_client_app(lambda _: trainer)
+        self._context = Context(0, node, {}, RecordDict(), {})
+
+    def answer(self, message: Message) -> Message:
+        """Run the client app on a message."""
+        try:
+            return self._app(message, self._context)
+        except Exception as error:
+            return error_reply(message, repr(error))
+
+
+class OwnGrid(Grid):
+    """A grid for `send_and_receive`, which yields each reply as it comes and so holds only one."""
+
+    @abstractmethod
+    def _deliver(self, messages: list[Message]) -> Iterator[Message]: ...
+
+    def send_and_receive(
+        self, messages: Iterable[Message], *, timeout: float | None = None
+    ) -> Iterable[Message]:
+        """Yield a reply to every message. A simulation waits for all, so `timeout` is unused."""
+        numbered = list(messages)
+        for message in numbered:
+            # Flower's own grids number messages in this way; there is no setter.
+            message.metadata.__dict__["_message_id"] = uuid.uuid4().hex
+        return self._deliver(numbered)
+
+    def _unsupported(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise NotImplementedError("This grid belongs to no Flower run; use send_and_receive.")
+
+    set_run = create_message = push_messages = pull_messages = _unsupported
+    run = property(_unsupported)
+
+
+class InProcessGrid(OwnGrid):
+    """One node in the server's own process, for debugging and tests."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self._node = Node(trainer, 1)
+
+    def get_node_ids(self) -> list[int]:
+        """Return the one node."""
+        return [1]
+
+    def _deliver(self, messages: list[Message]) -> Iterator[Message]:
+        return map(self._node.answer, messages)

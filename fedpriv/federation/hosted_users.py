@@ -1,0 +1,122 @@
+"""A simulated population, whose users are hosted by the server's own worker nodes."""
+
+import heapq
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+from flwr.app import Message, RecordDict
+from flwr.serverapp import Grid
+
+from fedpriv.federation.messages import instruction
+from fedpriv.federation.population import OpenRound
+from fedpriv.federation.shards import Shard, read_sum
+from fedpriv.training.recipe import Recipe
+
+_LONGEST_WAIT = 120.0  # seconds, for the first node
+
+
+@dataclass(frozen=True)
+class _Attempt:
+    users: list[int]
+    failures: int = 0
+
+
+class HostedUsers:
+    """Splits each cohort among the nodes, and adds up the clipped sums that they return.
+
+    Any node can train any user. The nodes are trusted to clip, as the server itself is.
+    """
+
+    def __init__(
+        self, users: int, cost: Callable[[int], float], recipe: Recipe, task: str = ""
+    ) -> None:
+        self._users, self._cost, self._recipe, self._task = users, cost, recipe, task
+        self._nodes: list[int] = []
+        self._running: dict[int, _Attempt] = {}
+
+    def count(self, grid: Grid) -> int:
+        """Return the size of the population, once there is a node to host it."""
+        deadline = time.monotonic() + _LONGEST_WAIT
+        while not (nodes := sorted(grid.get_node_ids())):
+            if time.monotonic() > deadline:
+                raise RuntimeError("No simulation node has connected.")
+            time.sleep(0.1)
+        self._nodes = nodes
+        return self._users
+
+    def instruct(self, opened: OpenRound) -> list[Message]:
+        """Give each node about the same amount of work."""
+        shares = _balance(opened.private.cohort.tolist(), self._cost, len(self._nodes))
+        return self._dispatch(opened, [_Attempt(users) for users in shares if users])
+
+    def collect(self, opened: OpenRound, replies: Iterable[Message]) -> None:
+        """Add the nodes' sums, computing again whatever a failed node had.
+
+        No noise has been drawn yet, so repeating a user is safe. Dropping a whole shard is not:
+        one user who crashes a worker would erase the others. A shard that fails twice is halved
+        until the failure is one user's, and that user alone adds nothing.
+        """
+        waiting: list[_Attempt] = []
+        while True:
+            failed = self._merge(opened, replies)
+            if failed:
+                self._check_nodes(opened)
+            for attempt in failed:
+                users, half = attempt.users, len(attempt.users) // 2
+                if attempt.failures == 0:
+                    waiting.append(_Attempt(users, failures=1))
+                elif half:
+                    parts = (users[:half], users[half:])
+                    waiting += [_Attempt(part, failures=int(len(part) > 1)) for part in parts]
+            if not waiting:
+                return
+            now, waiting = waiting[: len(self._nodes)], waiting[len(self._nodes) :]
+            replies = opened.grid.send_and_receive(self._dispatch(opened, now))
+
+    def _check_nodes(self, opened: OpenRound) -> None:
+        """Raise if nodes fail without any user, which no user can have caused."""
+        reasons = []
+        for _ in range(3):  # a node that died while idle is found, and replaced, by a first try
+            self.count(opened.grid)
+            probes = self._dispatch(opened, [_Attempt([]) for _ in self._nodes])
+            replies = opened.grid.send_and_receive(probes)
+            reasons = [reply.error.reason for reply in replies if reply.has_error()]
+            if not reasons:
+                return
+        raise RuntimeError(f"A simulation node cannot train: {reasons[0]}")
+
+    def _dispatch(self, opened: OpenRound, attempts: list[_Attempt]) -> list[Message]:
+        self._running = dict(zip(self._nodes, attempts, strict=False))
+        messages = []
+        for node, attempt in self._running.items():
+            shard = Shard(
+                task=self._task,
+                users=attempt.users,
+                recipe=self._recipe,
+                weight_cap=opened.weight_cap,
+                local_seed=opened.private.local_seed,
+            )
+            content = RecordDict({"arrays": opened.arrays, "shard": shard.to_record()})
+            messages.append(instruction(content, node, str(opened.config["server-round"])))
+        return messages
+
+    def _merge(self, opened: OpenRound, replies: Iterable[Message]) -> list[_Attempt]:
+        """Add the sums that arrive, and return the attempts that brought none."""
+        clipping = opened.private.mechanism.clipping
+        for reply in replies:
+            if reply.has_content() and reply.metadata.src_node_id in self._running:
+                del self._running[reply.metadata.src_node_id]
+                opened.private.sum.merge(read_sum(reply.content, clipping, opened.layout.sizes))
+        return list(self._running.values())
+
+
+def _balance(users: list[int], cost: Callable[[int], float], nodes: int) -> list[list[int]]:
+    """Hand out the users, costliest first, each to the node that has the least so far."""
+    shares: list[list[int]] = [[] for _ in range(nodes)]
+    loads = [(0.0, node) for node in range(nodes)]
+    for work, user in sorted(((cost(user), user) for user in users), reverse=True):
+        load, node = loads[0]
+        shares[node].append(user)
+        heapq.heapreplace(loads, (load + work, node))
+    return shares

@@ -1,0 +1,58 @@
+"""Building Flower messages, and reading arrays from ones that cannot be trusted."""
+
+import io
+import time
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from flwr.app import (
+    DEFAULT_TTL,
+    Array,
+    ArrayRecord,
+    Message,
+    MessageType,
+    Metadata,
+    RecordDict,
+)
+from flwr.app.message import make_message
+from numpy.typing import NDArray
+
+from fedpriv.training.layout import Arrays
+
+_HEADER_READERS = {
+    (1, 0): np.lib.format.read_array_header_1_0,
+    (2, 0): np.lib.format.read_array_header_2_0,
+}
+
+
+def instruction(content: RecordDict, node: int, group: str) -> Message:
+    """Return a train message for a node, inside one of Flower's runtimes or outside."""
+    try:
+        return Message(content, node, MessageType.TRAIN, group_id=group)
+    except RuntimeError:  # no runtime has said which run this is
+        metadata = Metadata(0, "", 0, node, "", group, time.time(), DEFAULT_TTL, MessageType.TRAIN)
+        return make_message(metadata, content)
+
+
+def to_record(arrays: Mapping[str, NDArray[Any]]) -> ArrayRecord:
+    """Serialise named arrays."""
+    return ArrayRecord({name: Array(array) for name, array in arrays.items()})
+
+
+def from_record(record: ArrayRecord) -> Arrays:
+    """Deserialise the named arrays of a record that the server made."""
+    return {name: array.numpy() for name, array in record.items()}
+
+
+def read_array(array: Array, shape: tuple[int, ...]) -> NDArray[Any]:
+    """Return a read-only view of a numeric array of the expected shape, or raise.
+
+    The header is checked first, so a reply can make the server neither allocate nor unpickle.
+    """
+    stream = io.BytesIO(array.data)
+    found, fortran_order, dtype = _HEADER_READERS[np.lib.format.read_magic(stream)](stream)
+    if found != shape or dtype.kind not in "fiu":
+        raise ValueError("the array has the wrong shape or type")
+    values = np.frombuffer(array.data, dtype, offset=stream.tell())
+    return values.reshape(shape, order="F" if fortran_order else "C")

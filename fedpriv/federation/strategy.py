@@ -1,0 +1,202 @@
+"""DP-FedAvg and DP-FedSGD as Flower strategies."""
+
+import os
+import uuid
+from collections import Counter
+from collections.abc import Callable, Iterable
+from functools import partial
+from logging import INFO
+
+import numpy as np
+from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.common import log
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Result, Strategy
+
+from fedpriv.accounting.accountants import Guarantee, account, default_delta
+from fedpriv.accounting.ledger import Ledger
+from fedpriv.accounting.running import running_guarantee
+from fedpriv.errors import InputError, require_count, require_number
+from fedpriv.federation.messages import from_record
+from fedpriv.federation.optimizers import ServerOptimizer
+from fedpriv.federation.population import OpenRound, Population
+from fedpriv.federation.user_nodes import UserNodes
+from fedpriv.privacy.clipping import Clipping
+from fedpriv.privacy.estimators import choose_estimator
+from fedpriv.privacy.mechanism import Mechanism, Round
+from fedpriv.privacy.randomness import Randomness
+from fedpriv.training.layout import Layout
+
+
+class DPFedAvg(Strategy):
+    """Federated averaging with user-level differential privacy (McMahan et al. 2018).
+
+    It replaces Flower's FedAvg with the clients unchanged; each node is one user. Every round is
+    charged to `ledger` before anything is sent. docs/python.md describes the arguments.
+    """
+
+    def __init__(
+        self,
+        *,
+        users: int,
+        users_per_round: float,
+        clip_norm: float,
+        noise_multiplier: float,
+        clipping: str = "flat",
+        estimator: str = "fixed",
+        weight_cap: float | None = None,
+        total_weight: float | None = None,
+        min_total_weight: float | None = None,
+        server_optimizer: str = "plain",
+        server_lr: float | None = None,
+        server_momentum: float = 0.9,
+        delta: float | None = None,
+        accountant: str = "auto",
+        ledger: Ledger | str | os.PathLike[str] | None = None,
+        seed: int | None = None,
+        diagnostics: bool = False,
+        arrayrecord_key: str = "arrays",
+        configrecord_key: str = "config",
+        weighted_by_key: str = "num-examples",
+        _population: Population | None = None,
+        _run: str | None = None,
+    ) -> None:
+        require_count("users", users)
+        require_number("users_per_round", users_per_round, most=users)
+        if weight_cap is not None:
+            require_number("weight_cap", weight_cap)
+        total_weight = users if total_weight is None else total_weight
+        self.mechanism = Mechanism(
+            sampling_rate=users_per_round / users,
+            noise_multiplier=noise_multiplier,
+            clipping=Clipping(clip_norm, clipping),
+            estimator=choose_estimator(estimator, total_weight, min_total_weight),
+            randomness=Randomness(seed),
+        )
+        self.optimizer = ServerOptimizer(server_optimizer, server_lr, server_momentum)
+        self._delta = default_delta(users) if delta is None else delta
+        self._accountant = accountant
+        account({}, self._delta, accountant)  # refuses bad values now, not after a round
+        self.ledger = ledger if isinstance(ledger, Ledger) else Ledger(ledger)
+        self._weight_cap, self._diagnostics = weight_cap, diagnostics
+        keys = (arrayrecord_key, configrecord_key, weighted_by_key)
+        self._population = _population or UserNodes(users, *keys)
+        self._run = _run or uuid.uuid4().hex
+        self._planned: Counter[tuple[float, float]] = Counter()
+        self._opened: OpenRound | None = None
+
+    def summary(self) -> None:
+        """Log the public constants."""
+        log(INFO, "\t└──> %s", self.mechanism.release)
+        if self.mechanism.release.seeded:
+            log(INFO, "\t     Seeded: for simulation only, unfit for real private data.")
+
+    def expect_rounds(self, rounds: int) -> Guarantee:
+        """Return what the ledger will show after so many more rounds, and tighten `guarantee`."""
+        step = (self.mechanism.release.sampling_rate, self.mechanism.release.noise_multiplier)
+        self._planned = self.ledger.schedule() + Counter({step: rounds})
+        return account(self._planned, self._delta, self._accountant)
+
+    def guarantee(self) -> Guarantee:
+        """Return a bound on what the ledger has spent, quickly enough for every round."""
+        spent = self.ledger.schedule()
+        return running_guarantee(spent, self._planned, self._delta, self._accountant)
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> list[Message]:
+        """Charge the round, sample its cohort, and return the cohort's messages."""
+        values = from_record(arrays)
+        layout = Layout.of(values)
+        if not layout.shapes:
+            raise InputError("The model has no floating-point array, so nothing can be trained.")
+        charge = partial(self.ledger.charge, run=self._run)
+        self._opened = OpenRound(
+            private=Round(self.mechanism, charge, self._population.count(grid), layout.sizes),
+            grid=grid,
+            arrays=arrays,
+            config=ConfigRecord({**config, **self._local_step(), "server-round": server_round}),
+            layout=layout,
+            start=layout.flatten(values, np.float64),
+            weight_cap=self._weight_cap,
+        )
+        return self._population.instruct(self._opened)
+
+    def aggregate_train(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> tuple[ArrayRecord, MetricRecord]:
+        """Return the model after a noised step, whatever the replies are, and the ε so far."""
+        opened, self._opened = self._opened, None
+        if opened is None:
+            raise RuntimeError("Each aggregate_train needs a configure_train to pay for it.")
+        self._population.collect(opened, replies)
+        stepped = opened.layout.split(opened.start + self.optimizer.step(opened.private.finish()))
+        arrays = ArrayRecord(
+            {
+                name: Array(stepped[name].astype(array.dtype)) if name in stepped else array
+                for name, array in opened.arrays.items()
+            }
+        )
+        metrics = MetricRecord({"epsilon": self.guarantee().epsilon, "delta": self._delta})
+        if self._diagnostics:
+            total = opened.private.sum
+            metrics["nonprivate_cohort"] = len(opened.private.cohort)
+            metrics["nonprivate_usable_updates"] = total.nonprivate_users
+            metrics["nonprivate_clipped_updates"] = total.nonprivate_clipped_users
+            metrics["nonprivate_sum_norm"] = float(np.linalg.norm(total.total))
+        return arrays, metrics
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> list[Message]:
+        """Ask no node to evaluate: scores on users' data would be released without noise."""
+        return []
+
+    def aggregate_evaluate(self, server_round: int, replies: Iterable[Message]) -> None:
+        """Return nothing; evaluate with `evaluate_fn`, on public data."""
+
+    def start(
+        self,
+        grid: Grid,
+        initial_arrays: ArrayRecord,
+        num_rounds: int = 3,
+        timeout: float = 3600,
+        train_config: ConfigRecord | None = None,
+        evaluate_config: ConfigRecord | None = None,
+        evaluate_fn: Callable[[int, ArrayRecord], MetricRecord | None] | None = None,
+    ) -> Result:
+        """Run as Flower's strategies do, but log ε and neither cohort sizes nor timings."""
+        require_count("num_rounds", num_rounds, least=0)
+        log(
+            INFO,
+            "%s: %d rounds will reach %s",
+            type(self).__name__,
+            num_rounds,
+            self.expect_rounds(num_rounds),
+        )
+        self.summary()
+        result, config = Result(arrays=initial_arrays), train_config or ConfigRecord()
+        for server_round in range(num_rounds + 1):
+            if server_round > 0:
+                messages = self.configure_train(server_round, result.arrays, config, grid)
+                replies = grid.send_and_receive(messages, timeout=timeout)
+                result.arrays, metrics = self.aggregate_train(server_round, replies)
+                result.train_metrics_clientapp[server_round] = metrics
+                log(INFO, "[ROUND %d/%d] %s", server_round, num_rounds, self.guarantee())
+            if evaluate_fn and (scores := evaluate_fn(server_round, result.arrays)) is not None:
+                result.evaluate_metrics_serverapp[server_round] = scores
+                log(INFO, "\t└──> %s", scores)
+        return result
+
+    def _local_step(self) -> dict[str, int]:
+        return {}
+
+
+class DPFedSGD(DPFedAvg):
+    """DPFedAvg with a single local step, which it asks for in each message's configuration.
+
+    The guarantee holds whether or not the clients comply.
+    """
+
+    def _local_step(self) -> dict[str, int]:
+        return {"local-steps": 1, "local-epochs": 1}

@@ -1,0 +1,44 @@
+"""The text that ends a run."""
+
+from fedpriv.accounting.accountants import Guarantee
+from fedpriv.nextword.model import WordLSTM
+from fedpriv.nextword.predict import suggest
+from fedpriv.runs.folder import RunFolder
+from fedpriv.runs.progress import format_scores
+from fedpriv.runs.result import Run
+from fedpriv.runs.text import load_text_model
+
+_PROMPTS = ("what is your", "i want to", "thank")  # fixed, since users' own words are private
+
+
+def closing_summary(run: Run) -> str:
+    """Return what was trained, at what privacy, how well it does, and the small print."""
+    facts = run.summary
+    rows = [
+        ("Privacy", f"{Guarantee(run.epsilon, run.delta, run.accountant)} for each training user"),
+        (
+            "Training",
+            f"{facts['algorithm']}, {facts['rounds']:,} rounds ({facts['charged_rounds']:,} "
+            f"charged), {facts['users_per_round']:,} of {facts['users']:,} users a round",
+        ),
+        (
+            "Noise",
+            f"multiplier {facts['noise_multiplier']:g}, clip norm {facts['clip_norm']:g}, "
+            f"standard deviation {facts['noise_std']:.3g}",
+        ),
+        ("Model", f"{facts['parameters']:,} parameters, {facts['backend']} backend"),
+    ]
+    if run.metrics:
+        rows.append(("Scores", format_scores(run.metrics)))
+    if facts["baseline_top1"] is not None:
+        rows.append(("", f"guessing the most frequent word: top-1 {facts['baseline_top1']:.1%}"))
+    if run.out is not None:
+        folder = RunFolder(run.out)
+        if isinstance(run.model, WordLSTM):
+            model, vocabulary = load_text_model(folder)
+            for index, prompt in enumerate(_PROMPTS):
+                words = ", ".join(word for word, _ in suggest(model, vocabulary, prompt, 3))
+                rows.append(("" if index else "Samples", f"{prompt} → {words}"))
+        rows += [("Saved in", str(folder.path)), ("Plot", str(folder.plot))]
+    lines = [f"{label:<10}{text}" for label, text in rows]
+    return "\n".join(["", *lines, "", *(f"- {note}" for note in facts["notes"])])

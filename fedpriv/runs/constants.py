@@ -1,0 +1,52 @@
+"""The public constants that a run derives once, before its first round."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+from fedpriv.accounting.accountants import Guarantee, Schedule, default_delta
+from fedpriv.accounting.planning import calibrate_noise
+from fedpriv.errors import InputError
+from fedpriv.privacy.clipping import user_weight
+from fedpriv.runs.settings import Settings
+
+_DEFAULT_SHARE, _DEFAULT_MOST = 0.11, 200  # of users in a round
+
+
+def resolve_constants(
+    settings: Settings, population: int, sizes: Iterable[float], spent: Schedule
+) -> dict[str, Any]:
+    """Return the settings that depend on the population or on the budget.
+
+    What the user declared is used as it is: only then does the noise not depend on who is in the
+    data. `sizes` are the users' amounts of data, and are read only if they are needed.
+    """
+    users = settings.users or population
+    if not population / 2 <= users <= population * 2:
+        raise InputError(
+            f"`users` is declared as {users:,}, but the data hold about {population:,} training "
+            "users. Declare about the real number; 'fedpriv plan' projects ε for any other."
+        )
+    cohort = settings.users_per_round or min(math.ceil(_DEFAULT_SHARE * users), _DEFAULT_MOST)
+    if cohort > users:
+        raise InputError(
+            f"`users_per_round` is {cohort:,g}, but there are only {users:,} training users with "
+            f"at least {settings.min_tokens:,} tokens. Lower it, or lower `min_tokens`."
+            if settings.min_tokens > 1
+            else f"`users_per_round` is {cohort:,g}; give at most the {users:,} training users."
+        )
+    total_weight = settings.total_weight
+    if total_weight is None and settings.weight_cap is not None:
+        total_weight = math.fsum(user_weight(size, settings.weight_cap) for size in sizes)
+    delta = settings.delta or default_delta(users)
+    noise_multiplier = settings.noise_multiplier
+    if settings.epsilon is not None:
+        budget = Guarantee(settings.epsilon, delta, settings.accountant)
+        noise_multiplier = calibrate_noise(spent, cohort / users, settings.rounds, budget)
+    return {
+        "users": users,
+        "users_per_round": cohort,
+        "total_weight": users if total_weight is None else total_weight,
+        "delta": delta,
+        "noise_multiplier": noise_multiplier,
+    }

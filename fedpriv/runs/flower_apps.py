@@ -1,0 +1,41 @@
+"""The next-word simulation as the two apps that `flwr run` loads."""
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from fedpriv.data.prepare import cache_folder
+from fedpriv.federation.client import create_client_app
+from fedpriv.federation.engine import create_server_app, in_engine, keep_engine_offline
+from fedpriv.runs.closing import closing_summary
+from fedpriv.runs.config import gather
+from fedpriv.runs.folder import new_folder_name
+from fedpriv.runs.opening import open_run
+from fedpriv.runs.text import described_trainer
+from fedpriv.runs.training import train
+
+if TYPE_CHECKING:
+    from flwr.clientapp import ClientApp
+    from flwr.serverapp import Grid, ServerApp
+
+
+def server_app() -> "ServerApp":
+    """Return the app that runs `fedpriv simulate` on Flower's nodes."""
+    return create_server_app(_simulate)
+
+
+def client_app() -> "ClientApp":
+    """Return the app that trains the users whom the server names."""
+    if in_engine():
+        os.environ["FEDPRIV_CACHE"] = str(cache_folder())  # before the home folder moves
+        keep_engine_offline()
+    return create_client_app(described_trainer)
+
+
+def _simulate(grid: "Grid", run_config: Mapping[str, Any]) -> None:
+    flags = {name: value for name, value in run_config.items() if value != ""}
+    given = gather(flags.pop("config", None), flags)
+    if not given.get("resume"):
+        given.setdefault("out", new_folder_name())
+    with open_run(given, own_task=False) as run:
+        print(closing_summary(train(run, None, run.settings.data, grid)))

@@ -1,0 +1,161 @@
+"""The run folder: what is in it, and who may write to it."""
+
+import json
+import math
+import shutil
+import time
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from filelock import FileLock, Timeout
+
+from fedpriv.accounting.ledger import Ledger
+from fedpriv.durable import replace_file
+from fedpriv.errors import InputError
+
+FORMAT, VERSION = "fedpriv-run", 1
+
+
+@dataclass
+class Manifest:
+    """The content of run.json."""
+
+    settings: dict[str, Any]
+    own_task: bool
+    # The constants derived from the data. They are written once, just before the first round.
+    resolved: dict[str, Any] | None = None
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    """Return strict JSON, in which an infinite or undefined number is null."""
+
+    def finite(item: Any) -> Any:
+        if isinstance(item, Mapping):
+            return {key: finite(entry) for key, entry in item.items()}
+        if isinstance(item, list):
+            return list(map(finite, item))
+        return None if isinstance(item, float) and not math.isfinite(item) else item
+
+    return json.dumps(finite(value), indent=indent, allow_nan=False)
+
+
+def new_folder_name() -> str:
+    """Return an unused path under ./runs, named after the time."""
+    return str(Path("runs", f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}").absolute())
+
+
+class RunFolder:
+    """The files of one run. docs/run-folder.md describes them."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.manifest = self.path / "run.json"
+        self.config = self.path / "config.toml"
+        self.ledger = self.path / "ledger.jsonl"
+        self.metrics = self.path / "metrics.jsonl"
+        self.diagnostics = self.path / "nonprivate_diagnostics.jsonl"
+        self.checkpoint = self.path / "checkpoint.safetensors"
+        self.model = self.path / "model.safetensors"
+        self.vocabulary = self.path / "vocabulary.txt"
+        self.summary = self.path / "summary.json"
+        self.plot = self.path / "curves.png"
+
+    def is_empty(self) -> bool:
+        """Say whether the folder holds nothing but locks and unfinished writes."""
+        scraps = (".lock", ".partial")
+        return all(p.name[0] == "." and p.name.endswith(scraps) for p in self.path.iterdir())
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Create the folder if need be, and keep other processes from running in it."""
+        lock = FileLock(self.path / ".run.lock", timeout=0)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise InputError(
+                f"Another process is running in {self.path}; wait for it, or choose another `out`."
+            ) from None
+        except OSError as error:
+            raise InputError(
+                f"Cannot use {self.path} as a folder: {error.strerror}. Choose another `out`."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def discard(self, *, keep_folder: bool) -> None:
+        """Remove a run that was refused before it released anything."""
+        if not keep_folder:
+            shutil.rmtree(self.path)
+            return
+        for path in self.path.iterdir():
+            path.unlink()
+
+    def read_manifest(self) -> Manifest:
+        """Return the run's description, refusing a folder that is no run or is too new."""
+        try:
+            content = json.loads(self.manifest.read_bytes())
+            if content.pop("format") != FORMAT:
+                raise ValueError("another format")
+            version = content.pop("version")
+            manifest = Manifest(**content) if version == VERSION else None
+        except OSError:
+            raise InputError(
+                f"{self.path} is not a run folder: it has no run.json. Give the folder that "
+                "'fedpriv simulate' wrote."
+            ) from None
+        except (ValueError, KeyError, TypeError, AttributeError):
+            raise InputError(f"{self.manifest} is damaged; restore it from a copy.") from None
+        if manifest is None:
+            raise InputError(f"{self.path} has format version {version}; upgrade fedpriv.")
+        return manifest
+
+    def write_manifest(self, manifest: Manifest) -> None:
+        """Store the run's description, and once it is resolved, a configuration that repeats it."""
+        if manifest.resolved is not None:
+            values = manifest.settings | manifest.resolved
+            note = ""
+            if values.get("epsilon") is not None:
+                note = f"# epsilon gave noise_multiplier = {values.pop('noise_multiplier')}\n"
+            text = tomli_w.dumps({name: v for name, v in values.items() if v is not None})
+            replace_file(self.config, (text + note).encode(errors="replace"))
+        content = {"format": FORMAT, "version": VERSION, **asdict(manifest)}
+        replace_file(self.manifest, to_json(content, indent=2).encode() + b"\n")
+
+    def existing_ledger(self) -> Ledger:
+        """Open the ledger, never starting an empty one in the place of a lost one."""
+        if not self.ledger.is_file():
+            raise InputError(
+                f"{self.ledger} is missing, so the spent privacy is unknown; restore a copy."
+            )
+        return Ledger(self.ledger)
+
+
+def append_record(path: Path, record: Mapping[str, Any]) -> None:
+    """Add a line to a JSON Lines log."""
+    with path.open("a", encoding="utf-8") as file:
+        file.write(to_json(record) + "\n")
+
+
+def read_records(path: Path) -> list[dict[str, Any]]:
+    """Return the lines of a JSON Lines log, without any that a crash cut short."""
+    records = []
+    for line in path.read_bytes().splitlines() if path.exists() else []:
+        try:
+            records.append(json.loads(line))
+        except ValueError:
+            continue
+    return records
+
+
+def write_records(path: Path, records: list[dict[str, Any]]) -> None:
+    """Replace a JSON Lines log."""
+    replace_file(path, "".join(to_json(record) + "\n" for record in records).encode())

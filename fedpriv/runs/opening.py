@@ -1,0 +1,104 @@
+"""Opening a run: settling its settings and claiming its folder, before anything heavy loads."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedpriv.errors import InputError
+from fedpriv.runs.config import complete, validate
+from fedpriv.runs.folder import Manifest, RunFolder
+from fedpriv.runs.settings import INHERITED, TRANSIENT, Settings
+
+
+@dataclass(frozen=True)
+class OpenRun:
+    """A run's settings and description, with its folder unless it writes no files."""
+
+    settings: Settings
+    manifest: Manifest
+    folder: RunFolder | None
+
+    @property
+    def started(self) -> RunFolder | None:
+        """The folder, if it holds a state to continue from."""
+        return None if self.manifest.resolved is None else self.folder
+
+
+@contextmanager
+def open_run(given: Mapping[str, Any], *, own_task: bool) -> Iterator[OpenRun]:
+    """Hold the run's folder for the block. A new run that fails before it starts leaves none."""
+    out, resume = given.get("out"), given.get("resume", False)
+    if resume and (out is None or not Path(out).is_dir()):
+        where = "" if out is None else f": {out} is not a folder"
+        raise InputError(f"`resume` needs the run's folder as `out`{where}.")
+    if out is None:
+        yield _new_run(given, own_task, None)
+        return
+    folder = RunFolder(out)
+    existed = folder.path.exists()
+    if not resume:
+        _require_unused(folder)  # before claiming, which would leave a lock file in it
+    with folder.claimed():
+        if resume and not folder.is_empty():
+            yield _resumed_run(given, own_task, folder)
+            return
+        _require_unused(folder)
+        run = None
+        try:
+            run = _new_run(given, own_task, folder)
+            folder.write_manifest(run.manifest)
+            yield run
+        except Exception:
+            if run is None or run.started is None:
+                folder.discard(keep_folder=existed)
+            raise
+
+
+def _require_unused(folder: RunFolder) -> None:
+    if folder.path.is_dir() and not folder.is_empty():
+        remedy = (
+            "Continue its run with `resume`, or choose" if folder.manifest.exists() else "Choose"
+        )
+        raise InputError(f"{folder.path} already holds files. {remedy} another `out`.")
+
+
+def _new_run(given: Mapping[str, Any], own_task: bool, folder: RunFolder | None) -> OpenRun:
+    if "init" in given:
+        parent = _manifest(RunFolder(given["init"]), own_task)
+        if not own_task:
+            inherited = {name: parent.settings[name] for name in INHERITED}
+            if name := _first_change(given, inherited):
+                raise InputError(
+                    f"`{name}` is {inherited[name]!r} in the run that `init` names; leave it out."
+                )
+            given = {**given, **inherited}
+    settings = complete(given, own_task=own_task)
+    return OpenRun(settings, Manifest(settings.model_dump(exclude=TRANSIENT), own_task), folder)
+
+
+def _resumed_run(given: Mapping[str, Any], own_task: bool, folder: RunFolder) -> OpenRun:
+    manifest = _manifest(folder, own_task)
+    stored = validate(manifest.settings).model_dump(exclude=TRANSIENT)
+    resolved = manifest.resolved or {}
+    if name := _first_change(given, stored | resolved):
+        was = (stored | resolved)[name]
+        raise InputError(
+            f"`{name}` was {'not set' if was is None else repr(was)} in this run, and cannot "
+            "change on `resume`. Leave it out, or start a new run from this model with `init`."
+        )
+    transient = {name: value for name, value in given.items() if name in TRANSIENT}
+    return OpenRun(validate(stored | transient), manifest, folder)
+
+
+def _manifest(folder: RunFolder, own_task: bool) -> Manifest:
+    manifest = folder.read_manifest()
+    if manifest.own_task != own_task:
+        kind = "your own Task; pass it again" if manifest.own_task else "the LSTM; pass no Task"
+        raise InputError(f"{folder.path} trained {kind}.")
+    return manifest
+
+
+def _first_change(given: Mapping[str, Any], fixed: Mapping[str, Any]) -> str | None:
+    return next((name for name in given if fixed.get(name, given[name]) != given[name]), None)

@@ -1,0 +1,43 @@
+"""Named settings for the next-word model."""
+
+from typing import Any
+
+# McMahan et al. (2018). Its 5,000 users a round need a population like the paper's.
+_PAPER = {
+    "vocabulary_size": 10_000,
+    "embedding_size": 96,
+    "state_size": 256,
+    "tokens_per_user": 1600,
+    "min_tokens": 1600,
+    "weight_cap": 1600,
+    "rounds": 5000,
+    "users_per_round": 5000,
+    "client_lr": 6.0,
+    "batch_size": 8,
+    "fedsgd_data": "batch",
+    "eval_every": 20,
+    "clip_norm": 15.0,
+    "noise_multiplier": 1.0,
+    "delta": 1e-9,
+}
+
+# A small model that learns from a thousand users in a minute or two. With unit-length embeddings
+# and plain averaging it would only guess the most frequent word; scaled inputs, the initialisation
+# and momentum fix that. Tuned on a part of Chit-Chat's training users, never the held-out ones.
+_QUICK = {
+    "vocabulary_size": 1000,
+    "embedding_size": 32,
+    "state_size": 64,
+    "input_scale": 12.0,
+    "initialization": "short-memory",
+    "tokens_per_user": 320,
+    "rounds": 100,
+    "client_lr": 0.3,
+    "batch_size": 16,
+    "server_optimizer": "momentum",
+    "server_lr": 2.0,
+    "server_momentum": 0.8,
+    "clip_norm": 0.25,
+}
+
+PRESETS: dict[str, dict[str, Any]] = {"quick": _QUICK, "paper": _PAPER}

@@ -1,0 +1,79 @@
+"""What a person sees while a run trains, on standard error."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
+
+from fedpriv.accounting.accountants import Guarantee, format_epsilon
+
+
+def format_scores(scores: Mapping[str, Any], most: int | None = None) -> str:
+    """Return metrics as a phrase, with the next-word accuracies as percentages."""
+    phrases = [
+        f"top-{name[3:]} {value:.1%}" if name in ("top1", "top3", "top5") else f"{name} {value:.4g}"
+        for name, value in scores.items()
+        if name != "baseline_top1" and value is not None
+    ]
+    return ", ".join(phrases[:most])
+
+
+class Display:
+    """A progress bar on a terminal, and plain lines anywhere else.
+
+    The time left depends on the cohorts, so it is shown on a terminal only and never logged.
+    """
+
+    def __init__(self, quiet: bool) -> None:
+        self._console = Console(
+            stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False
+        )
+        self._live = not quiet and (self._console.is_terminal or self._console.is_jupyter)
+        self._bar = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(bar_width=20),
+            TextColumn("{task.fields[figures]}", markup=False),
+            TimeRemainingColumn(),
+            console=self._console,
+            transient=True,
+            refresh_per_second=4,
+            redirect_stdout=False,
+        )
+        self._task = self._bar.add_task("", total=None, figures="")
+        self._rounds, self._scores = 0, ""
+
+    def __enter__(self) -> Self:
+        if self._live:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._live:
+            self._bar.stop()
+
+    def say(self, text: str) -> None:
+        """Print a line that stays."""
+        self._console.print(text, soft_wrap=True)
+
+    def stage(self, text: str) -> None:
+        """Name what is happening before the rounds begin."""
+        self._bar.update(self._task, description=text, figures="")
+
+    def rows_read(self, rows: int) -> None:
+        """Show how far the preparation of the data has come."""
+        self._bar.update(self._task, figures=f"{rows:,} rows")
+
+    def begin(self, done: int, rounds: int) -> None:
+        """Switch to counting rounds."""
+        self._rounds = rounds
+        self._bar.reset(self._task, total=rounds, completed=done, description="Starting workers")
+
+    def round_done(self, number: int, spent: Guarantee, scores: Mapping[str, float]) -> None:
+        """Show a released round."""
+        self._scores = format_scores(scores, most=1) or self._scores
+        label = f"Round {number}/{self._rounds}"
+        figures = f"ε {format_epsilon(spent.epsilon)}  {self._scores}"
+        self._bar.update(self._task, completed=number, description=label, figures=figures)
+        if not self._live and (scores or number % max(self._rounds // 10, 1) == 0):
+            self.say(f"{label}  {spent}  {format_scores(scores)}".rstrip())

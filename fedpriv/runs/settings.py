@@ -1,0 +1,143 @@
+"""Every setting of a run. Flags, TOML keys and `simulate`'s keywords all come from here."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+def _setting(group: str, default: Any, description: str, **limits: Any) -> Any:
+    return Field(default, title=group, description=description, **limits)
+
+
+Count = Annotated[int, Field(ge=1)]
+Positive = Annotated[float, Field(gt=0)]
+
+
+class Settings(BaseModel):
+    """The defaults here are those for your own Task; the presets adapt them to the LSTM."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    data: list[str] = _setting(
+        "Data", [], "Text by author; may be repeated. Default: the Chit-Chat corpus."
+    )
+    user_column: str | None = _setting("Data", None, "The column of user ids. Default: detected.")
+    text_column: str | None = _setting("Data", None, "The column of text. Default: detected.")
+    tokens_per_user: Count = _setting(
+        "Data", 1600, "Each user trains on their first so many words."
+    )
+    min_tokens: Count = _setting("Data", 1, "Users with fewer words are left out.")
+    vocabulary: str = _setting("Data", "public", "'public', or a file with one word a line.")
+    vocabulary_size: Count | None = _setting(
+        "Data", None, "How many words to keep. Default: the preset's, or all of a file's."
+    )
+    held_out: float = _setting(
+        "Data", 0.15, "The fraction of users kept for evaluation, unprotected.", ge=0, lt=1
+    )
+    eval_tokens: Count = _setting("Data", 75_000, "About how many held-out words to evaluate on.")
+
+    preset: Literal["quick", "paper"] | None = _setting(
+        "Model", None, "The LSTM's settings. Default: quick."
+    )
+    init: str | None = _setting(
+        "Model", None, "A run folder whose model to start from; its releases count here too."
+    )
+    embedding_size: Count = _setting("Model", 96, "Dimensions of the tied word embedding.")
+    state_size: Count = _setting("Model", 256, "Dimensions of the LSTM's state.")
+    unroll: Count = _setting("Model", 10, "Words in a training sequence.")
+    input_scale: Positive = _setting("Model", 1.0, "Factor on the embeddings that enter the LSTM.")
+    initialization: Literal["pytorch", "short-memory"] = _setting(
+        "Model", "pytorch", "short-memory starts near a bigram model, and learns in fewer rounds."
+    )
+
+    algorithm: Literal["fedavg", "fedsgd"] = _setting(
+        "Training", "fedavg", "Local epochs of SGD, or a single local step."
+    )
+    rounds: Count = _setting("Training", 100, "Rounds of training.", le=10**8)
+    users_per_round: Positive | None = _setting(
+        "Training", None, "The expected cohort. Default: 11% of the users, at most 200."
+    )
+    client_lr: float = _setting("Training", 0.1, "The users' learning rate.", ge=0)
+    batch_size: Count = _setting("Training", 32, "Examples, or sequences, in a local batch.")
+    local_epochs: Count = _setting("Training", 1, "FedAvg's passes over a user's data.")
+    fedsgd_data: Literal["all", "batch"] = _setting(
+        "Training", "all", "FedSGD's gradient is on all of a user's data, or on one batch."
+    )
+    server_optimizer: Literal["plain", "momentum", "adam"] = _setting(
+        "Training", "plain", "How the server applies the noised average."
+    )
+    server_lr: Positive | None = _setting(
+        "Training", None, "The server's learning rate. Default: 1, or 0.01 for adam."
+    )
+    server_momentum: float = _setting(
+        "Training", 0.9, "The momentum, also Adam's first decay.", ge=0, lt=1
+    )
+    eval_every: Count = _setting("Training", 10, "Rounds between evaluations.")
+
+    noise_multiplier: float | None = _setting(
+        "Privacy", None, "Noise over sensitivity; 0 is not private.", ge=0, le=1e5
+    )
+    epsilon: Positive | None = _setting(
+        "Privacy", None, "The budget to calibrate the noise to. Default: 8.", le=1e6
+    )
+    delta: float | None = _setting(
+        "Privacy", None, "Default: users ** -1.1, at most 0.001.", gt=0, lt=1
+    )
+    clip_norm: Positive = _setting("Privacy", 1.0, "The bound on one user's update.")
+    clipping: Literal["flat", "per-layer"] = _setting(
+        "Privacy", "flat", "Clip the whole update, or each tensor to an equal share."
+    )
+    clip_every_batch: bool = _setting("Privacy", True, "Also clip after every local batch.")
+    estimator: Literal["fixed", "clipped"] = _setting(
+        "Privacy", "fixed", "Divide by the expected weight, or by the real one with a floor."
+    )
+    accountant: Literal["auto", "moments", "rdp", "pld"] = _setting(
+        "Privacy", "auto", "auto reports the tightest that is safe to compute."
+    )
+    weight_cap: Positive | None = _setting(
+        "Privacy", None, "A user with n words or examples weighs min(n / cap, 1). Default: all 1."
+    )
+    users: Count | None = _setting(
+        "Privacy", None, "The declared number of training users. Default: counted."
+    )
+    total_weight: Positive | None = _setting(
+        "Privacy", None, "The declared sum of the users' weights. Default: counted."
+    )
+    min_total_weight: Positive | None = _setting(
+        "Privacy", None, "The clipped estimator's floor. Default: 90% of the total weight."
+    )
+
+    workers: int | None = _setting(
+        "Running", None, "Ray workers; 0 trains in this process. Default: one a core.", ge=0
+    )
+    backend: Literal["auto", "native", "pytorch"] = _setting(
+        "Running", "auto", "What trains the LSTM; auto takes the native kernel if it was built."
+    )
+    seed: int | None = _setting(
+        "Running", None, "Makes the run reproducible, and unfit for private data.", ge=0, lt=2**63
+    )
+    out: str | None = _setting("Running", None, "The run folder, which must be new or empty.")
+    resume: bool = _setting("Running", False, "Continue the run in the run folder.")
+    diagnostics: bool = _setting(
+        "Running", False, "Also write exact, NON-PRIVATE statistics to the run folder."
+    )
+    quiet: bool = _setting("Running", False, "Show no progress.")
+
+
+def _group(title: str) -> set[str]:
+    return {name for name, field in Settings.model_fields.items() if field.title == title}
+
+
+# Settings that mean nothing for a user's own Task.
+TEXT_ONLY = (_group("Data") | _group("Model")) - {"init"}
+# Settings that a run which starts from another's model takes over from it.
+INHERITED = (
+    "vocabulary",
+    "vocabulary_size",
+    "held_out",
+    "embedding_size",
+    "state_size",
+    "input_scale",
+)
+# Settings of one sitting, which change nothing that is released and are not stored.
+TRANSIENT = _group("Running") - {"seed"}

@@ -1,0 +1,37 @@
+"""`simulate`, the Python entry point."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from fedpriv.errors import InputError
+from fedpriv.runs.config import gather
+from fedpriv.runs.opening import open_run
+
+if TYPE_CHECKING:
+    from fedpriv.runs.result import Run
+    from fedpriv.training.task import Task
+
+IN_MEMORY = "<datasets.Dataset>"  # stands in the settings for data that have no path
+
+
+def simulate(
+    task: "Task | None" = None, *, config: str | os.PathLike[str] | None = None, **settings: Any
+) -> "Run":
+    """Train `task`, or the next-word model, in a simulated federation with user-level privacy.
+
+    The keywords are the flags of `fedpriv simulate`, with underscores, and override the TOML file
+    `config`. `data` may also be a `datasets.Dataset`. Files are written only if `out` is given.
+    """
+    dataset = None
+    if hasattr(settings.get("data"), "column_names"):
+        dataset = settings.pop("data")
+    given = gather(config, settings)
+    if dataset is not None:
+        given["data"] = [IN_MEMORY]
+    with open_run(given, own_task=task is not None) as run:
+        if dataset is None and IN_MEMORY in run.settings.data:
+            raise InputError("This run read a datasets.Dataset; pass it again as `data`.")
+        # Torch and Flower take seconds to load, so bad settings are refused before they do.
+        from fedpriv.runs.training import train
+
+        return train(run, task, run.settings.data if dataset is None else [dataset])

@@ -1,0 +1,91 @@
+"""The state that a run starts its rounds from: new, taken from another run, or resumed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from fedpriv.accounting.ledger import Ledger
+from fedpriv.data.tokens import Vocabulary
+from fedpriv.data.word_lists import save_words
+from fedpriv.errors import InputError
+from fedpriv.runs.checkpoint import Checkpoint, load_model, save_model
+from fedpriv.runs.folder import RunFolder, read_records, write_records
+from fedpriv.runs.opening import OpenRun
+from fedpriv.training.layout import Layout
+from fedpriv.training.parameters import check_model, load_arrays, to_arrays
+from fedpriv.training.task import Task
+
+
+@dataclass
+class State:
+    """The model, what it has cost, and how it got here."""
+
+    model: nn.Module
+    ledger: Ledger
+    checkpoint: Checkpoint
+    history: list[dict[str, Any]]
+
+
+def load_state(run: OpenRun, task: Task) -> State:
+    """Return the run's state. Nothing is written for a new run until `store_new_state`."""
+    with torch.random.fork_rng(devices=[], enabled=run.settings.seed is not None):
+        if run.settings.seed is not None:
+            torch.default_generator.manual_seed(run.settings.seed)
+        model = check_model(task.model())
+    if run.started is not None:
+        return _resume(run.started, model)
+    ledger = Ledger()
+    if run.settings.init is not None:
+        parent = RunFolder(run.settings.init)
+        # In this order, since the parent may still be running: its ledger is never behind.
+        load_model(parent.model, model)
+        ledger.include(_covering_ledger(parent, _charges_seen(parent)))
+    start = Checkpoint(
+        round=0, charges=len(ledger), arrays=to_arrays(model), optimizer={}, record=None
+    )
+    return State(model, ledger, start, [])
+
+
+def store_new_state(folder: RunFolder, state: State, vocabulary: Vocabulary | None) -> None:
+    """Write everything that resuming needs, and move the ledger to disk."""
+    imported, state.ledger = state.ledger, Ledger(folder.ledger)
+    state.ledger.include(imported)
+    if vocabulary is not None:
+        save_words(folder.vocabulary, vocabulary)
+    save_model(folder.model, state.model)
+    state.checkpoint.save(folder.checkpoint)
+    write_records(folder.metrics, [])
+
+
+def _resume(folder: RunFolder, model: nn.Module) -> State:
+    checkpoint = Checkpoint.load(folder.checkpoint)
+    ledger = _covering_ledger(folder, checkpoint.charges)
+    load_model(folder.model, model)  # for frozen weights and buffers, which no checkpoint has
+    if Layout.of(to_arrays(model)) != Layout.of(checkpoint.arrays):
+        raise InputError("The model's trainable parameters differ from this run's; use its task.")
+    load_arrays(model, checkpoint.arrays)
+    history = [line for line in read_records(folder.metrics) if line["round"] < checkpoint.round]
+    if checkpoint.record is not None:
+        history.append(checkpoint.record)
+    write_records(folder.metrics, history)
+    return State(model, ledger, checkpoint, history)
+
+
+def _charges_seen(folder: RunFolder) -> int:
+    """Return how many charges a run is known to have made, even with its checkpoint lost."""
+    try:
+        return Checkpoint.load(folder.checkpoint).charges
+    except InputError:
+        return len(read_records(folder.metrics))
+
+
+def _covering_ledger(folder: RunFolder, charges: int) -> Ledger:
+    ledger = folder.existing_ledger()
+    if len(ledger) < charges:
+        raise InputError(
+            f"{folder.ledger} lists {len(ledger)} releases, but the run has made at least "
+            f"{charges}. Restore the ledger from a copy."
+        )
+    return ledger

@@ -1,0 +1,160 @@
+"""Setting a run up, taking it through its rounds, and summing it up."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from fedpriv.data.word_lists import load_words
+from fedpriv.durable import replace_file
+from fedpriv.errors import InputError
+from fedpriv.federation.hosted_users import HostedUsers
+from fedpriv.federation.launch import open_grid
+from fedpriv.federation.strategy import DPFedAvg, DPFedSGD
+from fedpriv.privacy.clipping import Clipping
+from fedpriv.runs.checkpoint import save_model
+from fedpriv.runs.config import validate
+from fedpriv.runs.constants import resolve_constants
+from fedpriv.runs.folder import to_json
+from fedpriv.runs.opening import OpenRun
+from fedpriv.runs.preflight import check_training, user_size
+from fedpriv.runs.progress import Display
+from fedpriv.runs.result import Run, disclosures
+from fedpriv.runs.rounds import run_rounds
+from fedpriv.runs.scoring import score
+from fedpriv.runs.settings import Settings
+from fedpriv.runs.state import State, load_state, store_new_state
+from fedpriv.runs.text import choose_vocabulary, describe_task, text_task
+from fedpriv.training.recipe import Recipe
+from fedpriv.training.task import Task
+
+if TYPE_CHECKING:
+    from flwr.serverapp import Grid
+
+_STRATEGY_SETTINGS = {
+    *("users", "users_per_round", "clip_norm", "noise_multiplier", "clipping", "estimator"),
+    *("weight_cap", "total_weight", "min_total_weight", "delta", "accountant", "seed"),
+    *("server_optimizer", "server_lr", "server_momentum", "diagnostics"),
+}
+_TEXT_SCORES = ("top1", "top3", "top5", "perplexity", "baseline_top1")
+
+
+def train(run: OpenRun, task: Task | None, data: Sequence[Any], grid: "Grid | None" = None) -> Run:
+    """Train `task`, or the next-word model on `data`, on the given grid or on one of our own."""
+    with Display(run.settings.quiet) as display:
+        vocabulary, description = None, ""
+        if task is None:
+            display.stage("Preparing the data")
+            started = run.started
+            vocabulary = (
+                load_words(started.vocabulary) if started else choose_vocabulary(run.settings)
+            )
+            task = text_task(run.settings, data, vocabulary, display.rows_read)
+            description = describe_task(task, run.settings)
+        elif not isinstance(task, Task):
+            raise InputError(f"The task is a {type(task).__name__}; build a fedpriv.Task.")
+
+        display.stage("Planning")
+        state, recipe = load_state(run, task), _recipe(run.settings)
+        trainer, population = task.trainer(state.model), len(task.data)
+        size = partial(user_size, trainer)
+        if run.manifest.own_task:
+            check_training(trainer, state.model, population, recipe)
+            score(task, state.model)
+        resolved = run.manifest.resolved or resolve_constants(
+            run.settings, population, map(size, range(population)), state.ledger.schedule()
+        )
+        settings = validate(run.settings.model_dump() | resolved)
+        build = partial(
+            DPFedSGD if settings.algorithm == "fedsgd" else DPFedAvg,
+            **settings.model_dump(include=_STRATEGY_SETTINGS),
+            _population=HostedUsers(population, size, recipe, description),
+            _run=run.manifest.id,
+        )
+        last = _last_round(settings, state, run.manifest.id)
+        planned = build(ledger=state.ledger).expect_rounds(last - state.checkpoint.round)
+        display.say(
+            f"{settings.users:,} users, {settings.users_per_round:,g} a round, noise multiplier "
+            f"{settings.noise_multiplier:g}, {trainer.backend} backend; "
+            f"round {last} will end at {planned}"
+        )
+
+        idle = last == state.checkpoint.round
+        display.stage("Starting workers")
+        with open_grid(trainer, 0 if idle else settings.workers, grid) as nodes:
+            if run.folder is not None and run.started is None:
+                store_new_state(run.folder, state, vocabulary)
+                run.manifest.resolved = resolved
+                run.folder.write_manifest(run.manifest)
+            strategy = build(ledger=state.ledger)
+            scores = run_rounds(
+                strategy, nodes, task, state, last, settings.eval_every, run.folder, display
+            )
+        return _finish(run, settings, state, strategy, scores, trainer.backend)
+
+
+def _recipe(settings: Settings) -> Recipe:
+    single_step = settings.algorithm == "fedsgd"
+    return Recipe(
+        client_lr=settings.client_lr,
+        batch_size=None if single_step and settings.fedsgd_data == "all" else settings.batch_size,
+        local_epochs=settings.local_epochs,
+        single_step=single_step,
+        clipping=Clipping(settings.clip_norm, settings.clipping),
+        clip_every_batch=settings.clip_every_batch,
+    )
+
+
+def _charged_rounds(state: State, run_id: str) -> int:
+    return sum(charge.run == run_id for charge in state.ledger)
+
+
+def _last_round(settings: Settings, state: State, run_id: str) -> int:
+    """Return where to stop. A budget pays for `rounds` charges, those lost in a crash included."""
+    if settings.epsilon is None:
+        return settings.rounds
+    return state.checkpoint.round + max(settings.rounds - _charged_rounds(state, run_id), 0)
+
+
+def _finish(
+    run: OpenRun,
+    settings: Settings,
+    state: State,
+    strategy: DPFedAvg,
+    scores: dict[str, float],
+    backend: str,
+) -> Run:
+    release = strategy.mechanism.release
+    spent = state.ledger.guarantee(strategy.guarantee().delta, settings.accountant)
+    charged, cohort = _charged_rounds(state, run.manifest.id), settings.users_per_round or 0.0
+    summary: dict[str, Any] = {
+        "algorithm": settings.algorithm,
+        "users": settings.users,
+        "users_per_round": int(cohort) if cohort.is_integer() else cohort,
+        "rounds": state.checkpoint.round,
+        "charged_rounds": charged,
+        "imported_releases": len(state.ledger) - charged,
+        **vars(release),
+        "seeded": any(charge.release.seeded for charge in state.ledger),
+        "parameters": sum(array.size for array in state.checkpoint.arrays.values()),
+        **vars(spent),
+        **{name: scores.get(name) for name in _TEXT_SCORES},
+        "metrics": scores,
+        "backend": backend,
+        "out": settings.out,
+    }
+    summary["notes"] = disclosures(run.settings, summary, evaluated=bool(scores))
+    if run.folder is not None:
+        from fedpriv.runs.plot import plot_run
+
+        save_model(run.folder.model, state.model)
+        replace_file(run.folder.summary, to_json(summary, indent=2).encode() + b"\n")
+        replace_file(run.folder.plot, plot_run(state.history, summary))
+    return Run(
+        model=state.model.eval(),
+        **vars(spent),
+        metrics=scores,
+        history=state.history,
+        summary=summary,
+        ledger=state.ledger,
+        out=run.folder.path if run.folder else None,
+    )

@@ -1,0 +1,94 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+HEADLINE = ["--users=763430", "--users-per-round=5000", "--rounds=5000", "--delta=1e-9"]
+
+
+def test_plan_prints_the_papers_headline(cli):
+    status, out, _ = cli("plan", *HEADLINE, "--noise-multiplier=1", "--accountant=moments")
+    assert status == 0
+    assert "ε = 4.634 at δ = 1e-09 (moments)" in out
+
+
+def test_an_infinite_epsilon_is_null_in_json(cli):
+    assert json.loads(cli("plan", *HEADLINE, "--noise-multiplier=0", "--json")[1]) == {
+        "users": 763430,
+        "users_per_round": 5000,
+        "noise_multiplier": 0,
+        "rounds": 5000,
+        "epsilon": None,
+        "delta": 1e-9,
+        "accountant": "rdp",
+    }
+
+
+def test_simulate_writes_a_run_that_predicts_and_can_be_repeated(cli, tiny, flags, tmp_path):
+    learning = tiny | {"rounds": 60, "noise_multiplier": 0.05, "seed": 0}
+    status, out, progress = cli("simulate", *flags(learning), "--out=run", "--json")
+    facts = json.loads(out)
+    assert status == 0
+    assert facts["noise_std"] == pytest.approx(0.05 * facts["clip_norm"] / 15)
+    assert facts["sampling_rate"] == 15 / facts["users"]
+    assert facts["top1"] <= facts["top3"] <= facts["top5"]
+    assert "Round 60/60" in progress
+    lines = [json.loads(line) for line in (tmp_path / "run/metrics.jsonl").read_text().splitlines()]
+    assert [line["round"] for line in lines] == list(range(1, 61))
+    assert lines[-1]["epsilon"] == facts["epsilon"]
+    assert (tmp_path / "run/curves.png").read_bytes().startswith(b"\x89PNG")
+
+    assert json.loads(cli("predict", "run", "I want", "--json")[1])["suggestions"][0] == "to"
+    status, out, _ = cli("simulate", "run/config.toml", "--workers=0")
+    assert "thank → you" in out
+    (again,) = (tmp_path / "runs").iterdir()
+    assert (again / "metrics.jsonl").read_text() == (tmp_path / "run/metrics.jsonl").read_text()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["plan", "--users=10"], "exactly three of --users-per-round"),
+        (["simulate", "--roundz=3"], "--rounds"),
+        (["simulate", "--rounds=many"], "--rounds"),
+        (["simulate", "--clip-norm=-1"], "--clip-norm is -1"),
+        (["simulate", "--epsilon=1", "--noise-multiplier=1"], "not both"),
+        (["simulate", "--data=absent.csv"], "absent.csv"),
+        (["simulate", "--vocabulary=absent.txt"], "--vocabulary"),
+        (["simulate", "absent.toml"], "absent.toml"),
+        (["simulate", "--resume"], "--out"),
+        (["simulate", "--init=."], "not a run folder"),
+        (["predict", ".", "hello"], "not a run folder"),
+    ],
+)
+def test_bad_input_gets_one_message_status_2_and_no_run(cli, tmp_path, arguments, message):
+    status, out, err = cli(*arguments)
+    assert (status, out, err.count("\n")) == (2, "", 1)
+    assert message in err
+    assert not list(tmp_path.glob("runs/*"))
+
+
+def test_any_other_failure_gets_status_1(cli, tiny, flags, monkeypatch):
+    monkeypatch.setattr("fedpriv.runs.rounds.train_round", lambda *_: 1 / 0)
+    status, _, err = cli("simulate", *flags(tiny))
+    assert status == 1
+    assert "ZeroDivisionError" in err
+
+
+@pytest.mark.parametrize(
+    ("code", "unwanted"),
+    [
+        (
+            "import fedpriv.cli.main; fedpriv.plan(users=9, users_per_round=9, rounds=1, epsilon=1)",
+            {"torch", "flwr", "ray"},
+        ),
+        ("import fedpriv.nextword.task", {"flwr", "ray", "datasets", "dp_accounting", "pydantic"}),
+        ("import fedpriv.nextword.kernel, fedpriv.federation.grids", {"torch"}),
+    ],
+    ids=["planning", "training", "native workers"],
+)
+def test_heavy_libraries_load_only_where_they_are_needed(code, unwanted, tmp_path):
+    command = [sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"]
+    loaded = subprocess.check_output(command, text=True, cwd=tmp_path).split()
+    assert not unwanted & set(loaded)
