@@ -77,6 +77,12 @@ def plan(
 
 def calibrate_noise(spent: Schedule, sampling_rate: float, rounds: int, budget: Guarantee) -> float:
     """Return a noise multiplier with which `spent` and `rounds` more just fit the budget."""
+    before = account(spent, budget.delta, budget.accountant)
+    if before.epsilon > 0.98 * budget.epsilon:
+        raise InputError(
+            f"`epsilon` {budget.epsilon:g} is out of reach: it is the total, and earlier releases "
+            f"have already spent {before}. Raise `epsilon`, or give `noise_multiplier`."
+        )
 
     def schedule(steps: int) -> Schedule:
         step = (sampling_rate, steps / _NOISE_STEP)

@@ -1,7 +1,8 @@
 """Renyi accounting, from dp-accounting."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import lru_cache
 
 import numpy as np
@@ -22,12 +23,20 @@ def rdp_epsilon(schedule: Mapping[tuple[float, float], int], delta: float) -> fl
 @lru_cache(maxsize=256)
 def _divergences(sampling_rate: float, noise_multiplier: float) -> NDArray[np.float64]:
     accountant = library.RdpAccountant()
-    # The library warns of each order whose series does not converge, and then safely omits it.
-    logger = logging.getLogger("absl")
-    was_disabled, logger.disabled = logger.disabled, True
-    try:
+    with _without_warnings():
         accountant.compose(PoissonSampledDpEvent(sampling_rate, GaussianDpEvent(noise_multiplier)))
-    finally:
-        logger.disabled = was_disabled
     divergences = np.where(np.isnan(accountant.rdp), np.inf, accountant.rdp)
     return np.maximum(divergences, _SMALLEST_DIVERGENCE)
+
+
+@contextmanager
+def _without_warnings() -> Iterator[None]:
+    """Drop the library's warning about each order that does not converge, and is safely omitted."""
+    logger, placeholder = logging.getLogger("absl"), logging.NullHandler()
+    was_disabled, logger.disabled = logger.disabled, True
+    logging.root.addHandler(placeholder)  # without one, absl configures the caller's logging
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(placeholder)
+        logger.disabled = was_disabled

@@ -131,6 +131,9 @@ class DPFedAvg(Strategy):
             raise RuntimeError("Each aggregate_train needs a configure_train to pay for it.")
         self._population.collect(opened, replies)
         stepped = opened.layout.split(opened.start + self.optimizer.step(opened.private.finish()))
+        for name, values in stepped.items():
+            if name.endswith("running_var"):  # BatchNorm's, which noise could make negative
+                np.maximum(values, self.mechanism.noise_std, out=values)
         arrays = ArrayRecord(
             {
                 name: Array(stepped[name].astype(array.dtype)) if name in stepped else array

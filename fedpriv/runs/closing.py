@@ -8,7 +8,7 @@ from fedpriv.runs.progress import format_scores
 from fedpriv.runs.result import Run
 from fedpriv.runs.text import load_text_model
 
-_PROMPTS = ("what is your", "i want to", "thank")  # fixed, since users' own words are private
+_PROMPTS = ("how are", "i want to", "what do")  # fixed, since users' own words are private
 
 
 def closing_summary(run: Run) -> str:

@@ -24,8 +24,8 @@ def resolve_constants(
     users = settings.users or population
     if not population / 2 <= users <= population * 2:
         raise InputError(
-            f"`users` is declared as {users:,}, but the data hold about {population:,} training "
-            "users. Declare about the real number; 'fedpriv plan' projects ε for any other."
+            f"`users` is declared as {users:,}, which is off by more than a factor of two. "
+            "Declare about the real number of training users; 'fedpriv plan' projects ε for any other."
         )
     cohort = settings.users_per_round or min(math.ceil(_DEFAULT_SHARE * users), _DEFAULT_MOST)
     if cohort > users:

@@ -33,6 +33,11 @@ def client_app() -> "ClientApp":
 
 
 def _simulate(grid: "Grid", run_config: Mapping[str, Any]) -> None:
+    if not in_engine():
+        raise RuntimeError(
+            "This app is a simulation: it tells its nodes who was sampled and trusts their sums. "
+            "With real devices, use fedpriv.DPFedAvg in a ServerApp of your own."
+        )
     flags = {name: value for name, value in run_config.items() if value != ""}
     given = gather(flags.pop("config", None), flags)
     if not given.get("resume"):

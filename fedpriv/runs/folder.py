@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
+from fedpriv.runs.settings import TEXT_ONLY
 
 FORMAT, VERSION = "fedpriv-run", 1
 
@@ -29,7 +30,20 @@ class Manifest:
     own_task: bool
     # The constants derived from the data. They are written once, just before the first round.
     resolved: dict[str, Any] | None = None
+    # The constants that this run, or one that it started from, counted in the data.
+    counted: list[str] = field(default_factory=list)
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    def to_toml(self) -> str:
+        """Return a configuration that repeats the run. What it would derive again is a comment."""
+        values = self.settings | (self.resolved or {})
+        derived = [
+            n for n in ("users", "total_weight", "noise_multiplier") if self.settings[n] is None
+        ]
+        comments = "".join(f"# derived: {name} = {values[name]}\n" for name in derived)
+        omitted = {*derived, *(TEXT_ONLY if self.own_task else ())}
+        kept = {name: v for name, v in values.items() if v is not None and name not in omitted}
+        return tomli_w.dumps(kept) + comments
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
@@ -121,12 +135,7 @@ class RunFolder:
     def write_manifest(self, manifest: Manifest) -> None:
         """Store the run's description, and once it is resolved, a configuration that repeats it."""
         if manifest.resolved is not None:
-            values = manifest.settings | manifest.resolved
-            note = ""
-            if values.get("epsilon") is not None:
-                note = f"# epsilon gave noise_multiplier = {values.pop('noise_multiplier')}\n"
-            text = tomli_w.dumps({name: v for name, v in values.items() if v is not None})
-            replace_file(self.config, (text + note).encode(errors="replace"))
+            replace_file(self.config, manifest.to_toml().encode(errors="replace"))
         content = {"format": FORMAT, "version": VERSION, **asdict(manifest)}
         replace_file(self.manifest, to_json(content, indent=2).encode() + b"\n")
 

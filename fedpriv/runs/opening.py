@@ -65,17 +65,26 @@ def _require_unused(folder: RunFolder) -> None:
 
 
 def _new_run(given: Mapping[str, Any], own_task: bool, folder: RunFolder | None) -> OpenRun:
+    counted = set()
     if "init" in given:
         parent = _manifest(RunFolder(given["init"]), own_task)
+        counted.update(parent.counted)
         if not own_task:
             inherited = {name: parent.settings[name] for name in INHERITED}
+            if set(given.get("data", [])) & set(parent.settings["data"]):
+                inherited["user_column"] = parent.settings["user_column"]  # the unit of privacy
             if name := _first_change(given, inherited):
                 raise InputError(
                     f"`{name}` is {inherited[name]!r} in the run that `init` names; leave it out."
                 )
             given = {**given, **inherited}
     settings = complete(given, own_task=own_task)
-    return OpenRun(settings, Manifest(settings.model_dump(exclude=TRANSIENT), own_task), folder)
+    if settings.users is None:
+        counted.add("users")
+    if settings.weight_cap is not None and settings.total_weight is None:
+        counted.add("total_weight")
+    manifest = Manifest(settings.model_dump(exclude=TRANSIENT), own_task, counted=sorted(counted))
+    return OpenRun(settings, manifest, folder)
 
 
 def _resumed_run(given: Mapping[str, Any], own_task: bool, folder: RunFolder) -> OpenRun:

@@ -23,7 +23,7 @@ def plot_run(history: Sequence[Mapping[str, Any]], summary: Mapping[str, Any]) -
         _caption(right, "No noise: ε = ∞")
     for axes in (left, right):
         axes.set(xlabel="Round", xlim=(0, 1.02 * max(summary["rounds"], 1)))
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
         axes.grid(alpha=0.3)
         axes.spines[["top", "right"]].set_visible(False)
     name = {"fedavg": "DP-FedAvg", "fedsgd": "DP-FedSGD"}[summary["algorithm"]]
@@ -45,7 +45,7 @@ def _plot_scores(axes: Axes, history: Sequence[Mapping[str, Any]]) -> None:
             "baseline_top1": "most frequent word"
         }
         axes.set(title="Accuracy on held-out users")
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     for name, label in labels.items():
         points = [(line["round"], line[name]) for line in history if line.get(name) is not None]
         style = "k:" if name == "baseline_top1" else ".-"
@@ -53,7 +53,9 @@ def _plot_scores(axes: Axes, history: Sequence[Mapping[str, Any]]) -> None:
     if not labels:
         _caption(axes, "Nothing was evaluated")
         return
-    axes.legend(frameon=False)
+    axes.legend(
+        frameon=False, ncols=4, loc="upper center", bbox_to_anchor=(0.5, -0.15), columnspacing=1
+    )
     if "baseline_top1" in labels:
         axes.set_ylim(bottom=0)
 

@@ -4,31 +4,50 @@ During training a user's failure is silent, by design, so a broken loss would on
 model made of noise.
 """
 
+import warnings
+
 import numpy as np
 from torch import nn
 
 from fedpriv.errors import InputError
+from fedpriv.privacy.clipping import Update
 from fedpriv.training.layout import Layout
 from fedpriv.training.parameters import to_arrays
 from fedpriv.training.recipe import Recipe, Trainer
 
-_USERS_TRIED = 8  # the run is refused only if all of them fail, so no one user can stop it
+_USERS_TRIED = 8  # so that a few broken users do not stop the run
 
 
 def check_training(trainer: Trainer, model: nn.Module, users: int, recipe: Recipe) -> None:
-    """Train users until one succeeds, and discard the result."""
+    """Train a user twice, and discard the results; refuse a task that fails or that remembers."""
     arrays = to_arrays(model)
     start = Layout.of(arrays).flatten(arrays, np.float32)
+
+    def train(user: int) -> Update:
+        with warnings.catch_warnings(action="ignore"):
+            update = trainer.update(start, user, recipe, np.random.default_rng(0)).copy()
+        if not np.isfinite(update).all():
+            raise FloatingPointError("the update is not finite; client_lr may be too high")
+        return update
+
     failures: list[Exception] = []
     for user in range(users):
         try:
-            if trainer.examples(user) > 0:
-                trainer.update(start, user, recipe, np.random.default_rng(0))
-                return
+            if trainer.examples(user) == 0:
+                continue
+            first, second = train(user), train(user)
         except Exception as error:
             failures.append(error)
             if len(failures) == _USERS_TRIED:
                 break
+            continue
+        if np.linalg.norm(first - second) > 1e-3 * np.linalg.norm(first):
+            raise InputError(
+                "Training the same user twice gave different updates, so something carries over "
+                "between users, which voids the guarantee. Keep state in the model itself, not in "
+                "globals or closures, and draw random numbers from torch's default generator."
+            )
+        return
     if not failures:
         raise InputError("No user has any example; check the task's data.")
     raise InputError(

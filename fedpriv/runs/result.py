@@ -7,7 +7,7 @@ from typing import Any
 from torch import nn
 
 from fedpriv.accounting.ledger import Ledger
-from fedpriv.runs.settings import Settings
+from fedpriv.runs.opening import OpenRun
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -28,9 +28,9 @@ class Run:
         return f"Run(epsilon={self.epsilon}, delta={self.delta:g}, metrics={self.metrics})"
 
 
-def disclosures(settings: Settings, summary: dict[str, Any], *, evaluated: bool) -> list[str]:
-    """Return what a reader of the run's ε also needs to know. `settings` are as the user gave."""
-    notes = []
+def disclosures(run: OpenRun, summary: dict[str, Any], *, evaluated: bool) -> list[str]:
+    """Return what a reader of the run's ε also needs to know."""
+    settings, notes = run.settings, []
     if summary["epsilon"] == float("inf"):
         notes.append("NOT PRIVATE: this model was trained, at least in part, without noise.")
     if summary["seeded"]:
@@ -46,9 +46,8 @@ def disclosures(settings: Settings, summary: dict[str, Any], *, evaluated: bool)
         )
     if summary["delta"] > 1 / summary["users"]:
         notes.append("δ is above 1 / users, which allows a whole user's data to be exposed.")
-    counted = ["number"] * (settings.users is None)
-    counted += ["total weight"] * (settings.weight_cap is not None and not settings.total_weight)
-    if counted:
+    names = {"users": "number", "total_weight": "total weight"}
+    if counted := [word for name, word in names.items() if name in run.manifest.counted]:
         notes.append(
             f"The training users' {' and '.join(counted)} came from the data: assumed public."
         )
@@ -56,7 +55,7 @@ def disclosures(settings: Settings, summary: dict[str, Any], *, evaluated: bool)
         notes.append("The users held out for evaluation are not protected.")
     elif settings.preset is not None:
         notes.append("No user is held out, so nothing was evaluated.")
-    if settings.diagnostics:
+    if run.folder is not None and run.folder.diagnostics.exists():
         notes.append("Diagnostics are exact and NOT PRIVATE; do not share them.")
     if settings.preset and settings.backend == "auto" and summary["backend"] == "pytorch":
         notes.append("The native kernel is not built, so this run used the slower PyTorch path.")

@@ -38,10 +38,7 @@ def load_state(run: OpenRun, task: Task) -> State:
         return _resume(run.started, model)
     ledger = Ledger()
     if run.settings.init is not None:
-        parent = RunFolder(run.settings.init)
-        # In this order, since the parent may still be running: its ledger is never behind.
-        load_model(parent.model, model)
-        ledger.include(_covering_ledger(parent, _charges_seen(parent)))
+        ledger.include(_take_over(RunFolder(run.settings.init), model))
     start = Checkpoint(
         round=0, charges=len(ledger), arrays=to_arrays(model), optimizer={}, record=None
     )
@@ -73,12 +70,19 @@ def _resume(folder: RunFolder, model: nn.Module) -> State:
     return State(model, ledger, checkpoint, history)
 
 
-def _charges_seen(folder: RunFolder) -> int:
-    """Return how many charges a run is known to have made, even with its checkpoint lost."""
+def _take_over(parent: RunFolder, model: nn.Module) -> Ledger:
+    """Load another run's latest model, and return the ledger that paid for it."""
+    load_model(parent.model, model)
     try:
-        return Checkpoint.load(folder.checkpoint).charges
+        latest = Checkpoint.load(parent.checkpoint)
     except InputError:
-        return len(read_records(folder.metrics))
+        return _covering_ledger(parent, len(read_records(parent.metrics)))
+    weights = {name: torch.from_numpy(array) for name, array in latest.arrays.items()}
+    with torch.no_grad():
+        for name in weights.keys() & model.state_dict().keys():
+            model.get_parameter(name).copy_(weights[name])
+    # Read last, since the parent may still be running: its ledger is never behind its model.
+    return _covering_ledger(parent, latest.charges)
 
 
 def _covering_ledger(folder: RunFolder, charges: int) -> Ledger:

@@ -142,7 +142,7 @@ def _finish(
         "backend": backend,
         "out": settings.out,
     }
-    summary["notes"] = disclosures(run.settings, summary, evaluated=bool(scores))
+    summary["notes"] = disclosures(run, summary, evaluated=bool(scores))
     if run.folder is not None:
         from fedpriv.runs.plot import plot_run
 

@@ -2,6 +2,9 @@
 
 import copy
 import math
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -19,14 +22,14 @@ if TYPE_CHECKING:
 
 
 class TorchTrainer:
-    """Trains a private copy of the model, restored before every user."""
+    """Trains a new copy of the model for every user."""
 
     backend = "pytorch"
 
     def __init__(self, task: "Task", model: nn.Module) -> None:
         self._task = task
-        self._pristine = copy.deepcopy(model).train()
-        self._lent: dict[str, tuple[nn.Parameter, int]] = {}  # each with its write counter
+        self._pristine = copy.deepcopy((model, task.loss))
+        self._pristine[0].train()
 
     def key(self, user: int) -> int:
         """Return the number that identifies the user."""
@@ -42,7 +45,9 @@ class TorchTrainer:
         """Run the recipe on the user's data, and return the trained weights minus `start`."""
         data = self._task.user_data(user)
         batches = recipe.batches(count_examples(data), rng)
-        model = self._fresh_model()
+        # A forward pass can leave data in buffers, frozen weights or plain attributes, of the model
+        # or of the loss. If the next user met those, one user could sway many updates.
+        model, loss_of = copy.deepcopy(self._pristine)
         parameters = list(trainable(model).values())
         sizes = [parameter.numel() for parameter in parameters]
         origins = torch.from_numpy(start).split(sizes)
@@ -50,10 +55,9 @@ class TorchTrainer:
         with torch.no_grad():
             torch._foreach_copy_(list(parameters), origins)
 
-        with torch.random.fork_rng(devices=[]), torch.enable_grad():
-            torch.default_generator.manual_seed(int(rng.integers(2**63)))  # for dropout
+        with _seeded_globals(int(rng.integers(2**63))), torch.enable_grad():
             for step, indices in enumerate(batches, start=1):
-                loss = self._task.loss(model, take_batch(data, indices))
+                loss = loss_of(model, take_batch(data, indices))
                 gradients = torch.autograd.grad(loss, parameters, allow_unused=True)
                 with torch.no_grad():
                     for parameter, gradient in zip(parameters, gradients, strict=True):
@@ -71,21 +75,20 @@ class TorchTrainer:
                 part.copy_((parameter - origin).flatten())
         return update.numpy()
 
-    def _fresh_model(self) -> nn.Module:
-        """Return a model that holds nothing of an earlier user.
 
-        A forward pass can store data in buffers, in frozen weights or in plain attributes, and the
-        next user's update would then depend on it. So only the parameters' memory is reused:
-        trainable ones are overwritten anyway, and a frozen one is kept while it is unwritten.
-        """
-        shared: dict[int, object] = {}
-        for name, parameter in self._pristine.named_parameters():
-            lent = self._lent.get(name)
-            if lent is None or (not parameter.requires_grad and lent[0]._version != lent[1]):
-                copied = copy.deepcopy(parameter)
-                lent = self._lent[name] = (copied, copied._version)
-            shared[id(parameter)] = lent[0].requires_grad_(parameter.requires_grad)
-        return copy.deepcopy(self._pristine, shared)
+@contextmanager
+def _seeded_globals(seed: int) -> Iterator[None]:
+    """Give dropout and augmentation a stream of this user's own, whoever was trained before."""
+    python, numpy, pytorch = random.getstate(), np.random.get_state(), torch.get_rng_state()  # noqa: NPY002
+    random.seed(seed)
+    np.random.seed(seed % 2**32)  # noqa: NPY002
+    torch.default_generator.manual_seed(seed)
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)  # noqa: NPY002
+        torch.set_rng_state(pytorch)
 
 
 def _clip_in_place(

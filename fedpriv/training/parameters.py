@@ -1,5 +1,6 @@
 """Moving weights between a torch module and arrays, and refusing modules that would leak."""
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,7 +20,7 @@ def trainable(model: nn.Module) -> dict[str, nn.Parameter]:
 def to_arrays(model: nn.Module) -> Arrays:
     """Return float32 copies of the trainable parameters."""
     return {
-        name: parameter.detach().to("cpu", torch.float32, copy=True).numpy()
+        name: parameter.detach().to("cpu", torch.float32, copy=True).contiguous().numpy()
         for name, parameter in trainable(model).items()
     }
 
@@ -32,7 +33,11 @@ def load_arrays(model: nn.Module, arrays: Mapping[str, NDArray[Any]]) -> None:
 
 
 def check_model(model: object) -> nn.Module:
-    """Return `model` if it can be trained privately; otherwise say which layer is at fault."""
+    """Return a copy of `model` if it can be trained privately, or say which layer is at fault.
+
+    A factory may return the same object every time. Training that object would hand the next run
+    a model whose privacy cost is in no ledger.
+    """
     if not isinstance(model, nn.Module):
         raise InputError(
             f"The task's model returned {type(model).__name__}; it must return a torch.nn.Module."
@@ -54,4 +59,10 @@ def check_model(model: object) -> nn.Module:
         raise InputError("The model has no trainable parameter; set requires_grad on at least one.")
     if not all(parameter.is_floating_point() for parameter in parameters):
         raise InputError("The model has complex parameters; store them as pairs of real ones.")
-    return model
+    try:
+        return copy.deepcopy(model)
+    except Exception as error:
+        raise InputError(
+            f"The model cannot be copied ({error}), and every user needs their own. Keep files, "
+            "locks and tensors computed from parameters out of its attributes."
+        ) from error

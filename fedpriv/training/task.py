@@ -23,6 +23,9 @@ class Task:
         loss: Returns the mean loss of a model on one batch of one user's examples.
         evaluate: Returns named metrics of a model. Its results are published without noise, so it
             must use public data or users who are not in `data`.
+
+    The model and the loss are copied for every user. Neither they nor the data may pass anything
+    from one user to the next through a global or a closure, which would void the guarantee.
     """
 
     def __init__(

@@ -41,7 +41,7 @@ def test_simulate_writes_a_run_that_predicts_and_can_be_repeated(cli, tiny, flag
 
     assert json.loads(cli("predict", "run", "I want", "--json")[1])["suggestions"][0] == "to"
     status, out, _ = cli("simulate", "run/config.toml", "--workers=0")
-    assert "thank → you" in out
+    assert "how are → you" in out
     (again,) = (tmp_path / "runs").iterdir()
     assert (again / "metrics.jsonl").read_text() == (tmp_path / "run/metrics.jsonl").read_text()
 
@@ -80,7 +80,7 @@ def test_any_other_failure_gets_status_1(cli, tiny, flags, monkeypatch):
     ("code", "unwanted"),
     [
         (
-            "import fedpriv.cli.main; fedpriv.plan(users=9, users_per_round=9, rounds=1, epsilon=1)",
+            "import fedpriv.cli.main, fedpriv.accounting.pld; fedpriv.plan",
             {"torch", "flwr", "ray"},
         ),
         ("import fedpriv.nextword.task", {"flwr", "ray", "datasets", "dp_accounting", "pydantic"}),

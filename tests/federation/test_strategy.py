@@ -270,3 +270,9 @@ def test_fedsgd_asks_for_a_single_step():
 def test_bad_arguments_are_refused_at_construction(change):
     with pytest.raises(ValueError, match=next(iter(change))):
         strategy(**change)
+
+
+def test_noise_never_makes_a_running_variance_negative():
+    start = ArrayRecord({"norm.running_var": Array(np.zeros(100))})
+    arrays = strategy(noise_multiplier=1).start(Nodes([silent]), start, 1).arrays
+    assert arrays["norm.running_var"].numpy().min() > 0

@@ -167,3 +167,12 @@ def test_a_run_is_never_overwritten_or_run_twice_at_once(regression, tmp_path):
     with RunFolder(tmp_path).claimed(), pytest.raises(fedpriv.InputError, match="Another process"):
         fedpriv.simulate(regression(), out=tmp_path, resume=True)
     assert len(logged(tmp_path)) == 4
+
+
+def test_a_run_started_from_an_interrupted_one_gets_its_latest_model(regression, tmp_path, crash):
+    assert crash(
+        rounds, "train_round", 2, lambda: fedpriv.simulate(regression(), **NOISY, out=tmp_path)
+    )
+    child = fedpriv.simulate(regression(), **NOISY, init=tmp_path, server_lr=1e-9)
+    latest = Checkpoint.load(tmp_path / "checkpoint.safetensors").arrays["weight"]
+    assert child.model.weight.detach().numpy() == pytest.approx(latest, abs=1e-6)

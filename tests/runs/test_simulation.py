@@ -1,3 +1,4 @@
+import itertools
 import json
 import math
 
@@ -11,6 +12,7 @@ from fedpriv.data.holdout import user_key
 from fedpriv.nextword import task as nextword_task
 
 OWN = {"rounds": 3, "users_per_round": 10, "noise_multiplier": 1, "accountant": "rdp", "workers": 0}
+CALLS = itertools.count(1)
 
 
 def weights(run):
@@ -135,8 +137,25 @@ def test_a_run_that_starts_from_another_carries_its_releases(tiny, tmp_path):
     assert (len(run.ledger), run.summary["charged_rounds"], run.summary["seeded"]) == (8, 4, True)
     assert parent.epsilon < 4.95 < run.epsilon <= 5
     assert len(fedpriv.simulate(**tiny, init=tmp_path / "b").ledger) == 12
-    with pytest.raises(fedpriv.InputError, match="out of reach"):
-        fedpriv.simulate(**child | {"epsilon": 1}, init=tmp_path / "a")
+    with pytest.raises(fedpriv.InputError, match="already spent"):
+        fedpriv.simulate(**child, init=tmp_path / "b")
+    with pytest.raises(fedpriv.InputError, match="user_column"):
+        fedpriv.simulate(**tiny, init=tmp_path / "a", user_column="other")
+    declared = fedpriv.simulate(**tiny, init=tmp_path / "a", users=50)
+    assert any("assumed public" in note for note in declared.summary["notes"])
+
+
+def test_a_factory_that_returns_one_object_passes_nothing_to_the_next_run(regression):
+    net = nn.Linear(2, 1)
+    before = net.weight.clone()
+    fedpriv.simulate(regression(model=lambda: net), **OWN)
+    assert torch.equal(net.weight, before)
+
+
+def test_a_runs_configuration_repeats_it_with_the_same_disclosures(regression, tmp_path):
+    first = fedpriv.simulate(regression(), **OWN, out=tmp_path)
+    again = fedpriv.simulate(regression(), config=tmp_path / "config.toml", workers=0)
+    assert again.summary == first.summary | {"out": None}
 
 
 def test_the_saved_model_loads_into_the_users_class(regression, tmp_path):
@@ -150,6 +169,8 @@ def test_the_saved_model_loads_into_the_users_class(regression, tmp_path):
     ("changes", "message"),
     [
         ({"loss": lambda net, batch: net(batch)}, "fails for every user"),
+        ({"loss": lambda net, batch: net(batch[0]).sum() * math.nan}, "not finite"),
+        ({"loss": lambda net, batch: net(batch[0]).sum() * next(CALLS)}, "carries over"),
         ({"evaluate": lambda net: 0.5}, "named numbers"),
         ({"evaluate": lambda net: {"epsilon": 0.0}}, "rename"),
         ({"data": [None] * 20}, "No user has any example"),

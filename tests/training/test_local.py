@@ -1,4 +1,5 @@
 import dataclasses
+import random
 
 import numpy as np
 import pytest
@@ -79,7 +80,7 @@ class Hoarder(nn.Module):
         self.memory = [0.0]
 
     def forward(self, inputs):
-        self.frozen += inputs.sum()
+        self.frozen.data += inputs.sum()
         self.seen += inputs.sum()
         self.memory.append(float(inputs.sum()))
         return self.weight * (self.frozen + self.seen + sum(self.memory))
@@ -89,6 +90,26 @@ def test_an_update_does_not_depend_on_who_was_trained_before():
     data = [torch.full((1, 1), 100.0), torch.ones(1, 1)]
     task = fedpriv.Task(Hoarder, data, lambda net, batch: -net(batch).sum())
     assert updates(task, users=[0, 1])[1] == updates(task, users=[1])[0] == 3
+
+
+def test_a_loss_object_starts_afresh_for_every_user():
+    class Loss:
+        seen = 0
+
+        def __call__(self, net, batch):
+            self.seen += float(batch.sum())
+            return -self.seen * net.weight.sum()
+
+    task = fedpriv.Task(Hoarder, [torch.full((1, 1), 100.0), torch.ones(1, 1)], Loss())
+    assert updates(task, users=[0, 1])[1] == 1
+
+
+def test_every_global_generator_follows_the_users_own_seed():
+    def loss(net, batch):
+        return net.weight.sum() * (torch.rand(()) + np.random.rand() + random.random())  # noqa: NPY002
+
+    first, second = updates(slope((torch.ones(1, 1),), loss), users=[0, 0])
+    assert first == second
 
 
 def test_tied_weights_count_once_and_frozen_ones_do_not_travel():

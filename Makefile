@@ -1,0 +1,40 @@
+# Each target first creates .venv from the versions in constraints.txt.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check
+READY := $(VENV)/.installed
+NATIVE := $(wildcard fedpriv/nextword/native/*)
+
+.PHONY: run test quick lint flower benchmark install
+
+run: $(READY)  ## Train the default federation; pass flags as ARGS="--epsilon 4"
+	$(BIN)/fedpriv simulate $(ARGS)
+
+test: $(READY)  ## Run every test
+	$(BIN)/pytest $(ARGS)
+
+quick: $(READY)  ## Run the tests that start no Ray, Flower or compiler
+	$(BIN)/pytest -m "not slow" $(ARGS)
+
+lint: $(READY)  ## Check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+flower: $(READY)  ## Train through `flwr run .`
+	$(BIN)/python server/run_local.py $(ARGS)
+
+benchmark: $(READY)  ## Time fedpriv beside its peers
+	$(BIN)/python -m experiments.benchmark $(ARGS)
+
+install: $(READY)
+
+$(READY): pyproject.toml constraints.txt $(NATIVE)
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fedpriv needs Python 3.11 or later; name one with make PYTHON=python3.11")'
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	@echo "Installing into $(VENV), which takes a few minutes the first time."
+	$(PIP) install --quiet torch==2.13.0
+	$(PIP) install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@

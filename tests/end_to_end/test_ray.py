@@ -1,0 +1,116 @@
+import json
+import os
+import signal
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import fedpriv
+
+PROJECT = Path(__file__).parents[2]
+SIMULATE = [sys.executable, "-m", "fedpriv", "simulate"]
+LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
+
+
+def lines(path):
+    return path.read_text().splitlines() if path.exists() else []
+
+
+def assert_same_run(first, second):
+    models = [load_file(folder / "model.safetensors") for folder in (first, second)]
+    torch.testing.assert_close(*models, atol=1e-5, rtol=0)
+    cohorts = [
+        [
+            json.loads(line)["nonprivate_cohort"]
+            for line in lines(folder / "nonprivate_diagnostics.jsonl")
+        ]
+        for folder in (first, second)
+    ]
+    assert cohorts[0] == cohorts[1] != []
+
+
+def test_the_number_of_workers_changes_only_rounding(tiny, tmp_path):
+    for workers in (0, 1, 2):
+        settings = tiny | {"workers": workers, "batch_size": 2, "out": tmp_path / str(workers)}
+        fedpriv.simulate(**settings, seed=3, diagnostics=True)
+        assert_same_run(tmp_path / "0", tmp_path / str(workers))
+
+
+def test_a_run_stays_on_loopback_and_leaves_no_process(processes, tiny, flags):
+    out, addresses = processes.run_traced(*SIMULATE, *flags(tiny | {"workers": 2}), "--json")
+    assert json.loads(out)["rounds"] == 4
+    assert "127.0.0.1" in addresses
+    assert addresses <= LOOPBACK
+    assert not processes.alive()
+
+
+def test_flwr_run_trains_the_same_model_and_stays_on_loopback(processes, tiny, tmp_path):
+    settings = tiny | {"seed": 3, "diagnostics": True}
+    (tmp_path / "run.toml").write_text(
+        "".join(f"{k} = {json.dumps(v)}\n" for k, v in settings.items())
+    )
+    launcher = PROJECT / "server" / "run_local.py"
+    _, addresses = processes.run_traced(sys.executable, launcher, "run.toml", "--out", "flower")
+    fedpriv.simulate(**settings, out=tmp_path / "ours")
+    assert_same_run(tmp_path / "ours", tmp_path / "flower")
+    assert addresses <= LOOPBACK
+    assert not processes.alive()
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_run_leaves_no_process_and_resumes(processes, tiny, flags, tmp_path, stop):
+    settings = tiny | {"workers": 2, "rounds": 300, "eval_every": 1000, "out": "run"}
+    process = processes.start(*SIMULATE, *flags(settings))
+    metrics = tmp_path / "run" / "metrics.jsonl"
+    processes.wait_until(lambda: len(lines(metrics)) >= 3)
+    assert len(processes.alive()) > 4
+    # A terminal sends Ctrl-C to the whole group; kill -9 reaches the main process alone.
+    (os.killpg if stop == signal.SIGINT else os.kill)(process.pid, stop)
+    _, err = process.communicate(timeout=120)
+    if stop == signal.SIGINT:
+        assert (process.returncode, "--resume" in err, "Traceback" in err) == (130, True, False)
+    processes.wait_until(lambda: not processes.alive(), seconds=90)
+    released = lines(metrics)
+    assert len(released) < 300
+
+    run = fedpriv.simulate(out=tmp_path / "run", resume=True, workers=0)
+    assert lines(metrics)[: len(released)] == released
+    assert [line["round"] for line in run.history] == list(range(1, 301))
+    assert len(run.ledger) in (300, 301)
+
+
+def test_a_scripts_own_model_runs_on_workers_even_if_one_user_kills_them(processes, tmp_path):
+    script = """
+        import os, torch, fedpriv
+
+        class Net(torch.nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.weight = torch.nn.Parameter(torch.zeros(3))
+
+        def loss(net, batch):
+            if batch[0] == 2:
+                os._exit(1)
+            return -net.weight[batch[0]]
+
+        task = fedpriv.Task(model=Net, data=[torch.tensor([user]) for user in range(3)], loss=loss)
+        run = fedpriv.simulate(
+            task, rounds=1, users_per_round=3, client_lr=0.3, noise_multiplier=0, workers=2
+        )
+        print(run.model.weight.tolist())
+    """
+    (tmp_path / "script.py").write_text(textwrap.dedent(script))
+    out = processes.run(sys.executable, "script.py")
+    assert json.loads(out.splitlines()[-1]) == pytest.approx([0.1, 0.1, 0])
+
+
+def test_the_default_run_learns_from_real_users_within_its_budget(processes):
+    facts = json.loads(processes.run(*SIMULATE, "--json", "--seed=0"))
+    assert facts["users"] > 1000
+    assert facts["epsilon"] <= 8
+    assert facts["delta"] <= 1 / facts["users"]
+    assert facts["top1"] >= 2 * facts["baseline_top1"] > 0.08
