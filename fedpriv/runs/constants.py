@@ -25,7 +25,8 @@ def resolve_constants(
     if not population / 2 <= users <= population * 2:
         raise InputError(
             f"`users` is declared as {users:,}, which is off by more than a factor of two. "
-            "Declare about the real number of training users; 'fedpriv plan' projects ε for any other."
+            "Declare about the real number of training users; 'fedpriv plan' projects ε for "
+            "any other."
         )
     cohort = settings.users_per_round or min(math.ceil(_DEFAULT_SHARE * users), _DEFAULT_MOST)
     if cohort > users:

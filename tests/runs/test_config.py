@@ -1,7 +1,11 @@
+import re
+from pathlib import Path
+
 import pytest
 
 from fedpriv import InputError
 from fedpriv.runs.config import complete, gather
+from fedpriv.runs.settings import Settings
 
 
 @pytest.fixture
@@ -57,3 +61,9 @@ def test_bad_files_are_refused_with_cause_and_remedy(settle, toml, message):
 def test_text_settings_are_refused_for_an_own_task():
     with pytest.raises(InputError, match="tokens_per_user"):
         complete({"tokens_per_user": 5}, own_task=True)
+
+
+def test_the_manual_describes_every_setting_as_the_program_does():
+    manual = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
+    for name, field in Settings.model_fields.items():
+        assert re.search(rf"^\| `{name}` \|.*{re.escape(field.description)}", manual, re.MULTILINE)
