@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from fedpriv.data.tokens import FIRST_WORD
+from fedpriv.data.vocabulary import FIRST_WORD
 from fedpriv.nextword.model import WordLSTM, next_word_loss
 from fedpriv.nextword.shape import ModelShape
 

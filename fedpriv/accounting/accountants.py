@@ -1,14 +1,16 @@
 """Choosing an accountant, and keeping each within the range where it can be trusted."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 from fedpriv.errors import InputError, require_choice
 
-# How many rounds ran at each (sampling_rate, noise_multiplier).
-Schedule = Mapping[tuple[float, float], int]
+# How many releases were made at each (sampling_rate, noise_multiplier). A release that also has
+# an extra delta carries it as a third number.
+Schedule = Mapping[tuple[float, ...], int]
 
 ACCOUNTANTS = ("auto", "moments", "rdp", "pld")
 _PLD_GRID = 1e-4
@@ -56,12 +58,19 @@ def account(
     """
     require_delta(delta)
     require_choice("accountant", accountant, ACCOUNTANTS)
-    steps = tuple(sorted((step, rounds) for step, rounds in schedule.items() if rounds))
+    gaussians: Counter[tuple[float, float]] = Counter()
+    for (rate, noise, *_), rounds in schedule.items():
+        gaussians[rate, noise] += rounds
+    # Extra deltas add up, and come out of the delta that is asked for.
+    left = delta - sum(rounds * sum(step[2:]) for step, rounds in schedule.items())
+    if left <= 0:
+        return Guarantee(math.inf, delta, "rdp" if accountant == "auto" else accountant)
     grid = _PLD_GRID
     if rough:  # a round's privacy loss spreads over about q / z, which eight cells resolve
-        spread = min((rate / max(noise, _NO_NOISE) for rate, noise in schedule), default=0)
+        spread = min((rate / max(noise, _NO_NOISE) for rate, noise in gaussians), default=0)
         grid = min(max(spread / 8, _PLD_GRID), 1e-2)
-    return _account(steps, delta, accountant, grid)
+    steps = tuple(sorted((+gaussians).items()))
+    return replace(_account(steps, left, accountant, grid), delta=delta)
 
 
 @lru_cache(maxsize=1024)

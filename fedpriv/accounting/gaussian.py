@@ -23,3 +23,8 @@ def gaussian_epsilon(mu: float, delta: float) -> float:
     enough = mu * (mu / 2 - float(ndtri(delta)) + 1)  # here the first term alone is below delta
     root = brentq(excess, 0.0, enough, xtol=_TOLERANCE / 10, rtol=_TOLERANCE / 10, maxiter=500)
     return float(root) * (1 + _TOLERANCE) + _TOLERANCE
+
+
+def gaussian_noise_multiplier(epsilon: float, delta: float) -> float:
+    """Return the noise multiplier at which one unsampled release costs (epsilon, delta)."""
+    return float(brentq(lambda noise: gaussian_epsilon(1 / noise, delta) - epsilon, 1e-4, 1e12))

@@ -39,7 +39,7 @@ class Ledger:
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         self._path = None if path is None else Path(path)
         self._charges: list[Charge] = []
-        self._schedule: Counter[tuple[float, float]] = Counter()
+        self._schedule: Counter[tuple[float, ...]] = Counter()
         self._bytes_read = 0
         self._line_open = False  # the last line is whole but for its line break
         self._checksum = ""
@@ -66,8 +66,8 @@ class Ledger:
         """Return the epsilon of all releases together, with the accountant that proved it."""
         return account(self.schedule(), delta, accountant)
 
-    def schedule(self) -> Counter[tuple[float, float]]:
-        """Return the number of releases at each (sampling_rate, noise_multiplier)."""
+    def schedule(self) -> Counter[tuple[float, ...]]:
+        """Return the number of releases at each privacy cost, as the accountants take it."""
         self._catch_up()
         return self._schedule.copy()
 
@@ -113,7 +113,9 @@ class Ledger:
 
     def _remember(self, charge: Charge) -> None:
         self._charges.append(charge)
-        self._schedule[charge.release.sampling_rate, charge.release.noise_multiplier] += 1
+        release = charge.release
+        extra = [release.extra_delta] if release.extra_delta else []
+        self._schedule[release.sampling_rate, release.noise_multiplier, *extra] += 1
 
     def _catch_up(self) -> None:
         """Read the lines that this or another process has appended since the last look."""

@@ -10,13 +10,14 @@ from typing import Annotated, NoReturn
 import click
 import typer
 
+from fedpriv.cli.data import data
 from fedpriv.cli.plan import plan
 from fedpriv.cli.predict import predict
 from fedpriv.cli.simulate import simulate
 from fedpriv.errors import InputError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
-for command in (simulate, plan, predict):
+for command in (simulate, plan, data, predict):
     app.command()(command)
 
 

@@ -20,7 +20,7 @@ def simulate(
     json: Json = False,
     **flags: Any,
 ) -> None:
-    """Train a next-word model in a simulated federation, with user-level privacy.
+    """Train a next-word model, or your own, in a simulated federation, with user-level privacy.
 
     Flags override the configuration, which overrides the preset.
     """

@@ -1,9 +1,26 @@
-"""Reading text files however they were saved."""
+"""Reading files however they were compressed and encoded."""
 
+import bz2
 import codecs
+import gzip
 import io
-from typing import TextIO
+import lzma
+import re
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, TextIO
 
+from fedpriv.errors import InputError
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zstd")
 _HEAD = 1 << 16
 _MARKS = [
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -11,6 +28,38 @@ _MARKS = [
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 ]
+_DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
+
+
+def _open_zstd(file: Any) -> Any:
+    # Reddit's dumps use a 2 GiB window, which decoders refuse unless told otherwise.
+    return zstd.ZstdFile(file, options={zstd.DecompressionParameter.window_log_max: 31})
+
+
+_DECOMPRESSORS: dict[bytes, Any] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9](1AY|\x17rE)": bz2.open,
+    rb"\xfd7zXZ": lzma.open,
+    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": _open_zstd,
+}
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
+    """Open a file, decompressing it if its first bytes say so."""
+    try:
+        with ExitStack() as stack:
+            file = stack.enter_context(path.open("rb", buffering=_HEAD))
+            for magic, decompress in _DECOMPRESSORS.items():
+                if re.match(magic, file.peek(16)):
+                    file = stack.enter_context(io.BufferedReader(decompress(file), _HEAD))
+            yield file
+    except _DAMAGE as error:
+        raise InputError(
+            f"{path} is damaged or cut short ({error}); copy or download it again."
+        ) from None
+    except UnicodeError as error:
+        raise InputError(f"{path} cannot be decoded ({error}); check `encoding`.") from None
 
 
 def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
@@ -22,13 +71,22 @@ def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
 codecs.register_error("fedpriv-windows-1252", _as_windows_1252)
 
 
-def decode(stream: io.BufferedReader) -> TextIO:
+def decode(stream: io.BufferedReader, encoding: str | None = None, name: str = "") -> TextIO:
     """Read UTF-8, UTF-16 or UTF-32; bytes that are not UTF-8 are taken as Windows-1252."""
     head = stream.peek(_HEAD)[:_HEAD]
-    encoding = next((name for mark, name in _MARKS if head.startswith(mark)), None)
+    encoding = next((found for mark, found in _MARKS if head.startswith(mark)), encoding)
     even, odd = head[0::2].count(0), head[1::2].count(0)
-    if encoding is None and max(even, odd) > len(head) / 8:
+    if encoding is None and abs(even - odd) > len(head) / 8:
         encoding = "utf-16-be" if even > odd else "utf-16-le"
     if encoding is not None:
-        return io.TextIOWrapper(stream, encoding, "replace", newline="")
+        try:
+            return io.TextIOWrapper(stream, encoding, newline="")
+        except LookupError:
+            raise InputError(f"`encoding` is {encoding!r}; give one such as cp1251.") from None
+    # Western text has an accent here and there. Whole words of such bytes are another alphabet.
+    if len(re.findall("[\udc80-\udcff]{4}", head.decode(errors="surrogateescape"))) > 2:
+        raise InputError(
+            f"{name or 'The file'} is neither Unicode nor Western text. Save it as UTF-8, or for "
+            "data name its `encoding`, such as cp1251 or shift_jis."
+        )
     return io.TextIOWrapper(stream, "utf-8-sig", "fedpriv-windows-1252", newline="")

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
 from itertools import chain
@@ -16,10 +17,11 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from fedpriv.data.holdout import user_key
-from fedpriv.data.rows import RawRow, ReadOptions, RowFilter
+from fedpriv.data.origin import RawRow, ReadOptions
+from fedpriv.data.rows import RowFilter
 from fedpriv.data.sources import open_sources
-from fedpriv.data.store import STORE_VERSION, TokenStore
-from fedpriv.data.tokens import TOKENIZER_VERSION, Vocabulary
+from fedpriv.data.store import STORE_VERSION, Tally, TokenStore
+from fedpriv.data.vocabulary import Encoder, packed_dtype
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
 
@@ -32,23 +34,30 @@ def cache_folder() -> Path:
     return Path(os.environ.get("FEDPRIV_CACHE") or Path(caches, "fedpriv")).absolute()
 
 
+def create_cache_folder() -> Path:
+    """Return the cache's folder, creating it if need be."""
+    try:
+        cache_folder().mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(
+            f"Cannot create {cache_folder()}: {error.strerror}. Set FEDPRIV_CACHE elsewhere."
+        ) from None
+    return cache_folder()
+
+
 def prepare(
     data: Sequence[Any],
     options: ReadOptions,
-    vocabulary: Vocabulary,
+    encoder: Encoder,
     on_rows: Callable[[int], None] = lambda rows: None,
+    cache: Path | None = None,
 ) -> TokenStore:
     """Return the store for this content and these settings, building it unless it is cached."""
-    sources = open_sources(data, options)
-    recipe = [STORE_VERSION, TOKENIZER_VERSION, asdict(options), vocabulary.words]
-    recipe.append([source.fingerprint for source in sources])
-    folder = cache_folder() / hashlib.sha256(json.dumps(recipe).encode()).hexdigest()[:32]
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(
-            f"Cannot create {folder.parent}: {error.strerror}. Set FEDPRIV_CACHE to another folder."
-        ) from None
+    detected: Counter[str] = Counter()
+    sources = open_sources(data, options, detected)
+    recipe = [STORE_VERSION, asdict(options), encoder.identity(), [s.fingerprint for s in sources]]
+    name = hashlib.sha256(json.dumps(recipe).encode()).hexdigest()[:32]
+    folder = (cache or create_cache_folder()) / name
     with FileLock(folder.with_suffix(".lock")):
         try:
             return TokenStore(folder)
@@ -59,19 +68,18 @@ def prepare(
         partial.mkdir(mode=0o700)  # word ids are as private as the text
         try:
             rows = chain.from_iterable(source.rows() for source in sources)
-            write_store(partial, rows, vocabulary, on_rows)
+            usable = _write_words(partial, rows, encoder, on_rows)
+            tally = Tally(usable.rows, dict(+usable.skipped), dict(detected))
+            replace_file(partial / "tally.json", json.dumps(asdict(tally)).encode())
             partial.rename(folder)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
     return TokenStore(folder)
 
 
-def write_store(
-    folder: Path,
-    rows: Iterable[RawRow],
-    vocabulary: Vocabulary,
-    on_rows: Callable[[int], None] = lambda rows: None,
-) -> None:
+def _write_words(
+    folder: Path, rows: Iterable[RawRow], encoder: Encoder, on_rows: Callable[[int], None]
+) -> RowFilter:
     """Spill the rows' words to disk as they come, then move each to its user's place."""
     usable = RowFilter()
     numbers: dict[str, int] = {}  # of users, in the order of their first rows
@@ -79,7 +87,7 @@ def write_store(
     batches = 0
     with tempfile.TemporaryFile(dir=folder) as spill:
         for ids, texts in _batches(usable(rows)):
-            words, lengths = vocabulary.pack(texts)
+            words, lengths = encoder.pack(texts)
             usable.skip("no words", int((lengths == 0).sum()))
             users = np.array([numbers.setdefault(user, len(numbers)) for user in ids])
             if len(numbers) > len(counts):
@@ -88,29 +96,32 @@ def write_store(
             for array in (users, lengths, words):
                 np.save(spill, array)
             batches += 1
-            on_rows(usable.tally.rows)
+            on_rows(usable.rows)
 
         keys = np.fromiter(map(user_key, numbers), np.uint64, len(numbers))
         order = np.argsort(keys, kind="stable")
         order = order[counts[order] > 0]
         if len(order) == 0:
             raise InputError(
-                f"None of the {usable.tally.rows:,} rows has both an author and a word. "
-                "Check `data`, `user_column` and `text_column`."
+                f"None of the {usable.rows:,} rows has both an author and a word. "
+                "Check the data, `user_column` and `text_column`."
             )
         offsets = np.concatenate([[0], np.cumsum(counts[order])])
         free = np.zeros(len(numbers), dtype=np.int64)  # each user's next place
         free[order] = offsets[:-1]
         spill.seek(0)
         _gather(
-            spill, batches, free, _allocate(folder / "words.npy", offsets[-1], vocabulary.dtype)
+            spill,
+            batches,
+            free,
+            _allocate(folder / "words.npy", offsets[-1], packed_dtype(encoder)),
         )
     np.save(folder / "keys.npy", keys[order])
     np.save(folder / "offsets.npy", offsets)
     for path in folder.glob("*.npy"):
         with path.open("rb") as file:
             os.fsync(file.fileno())
-    replace_file(folder / "tally.json", json.dumps(asdict(usable.tally)).encode())
+    return usable
 
 
 def _batches(rows: Iterable[tuple[str, str]]) -> Iterator[tuple[list[str], list[str]]]:

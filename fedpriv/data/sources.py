@@ -1,17 +1,18 @@
-"""Where rows come from: files, `datasets` tables or the default corpus."""
+"""Where rows come from: files, Hugging Face data sets or the default corpus."""
 
 import hashlib
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from fedpriv.data.delimited import read_delimited
-from fedpriv.data.encoding import decode
-from fedpriv.data.json_records import read_json
-from fedpriv.data.rows import RawRow, ReadOptions
+from fedpriv.data import hub
+from fedpriv.data.files import DataFile, find_files
+from fedpriv.data.formats.detect import read_file
+from fedpriv.data.origin import Origin, RawRow, ReadOptions
 from fedpriv.errors import InputError
 
 
@@ -23,62 +24,73 @@ class Source:
     rows: Callable[[], Iterator[RawRow]]
 
 
-def open_sources(data: Sequence[Any], options: ReadOptions) -> list[Source]:
-    """Return a source for each path or `datasets.Dataset`; with none, the default corpus."""
+def open_sources(data: Sequence[Any], options: ReadOptions, detected: Counter[str]) -> list[Source]:
+    """Return the sources behind paths, Hub ids and `datasets` objects, or the default corpus."""
     if not data:
-        return [Source(f"chitchat-dataset {version('chitchat-dataset')}", _read_chitchat)]
-    sources = [
-        _open_file(Path(item), options)
-        if isinstance(item, str | os.PathLike)
-        else _open_dataset(item, options)
-        for item in data
-    ]
-    return list({source.fingerprint: source for source in sources}.values())
+        fingerprint = f"chitchat-dataset {version('chitchat-dataset')}"
+        return [Source(fingerprint, lambda: _read_chitchat(detected))]
+    sources: dict[object, Source] = {}  # by place, so that a file named twice is read once
+    for item in data:
+        if not isinstance(item, str | os.PathLike):
+            sources[id(item)] = _loaded_source(item, Origin("The data set", options, detected))
+            continue
+        origin = Origin(os.fspath(item), options, detected)
+        path = Path(origin.name)
+        has_splits = path.is_dir() and (options.split or options.dataset_config)
+        if origin.name.startswith(hub.PREFIX) or has_splits or hub.is_saved_dataset(path):
+            sources[origin.name] = _hub_source(origin.name.removeprefix(hub.PREFIX), origin)
+        else:
+            sources |= {f.path.resolve(): _file_source(f, origin) for f in find_files(origin)}
+    return list(sources.values())
 
 
-def _open_file(path: Path, options: ReadOptions) -> Source:
+def _digest(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            fingerprint = hashlib.file_digest(file, "sha256").hexdigest()
+            return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Check `data`.") from None
-    return Source(fingerprint, lambda: _read_file(path, options))
+        raise InputError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
 
 
-def _read_file(path: Path, options: ReadOptions) -> Iterator[RawRow]:
-    """Tell the format from the content, since names are often wrong."""
-    with path.open("rb") as file:
-        if file.peek(4).startswith(b"PAR1"):
-            from fedpriv.data.tables import read_parquet
-
-            yield from read_parquet(path, options)
-            return
-        text = decode(file)
-        start = text.read(4096).lstrip()
-        if not start:
-            return
-        text.seek(0)
-        reader = read_json if start.startswith("{") else read_delimited
-        yield from reader(text, options, str(path))
+def _file_source(file: DataFile, origin: Origin) -> Source:
+    origin = replace(origin, name=str(file.path))
+    fingerprint = f"{_digest(file.path)} {file.user!r}"
+    return Source(fingerprint, lambda: read_file(file.path, origin, file.user))
 
 
-def _open_dataset(dataset: Any, options: ReadOptions) -> Source:
-    import datasets
+def _hub_source(name: str, origin: Origin) -> Source:
+    from fedpriv.data.formats.tables import read_dataset
 
-    from fedpriv.data.tables import read_dataset
+    revision = None
+    if Path(name).is_dir():
+        files = sorted(path for path in Path(name).rglob("*") if path.is_file())
+        fingerprint = " ".join(f"{path.relative_to(name)} {_digest(path)}" for path in files)
+    else:
+        with hub.loading(origin):
+            revision = hub.hub_revision(name)
+        fingerprint = f"{name} {revision}"
 
-    if not isinstance(dataset, datasets.Dataset):
-        raise InputError(f"`data` holds a {type(dataset).__name__}; give paths or a Dataset.")
-    digest = hashlib.sha256()
-    for row in read_dataset(dataset, options, "The Dataset"):
+    def rows() -> Iterator[RawRow]:
+        with hub.loading(origin):
+            yield from read_dataset(hub.load_split(name, origin, revision), origin)
+
+    return Source(fingerprint, rows)
+
+
+def _loaded_source(loaded: Any, origin: Origin) -> Source:
+    from fedpriv.data.formats.tables import read_dataset
+
+    dataset, digest = hub.choose_split(loaded, origin), hashlib.sha256()
+    for row in read_dataset(dataset, replace(origin, detected=Counter())):
         digest.update(ascii(row).encode())
-    return Source(digest.hexdigest(), lambda: read_dataset(dataset, options, "The Dataset"))
+    return Source(digest.hexdigest(), lambda: read_dataset(dataset, origin))
 
 
-def _read_chitchat() -> Iterator[RawRow]:
+def _read_chitchat(detected: Counter[str]) -> Iterator[RawRow]:
     """Yield the messages of the Chit-Chat Challenge (Myers, Etchart and Fulda 2020; MIT)."""
     import chitchat_dataset
 
+    detected["the Chit-Chat corpus"] += 1
     for conversation in chitchat_dataset.Dataset().values():
         for turn in conversation["messages"]:
             for message in turn:

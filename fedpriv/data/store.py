@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedpriv.data.vocabulary import UNKNOWN, unpack
+
 # Part of the cache key, so a store in an older layout is prepared again rather than misread.
 STORE_VERSION = 1
 
@@ -18,6 +20,7 @@ class Tally:
 
     rows: int
     skipped: dict[str, int]  # rows, by reason
+    detected: dict[str, int]  # files or tables, by the way in which they were read
 
 
 class TokenStore:
@@ -28,6 +31,7 @@ class TokenStore:
         self.keys: NDArray[np.uint64] = self._map("keys")
         self._offsets: NDArray[np.int64] = self._map("offsets")
         self._words = self._map("words")
+        self.tally = Tally(**json.loads((folder / "tally.json").read_bytes()))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.folder,)  # a worker maps the files itself
@@ -35,14 +39,16 @@ class TokenStore:
     def __len__(self) -> int:
         return len(self.keys)
 
-    @property
-    def tally(self) -> Tally:
-        """What was read to make this store."""
-        return Tally(**json.loads((self.folder / "tally.json").read_bytes()))
-
     def words(self, user: int) -> NDArray[Any]:
         """Return a user's packed words, in the order in which they were read."""
         return self._words[self._offsets[user] : self._offsets[user + 1]]
+
+    def count_unknown(self) -> int:
+        """Return how many of all the words are outside the vocabulary."""
+        starts = range(0, len(self._words), 1 << 24)
+        return sum(
+            int((unpack(self._words[i : i + (1 << 24)])[0] == UNKNOWN).sum()) for i in starts
+        )
 
     def lengths(self) -> NDArray[np.int64]:
         """Return each user's number of words."""

@@ -70,11 +70,29 @@ class RayGrid(OwnGrid):
             yield reply
 
 
+def _pickle_for_workers(trainer: Trainer) -> bytes:
+    """Pickle by value the code of modules that a worker could not import, such as a test's."""
+    strays = [
+        module
+        for name, module in list(sys.modules.items())
+        if name.isidentifier()
+        and getattr(module, "__name__", None) == name != "__main__"
+        and not any(finder.find_spec(name, None) for finder in sys.meta_path)
+    ]
+    for module in strays:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        return bytes(cloudpickle.dumps(trainer))
+    finally:
+        for module in strays:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
 @contextmanager
 def ray_grid(trainer: Trainer, workers: int) -> Iterator[RayGrid]:
     """Start Ray with a copy of the trainer in each worker, and stop it after the block."""
     try:
-        pickled = cloudpickle.dumps(trainer)
+        pickled = _pickle_for_workers(trainer)
     except Exception as error:
         raise InputError(
             f"The task cannot be sent to workers ({error}). Open files, locks and connections "

@@ -82,7 +82,7 @@ class DPFedAvg(Strategy):
         keys = (arrayrecord_key, configrecord_key, weighted_by_key)
         self._population = _population or UserNodes(users, *keys)
         self._run = _run or uuid.uuid4().hex
-        self._planned: Counter[tuple[float, float]] = Counter()
+        self._planned: Counter[tuple[float, ...]] = Counter()
         self._opened: OpenRound | None = None
 
     def summary(self) -> None:

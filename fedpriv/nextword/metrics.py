@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from fedpriv.data.tokens import FIRST_WORD, PADDING
+from fedpriv.data.vocabulary import FIRST_WORD, PADDING
 from fedpriv.nextword.sequences import Pair, UserSequences
 
-_SEQUENCES_AT_ONCE = 256
+_LOGITS_AT_ONCE = 1 << 23
 
 
 def gather_test_set(users: UserSequences, tokens: int) -> Pair | None:
@@ -30,8 +30,9 @@ def evaluate(model: nn.Module, test_set: Pair) -> dict[str, float]:
     inputs, targets = (torch.from_numpy(side).long() for side in test_set)
     ranks, losses = [], []
     with torch.inference_mode():
-        for first in range(0, len(inputs), _SEQUENCES_AT_ONCE):
-            rows = slice(first, first + _SEQUENCES_AT_ONCE)
+        at_once = max(_LOGITS_AT_ONCE // model(inputs[:1]).numel(), 1)
+        for first in range(0, len(inputs), at_once):
+            rows = slice(first, first + at_once)
             logits = model(inputs[rows]).flatten(0, 1)
             own = logits.gather(1, targets[rows].reshape(-1, 1))
             losses.append(logits.logsumexp(dim=1) - own[:, 0])

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from fedpriv.data.tokens import PADDING
+from fedpriv.data.vocabulary import PADDING
 from fedpriv.nextword.shape import ModelShape
 
 

@@ -1,19 +1,20 @@
 """Suggesting the next word."""
 
-import torch
+from itertools import islice
 
-from fedpriv.data.tokens import FIRST_WORD, Vocabulary
-from fedpriv.nextword.model import WordLSTM
+import torch
+from torch import nn
+
+from fedpriv.data.vocabulary import Encoder
 
 
 def suggest(
-    model: WordLSTM, vocabulary: Vocabulary, text: str, count: int
+    model: nn.Module, encoder: Encoder, unroll: int, text: str, count: int
 ) -> list[tuple[str, float]]:
     """Return the likeliest words to follow `text`, each with its probability."""
     # The model never saw more than `unroll` words of context in training.
-    context = vocabulary.context(text)[-model.shape.unroll :]
+    context = encoder.context(text)[-unroll:]
     with torch.inference_mode():
-        chances = model(torch.tensor([context]))[0, -1].softmax(dim=0)[FIRST_WORD:]
-    best = chances.topk(min(count, len(chances)))
-    pairs = zip(best.indices.tolist(), best.values.tolist(), strict=True)
-    return [(vocabulary.words[index], chance) for index, chance in pairs]
+        chances, ids = model(torch.tensor([context]))[0, -1].softmax(dim=0).sort(descending=True)
+    spelt = zip(map(encoder.spell, ids.tolist()), chances.tolist(), strict=True)
+    return list(islice(((word, chance) for word, chance in spelt if word is not None), count))

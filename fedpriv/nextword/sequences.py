@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedpriv.data.store import TokenStore
-from fedpriv.data.tokens import PADDING, SENTENCE_START, unpack
+from fedpriv.data.vocabulary import PADDING, SENTENCE_START, unpack
 
 Pair = tuple[NDArray[np.int32], NDArray[np.int32]]
 

@@ -1,5 +1,6 @@
-"""The next-word model as a Task."""
+"""The next-word models as Tasks."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -17,26 +18,14 @@ from fedpriv.training.task import Task
 
 
 class NextWordTask(Task):
-    """The LSTM on users' words, trained by the native kernel where there is one."""
+    """Any model from ids [sequences, time] to next-word logits, on users' words."""
 
     def __init__(
-        self,
-        shape: ModelShape,
-        users: UserSequences,
-        test_set: Pair | None,
-        *,
-        backend: str = "auto",
-        initialization: str = "pytorch",
+        self, model: Callable[[], nn.Module], users: UserSequences, test_set: Pair | None
     ) -> None:
         score = None if test_set is None else partial(evaluate, test_set=test_set)
-        super().__init__(partial(WordLSTM, shape, initialization), users, next_word_loss, score)
-        self.shape, self.users = shape, users
-        self._builds = [] if backend == "pytorch" else available_builds()
-        if backend == "native" and not self._builds:
-            raise InputError(
-                "The native kernel was not built. Install a C++ compiler and reinstall fedpriv, "
-                "or set `backend` to auto."
-            )
+        super().__init__(model, users, next_word_loss, score)
+        self.users = users
 
     def user_size(self, user: int) -> int:
         """Return the user's number of words."""
@@ -45,6 +34,27 @@ class NextWordTask(Task):
     def user_key(self, user: int) -> int:
         """Return the hash of the user's id."""
         return self.users.key(user)
+
+
+class LstmTask(NextWordTask):
+    """The paper's LSTM, trained by the native kernel where there is one."""
+
+    def __init__(
+        self,
+        shape: ModelShape,
+        initialization: str,
+        users: UserSequences,
+        test_set: Pair | None,
+        backend: str,
+    ) -> None:
+        super().__init__(partial(WordLSTM, shape, initialization), users, test_set)
+        self.shape = shape
+        self._builds = [] if backend == "pytorch" else available_builds()
+        if backend == "native" and not self._builds:
+            raise InputError(
+                "The native kernel was not built. Install a C++ compiler and reinstall fedpriv, "
+                "or set `backend` to auto."
+            )
 
     def trainer(self, model: nn.Module) -> Trainer:
         """Return the fastest trainer that this machine has."""

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 class Release:
     """One Poisson-sampled Gaussian release. It holds public constants and no user data.
 
-    The first two fields decide its privacy cost; the others record how it was made.
+    The first three fields decide its privacy cost; the others record how it was made.
     """
 
     sampling_rate: float
     noise_multiplier: float
+    extra_delta: float = 0.0  # the chance that it reveals a user whatever the noise hides
+    kind: str = "round"  # or "vocabulary"
     noise_std: float
     clip_norm: float
     clipping: str

@@ -92,4 +92,4 @@ def load_model(path: Path, model: nn.Module) -> None:
                 f"{path} is of another model: its tensor {name!r} does not match. "
                 "Use the task and the model sizes that it was trained with."
             )
-    model.load_state_dict(state | tensors)
+    model.load_state_dict(tensors, strict=False)

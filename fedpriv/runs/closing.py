@@ -1,7 +1,6 @@
 """The text that ends a run."""
 
 from fedpriv.accounting.accountants import Guarantee
-from fedpriv.nextword.model import WordLSTM
 from fedpriv.nextword.predict import suggest
 from fedpriv.runs.folder import RunFolder
 from fedpriv.runs.progress import format_scores
@@ -28,16 +27,18 @@ def closing_summary(run: Run) -> str:
         ),
         ("Model", f"{facts['parameters']:,} parameters, {facts['backend']} backend"),
     ]
+    if facts["initial_metrics"]:
+        rows.append(("Before", format_scores(facts["initial_metrics"])))
     if run.metrics:
         rows.append(("Scores", format_scores(run.metrics)))
     if facts["baseline_top1"] is not None:
         rows.append(("", f"guessing the most frequent word: top-1 {facts['baseline_top1']:.1%}"))
     if run.out is not None:
         folder = RunFolder(run.out)
-        if isinstance(run.model, WordLSTM):
-            model, vocabulary = load_text_model(folder)
+        if not folder.read_manifest().own_task:
+            loaded = load_text_model(folder)
             for index, prompt in enumerate(_PROMPTS):
-                words = ", ".join(word for word, _ in suggest(model, vocabulary, prompt, 3))
+                words = ", ".join(word for word, _ in suggest(*loaded, prompt, 3))
                 rows.append(("" if index else "Samples", f"{prompt} → {words}"))
         rows += [("Saved in", str(folder.path)), ("Plot", str(folder.plot))]
     lines = [f"{label:<10}{text}" for label, text in rows]

@@ -9,10 +9,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from fedpriv.data import hub
 from fedpriv.data.encoding import decode
+from fedpriv.data.word_lists import require_language
 from fedpriv.errors import InputError
-from fedpriv.runs.presets import PRESETS
-from fedpriv.runs.settings import TEXT_ONLY, Settings
+from fedpriv.runs.presets import PRESETS, WHOLE_MODEL_SERVER_LR
+from fedpriv.runs.settings import LSTM_ONLY, NAMED_VOCABULARIES, TEXT_ONLY, Settings
 
 _RIVALS = ("noise_multiplier", "epsilon")
 _DEFAULT_EPSILON = 8.0
@@ -28,18 +30,24 @@ def complete(given: Mapping[str, Any], *, own_task: bool) -> Settings:
     """Fill in what the user left open, from the preset unless they brought their own Task."""
     base: dict[str, Any] = {"epsilon": _DEFAULT_EPSILON}
     if own_task:
-        if misplaced := sorted(TEXT_ONLY & set(given)):
-            raise InputError(
-                f"`{misplaced[0]}` belongs to the built-in next-word model; leave it out when "
-                "you pass your own Task."
-            )
+        _refuse(given, TEXT_ONLY, "the built-in next-word model", "with your own Task")
         return validate(_overlay(base, given))
-    preset = given.get("preset", "quick")
+    pretrained = given.get("model") is not None
+    preset = given.get("preset", "fine-tune" if pretrained else "quick")
+    if pretrained != (preset == "fine-tune"):
+        raise InputError("`model` and the fine-tune `preset` go together; give `model` alone.")
+    if pretrained:
+        _refuse(given, LSTM_ONLY, "the LSTM", "with a pretrained `model`")
+    else:
+        _refuse(given, {"lora_rank"}, "a pretrained `model`", "with the LSTM")
+    require_language(given.get("language", "en"))
     base = _overlay(base, {"preset": preset, **PRESETS[preset]})
+    if pretrained and given.get("lora_rank") is None:
+        base["server_lr"] = WHOLE_MODEL_SERVER_LR
     # These values of the preset suit only its own choice of another setting.
     if given.get("server_optimizer", base.get("server_optimizer")) != base.get("server_optimizer"):
         base.pop("server_lr", None)
-    if given.get("vocabulary", "public") != "public":
+    if given.get("vocabulary", "public") not in NAMED_VOCABULARIES:
         del base["vocabulary_size"]
     if "weight_cap" in base:
         base["weight_cap"] = min(base["weight_cap"], given.get("tokens_per_user", float("inf")))
@@ -62,6 +70,12 @@ def validate(values: Mapping[str, Any]) -> Settings:
         raise InputError(f"`{first['loc'][0]}` is {first['input']!r}; {remedy}.") from None
 
 
+def _refuse(given: Mapping[str, Any], names: set[str], owner: str, when: str) -> None:
+    for name in sorted(names & set(given)):
+        if given[name] != Settings.model_fields[name].default:
+            raise InputError(f"`{name}` belongs to {owner}; leave it out {when}.")
+
+
 def _overlay(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
     cleared = _RIVALS if any(name in upper for name in _RIVALS) else ()
     return {name: value for name, value in lower.items() if name not in cleared} | dict(upper)
@@ -78,11 +92,23 @@ def _clean(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
             return path
         return os.path.normpath(folder.absolute() / Path(path).expanduser())
 
+    def locate_data(item: Any) -> Any:
+        if isinstance(item, str) and (item.startswith(hub.PREFIX) or hub.is_hub_id(item, folder)):
+            name = item.removeprefix(hub.PREFIX)
+            return hub.PREFIX + (locate(name) if (folder / name).exists() else name)
+        return locate(item)
+
     if "data" in given:
         several = isinstance(given["data"], list | tuple)
-        given["data"] = [locate(path) for path in (given["data"] if several else [given["data"]])]
-    for name in ("init", "out", "vocabulary"):
-        if name in given and (name, given[name]) != ("vocabulary", "public"):
+        given["data"] = list(map(locate_data, given["data"] if several else [given["data"]]))
+    for name in given.keys() & {"init", "out", "vocabulary", "model", "task"}:
+        text = str(given[name])
+        is_name = {
+            "vocabulary": text in NAMED_VOCABULARIES,
+            "model": isinstance(given[name], str) and not os.path.isdir(locate(text)),  # noqa: PTH112
+            "task": ".py:" not in text,
+        }
+        if not is_name.get(name):
             given[name] = locate(given[name])
     return validate(given).model_dump(exclude_unset=True)
 
@@ -91,7 +117,9 @@ def _read_toml(path: Path) -> dict[str, Any]:
     """Read top-level keys. Tables may group them, and hyphens may stand for underscores."""
     try:
         with path.open("rb") as file:
-            document = tomllib.loads("\n".join(line.rstrip("\r\n") for line in decode(file)))
+            document = tomllib.loads(
+                "\n".join(line.rstrip("\r\n") for line in decode(file, name=str(path)))
+            )
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Give a TOML file.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:

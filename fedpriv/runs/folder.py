@@ -32,6 +32,7 @@ class Manifest:
     resolved: dict[str, Any] | None = None
     # The constants that this run, or one that it started from, counted in the data.
     counted: list[str] = field(default_factory=list)
+    initial_metrics: dict[str, float] | None = None  # of a model that did not start at random
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def to_toml(self) -> str:
@@ -138,6 +139,10 @@ class RunFolder:
             replace_file(self.config, manifest.to_toml().encode(errors="replace"))
         content = {"format": FORMAT, "version": VERSION, **asdict(manifest)}
         replace_file(self.manifest, to_json(content, indent=2).encode() + b"\n")
+
+    def has_charged(self, run: str) -> bool:
+        """Say whether the ledger holds a release of this run's own."""
+        return self.ledger.exists() and any(charge.run == run for charge in Ledger(self.ledger))
 
     def existing_ledger(self) -> Ledger:
         """Open the ledger, never starting an empty one in the place of a lost one."""

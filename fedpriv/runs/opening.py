@@ -51,7 +51,7 @@ def open_run(given: Mapping[str, Any], *, own_task: bool) -> Iterator[OpenRun]:
             folder.write_manifest(run.manifest)
             yield run
         except Exception:
-            if run is None or run.started is None:
+            if run is None or not (run.started or folder.has_charged(run.manifest.id)):
                 folder.discard(keep_folder=existed)
             raise
 
@@ -65,7 +65,7 @@ def _require_unused(folder: RunFolder) -> None:
 
 
 def _new_run(given: Mapping[str, Any], own_task: bool, folder: RunFolder | None) -> OpenRun:
-    counted = set()
+    own_task, counted = own_task or "task" in given, set()
     if "init" in given:
         parent = _manifest(RunFolder(given["init"]), own_task)
         counted.update(parent.counted)
@@ -88,7 +88,7 @@ def _new_run(given: Mapping[str, Any], own_task: bool, folder: RunFolder | None)
 
 
 def _resumed_run(given: Mapping[str, Any], own_task: bool, folder: RunFolder) -> OpenRun:
-    manifest = _manifest(folder, own_task)
+    manifest = _manifest(folder, own_task or folder.read_manifest().settings["task"] is not None)
     stored = validate(manifest.settings).model_dump(exclude=TRANSIENT)
     resolved = manifest.resolved or {}
     if name := _first_change(given, stored | resolved):
@@ -104,7 +104,11 @@ def _resumed_run(given: Mapping[str, Any], own_task: bool, folder: RunFolder) ->
 def _manifest(folder: RunFolder, own_task: bool) -> Manifest:
     manifest = folder.read_manifest()
     if manifest.own_task != own_task:
-        kind = "your own Task; pass it again" if manifest.own_task else "the LSTM; pass no Task"
+        kind = (
+            "your own Task; pass it again"
+            if manifest.own_task
+            else "a next-word model; pass no Task"
+        )
         raise InputError(f"{folder.path} trained {kind}.")
     return manifest
 

@@ -40,4 +40,22 @@ _QUICK = {
     "clip_norm": 0.25,
 }
 
-PRESETS: dict[str, dict[str, Any]] = {"quick": _QUICK, "paper": _PAPER}
+# A pretrained model, for a few minutes on a CPU. Adam's step does not depend on the gradient's
+# scale, and every update is clipped, so the same values suit different models.
+_FINE_TUNE = {
+    "algorithm": "fedsgd",
+    "unroll": 32,
+    "tokens_per_user": 64,
+    "eval_tokens": 4000,
+    "rounds": 15,
+    "users_per_round": 30,
+    "client_lr": 1.0,
+    "clip_norm": 0.1,
+    "server_optimizer": "adam",
+    "server_lr": 3e-3,
+    "server_momentum": 0.5,
+    "eval_every": 5,
+}
+WHOLE_MODEL_SERVER_LR = 5e-5  # the rate above is for LoRA's adapters
+
+PRESETS: dict[str, dict[str, Any]] = {"quick": _QUICK, "paper": _PAPER, "fine-tune": _FINE_TUNE}

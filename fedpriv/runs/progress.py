@@ -8,6 +8,8 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from fedpriv.accounting.accountants import Guarantee, format_epsilon
 
+_ROWS_A_LINE = 1_000_000
+
 
 def format_scores(scores: Mapping[str, Any], most: int | None = None) -> str:
     """Return metrics as a phrase, with the next-word accuracies as percentages."""
@@ -41,7 +43,7 @@ class Display:
             redirect_stdout=False,
         )
         self._task = self._bar.add_task("", total=None, figures="")
-        self._rounds, self._scores = 0, ""
+        self._rows, self._rounds, self._scores = 0, 0, ""
 
     def __enter__(self) -> Self:
         if self._live:
@@ -63,6 +65,9 @@ class Display:
     def rows_read(self, rows: int) -> None:
         """Show how far the preparation of the data has come."""
         self._bar.update(self._task, figures=f"{rows:,} rows")
+        if not self._live and rows // _ROWS_A_LINE > self._rows // _ROWS_A_LINE:
+            self.say(f"Read {rows // _ROWS_A_LINE} million rows")
+        self._rows = rows
 
     def begin(self, done: int, rounds: int) -> None:
         """Switch to counting rounds."""

@@ -32,7 +32,7 @@ def disclosures(run: OpenRun, summary: dict[str, Any], *, evaluated: bool) -> li
     """Return what a reader of the run's ε also needs to know."""
     settings, notes = run.settings, []
     if summary["epsilon"] == float("inf"):
-        notes.append("NOT PRIVATE: this model was trained, at least in part, without noise.")
+        notes.append("NOT PRIVATE: at least one release behind this model has no bound at this δ.")
     if summary["seeded"]:
         notes.append("Seeded: the noise can be reproduced, so this is unfit for real private data.")
     if summary["rounds"] < settings.rounds:
@@ -44,6 +44,8 @@ def disclosures(run: OpenRun, summary: dict[str, Any], *, evaluated: bool) -> li
         notes.append(
             f"ε includes {summary['imported_releases']} releases behind the initial model."
         )
+    if summary["private_vocabulary"]:
+        notes.append("ε and δ include the private vocabulary.")
     if summary["delta"] > 1 / summary["users"]:
         notes.append("δ is above 1 / users, which allows a whole user's data to be exposed.")
     names = {"users": "number", "total_weight": "total weight"}
@@ -57,7 +59,8 @@ def disclosures(run: OpenRun, summary: dict[str, Any], *, evaluated: bool) -> li
         notes.append("No user is held out, so nothing was evaluated.")
     if run.folder is not None and run.folder.diagnostics.exists():
         notes.append("Diagnostics are exact and NOT PRIVATE; do not share them.")
-    if settings.preset and settings.backend == "auto" and summary["backend"] == "pytorch":
+    is_lstm = settings.preset is not None and settings.model is None
+    if is_lstm and settings.backend == "auto" and summary["backend"] == "pytorch":
         notes.append("The native kernel is not built, so this run used the slower PyTorch path.")
     notes.append("ε covers this run alone; tuning and other runs on these users are not counted.")
     return notes

@@ -19,25 +19,50 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     data: list[str] = _setting(
-        "Data", [], "Text by author; may be repeated. Default: the Chit-Chat corpus."
+        "Data",
+        [],
+        "A file, folder, glob or Hugging Face data set; may be repeated. Default: Chit-Chat.",
     )
     user_column: str | None = _setting("Data", None, "The column of user ids. Default: detected.")
     text_column: str | None = _setting("Data", None, "The column of text. Default: detected.")
+    format: Literal["csv", "unquoted", "json", "xml", "text"] | None = _setting(
+        "Data", None, "How to read text files; text is one user a file. Default: detected."
+    )
+    encoding: str | None = _setting("Data", None, "Such as cp1251. Default: Unicode or Western.")
+    split: str | None = _setting("Data", None, "A Hugging Face data set's split. Default: train.")
+    dataset_config: str | None = _setting("Data", None, "A Hugging Face data set's configuration.")
+    language: str = _setting("Data", "en", "The text's language, as a code that wordfreq knows.")
     tokens_per_user: Count = _setting(
         "Data", 1600, "Each user trains on their first so many words."
     )
     min_tokens: Count = _setting("Data", 1, "Users with fewer words are left out.")
-    vocabulary: str = _setting("Data", "public", "'public', or a file with one word a line.")
+    vocabulary: str = _setting(
+        "Data", "public", "'public', 'private', or a file with one word a line."
+    )
     vocabulary_size: Count | None = _setting(
         "Data", None, "How many words to keep. Default: the preset's, or all of a file's."
+    )
+    vocabulary_epsilon: Positive | None = _setting(
+        "Data",
+        None,
+        "A private vocabulary's own cost. Default: a quarter of epsilon, or 1.",
+        ge=0.001,
+        le=1000,
     )
     held_out: float = _setting(
         "Data", 0.15, "The fraction of users kept for evaluation, unprotected.", ge=0, lt=1
     )
     eval_tokens: Count = _setting("Data", 75_000, "About how many held-out words to evaluate on.")
 
-    preset: Literal["quick", "paper"] | None = _setting(
-        "Model", None, "The LSTM's settings. Default: quick."
+    preset: Literal["quick", "paper", "fine-tune"] | None = _setting(
+        "Model", None, "Default: quick, or fine-tune for a pretrained model."
+    )
+    task: str | None = _setting("Model", None, "Your own Task, as module:name or file.py:name.")
+    model: str | None = _setting(
+        "Model", None, "A Hugging Face causal language model's id or folder. Default: the LSTM."
+    )
+    lora_rank: Count | None = _setting(
+        "Model", None, "Train LoRA adapters of this rank. Default: the whole pretrained model."
     )
     init: str | None = _setting(
         "Model", None, "A run folder whose model to start from; its releases count here too."
@@ -124,20 +149,29 @@ class Settings(BaseModel):
     quiet: bool = _setting("Running", False, "Show no progress.")
 
 
-def _group(title: str) -> set[str]:
+def group(title: str) -> set[str]:
+    """Return the names of the settings under one heading."""
     return {name for name, field in Settings.model_fields.items() if field.title == title}
 
 
 # Settings that mean nothing for a user's own Task.
-TEXT_ONLY = (_group("Data") | _group("Model")) - {"init"}
+TEXT_ONLY = (group("Data") | group("Model")) - {"init", "task"}
+LSTM_ONLY = {
+    *("vocabulary", "vocabulary_size", "vocabulary_epsilon", "language", "backend"),
+    *("embedding_size", "state_size", "input_scale", "initialization"),
+}
+NAMED_VOCABULARIES = ("public", "private")  # anything else is a path
 # Settings that a run which starts from another's model takes over from it.
 INHERITED = (
     "vocabulary",
     "vocabulary_size",
+    "language",
     "held_out",
+    "model",
+    "lora_rank",
     "embedding_size",
     "state_size",
     "input_scale",
 )
 # Settings of one sitting, which change nothing that is released and are not stored.
-TRANSIENT = _group("Running") - {"seed"}
+TRANSIENT = group("Running") - {"seed"}

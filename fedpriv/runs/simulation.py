@@ -15,17 +15,24 @@ IN_MEMORY = "<datasets.Dataset>"  # stands in the settings for data that have no
 
 
 def simulate(
-    task: "Task | None" = None, *, config: str | os.PathLike[str] | None = None, **settings: Any
+    task: "Task | str | None" = None,
+    *,
+    config: str | os.PathLike[str] | None = None,
+    **settings: Any,
 ) -> "Run":
     """Train `task`, or the next-word model, in a simulated federation with user-level privacy.
 
     The keywords are the flags of `fedpriv simulate`, with underscores, and override the TOML file
     `config`. `data` may also be a `datasets.Dataset`. Files are written only if `out` is given.
     """
+    if isinstance(task, str):
+        task, settings["task"] = None, task
     dataset = None
     if hasattr(settings.get("data"), "column_names"):
         dataset = settings.pop("data")
     given = gather(config, settings)
+    if task is not None and "task" in given:
+        raise InputError("The configuration names a `task` too; give one or the other.")
     if dataset is not None:
         given["data"] = [IN_MEMORY]
     with open_run(given, own_task=task is not None) as run:

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from fedpriv.accounting.ledger import Ledger
-from fedpriv.data.tokens import Vocabulary
+from fedpriv.data.vocabulary import Encoder, Vocabulary
 from fedpriv.data.word_lists import save_words
 from fedpriv.errors import InputError
 from fedpriv.runs.checkpoint import Checkpoint, load_model, save_model
@@ -28,15 +28,21 @@ class State:
     history: list[dict[str, Any]]
 
 
-def load_state(run: OpenRun, task: Task) -> State:
-    """Return the run's state. Nothing is written for a new run until `store_new_state`."""
+def open_ledger(run: OpenRun) -> Ledger:
+    """Return the run's ledger, which is on disk from the start if the run has a folder."""
+    if run.started is not None:
+        return run.started.existing_ledger()
+    return Ledger(run.folder.ledger if run.folder else None)
+
+
+def load_state(run: OpenRun, task: Task, ledger: Ledger) -> State:
+    """Return the run's state. For a new run, `store_new_state` then writes it."""
     with torch.random.fork_rng(devices=[], enabled=run.settings.seed is not None):
         if run.settings.seed is not None:
             torch.default_generator.manual_seed(run.settings.seed)
         model = check_model(task.model())
     if run.started is not None:
         return _resume(run.started, model)
-    ledger = Ledger()
     if run.settings.init is not None:
         ledger.include(_take_over(RunFolder(run.settings.init), model))
     start = Checkpoint(
@@ -45,12 +51,10 @@ def load_state(run: OpenRun, task: Task) -> State:
     return State(model, ledger, start, [])
 
 
-def store_new_state(folder: RunFolder, state: State, vocabulary: Vocabulary | None) -> None:
-    """Write everything that resuming needs, and move the ledger to disk."""
-    imported, state.ledger = state.ledger, Ledger(folder.ledger)
-    state.ledger.include(imported)
-    if vocabulary is not None:
-        save_words(folder.vocabulary, vocabulary)
+def store_new_state(folder: RunFolder, state: State, encoder: Encoder | None) -> None:
+    """Write everything that resuming needs."""
+    if isinstance(encoder, Vocabulary):
+        save_words(folder.vocabulary, encoder)
     save_model(folder.model, state.model)
     state.checkpoint.save(folder.checkpoint)
     write_records(folder.metrics, [])

@@ -2,80 +2,95 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from fedpriv.data.holdout import split_users
+from torch import nn
+
 from fedpriv.data.prepare import prepare
-from fedpriv.data.rows import ReadOptions
 from fedpriv.data.store import TokenStore
-from fedpriv.data.tokens import Vocabulary
-from fedpriv.data.word_lists import load_words, public_vocabulary, read_vocabulary
+from fedpriv.data.vocabulary import Encoder
+from fedpriv.data.word_lists import load_words
 from fedpriv.errors import InputError
 from fedpriv.nextword.metrics import gather_test_set
 from fedpriv.nextword.model import WordLSTM
+from fedpriv.nextword.pretrained import CausalLM, Subwords
 from fedpriv.nextword.sequences import UserSequences
 from fedpriv.nextword.shape import ModelShape
-from fedpriv.nextword.task import NextWordTask
+from fedpriv.nextword.task import LstmTask, NextWordTask
+from fedpriv.privacy.mechanism import Charger
 from fedpriv.runs.checkpoint import load_model
 from fedpriv.runs.config import validate
+from fedpriv.runs.corpus import listed_vocabulary, read_options, training_users
 from fedpriv.runs.folder import RunFolder
-from fedpriv.runs.settings import Settings
+from fedpriv.runs.opening import OpenRun
+from fedpriv.runs.private_vocabulary import find_vocabulary
+from fedpriv.runs.settings import Settings, group
 from fedpriv.training.recipe import Trainer
 
 _TEST_TOKENS_PER_USER = 1600  # fixed, so that runs with other limits are scored on the same words
-
-
-def choose_vocabulary(settings: Settings) -> Vocabulary:
-    """Return the vocabulary of a new run."""
-    if settings.init is not None:
-        return load_words(RunFolder(settings.init).vocabulary)
-    if settings.vocabulary == "public":
-        return public_vocabulary(settings.vocabulary_size)
-    return read_vocabulary(Path(settings.vocabulary), settings.vocabulary_size)
+_NODE_SETTINGS = group("Model") | {"held_out", "min_tokens", "tokens_per_user", "backend"}
 
 
 def text_task(
-    settings: Settings, data: Sequence[Any], vocabulary: Vocabulary, on_rows: Callable[[int], None]
-) -> NextWordTask:
-    """Prepare the data, and return the task on its training users."""
-    options = ReadOptions(user_column=settings.user_column, text_column=settings.text_column)
-    store = prepare(data, options, vocabulary, on_rows)
-    return _task(store, _shape(settings, vocabulary), settings)
+    run: OpenRun, data: Sequence[Any], charge: Charger, on_rows: Callable[[int], None]
+) -> tuple[NextWordTask, Encoder]:
+    """Settle the vocabulary, prepare the data, and return the task on its training users."""
+    settings = run.settings
+    earlier = run.started or (RunFolder(settings.init) if settings.init else None)
+    encoder: Encoder
+    if settings.model is not None or earlier is not None:
+        encoder = _stored_encoder(settings, earlier)
+    elif settings.vocabulary == "private":
+        encoder = find_vocabulary(settings, data, charge, on_rows)
+    else:
+        encoder = listed_vocabulary(settings)
+    store = prepare(data, read_options(settings), encoder, on_rows)
+    return _task(store, len(encoder), settings), encoder
 
 
-def describe_task(task: NextWordTask, settings: Settings) -> str:
+def describe_task(task: NextWordTask, encoder: Encoder, settings: Settings) -> str:
     """Return what `described_trainer` needs on this machine. It includes no secret."""
-    needed = settings.model_dump(include={"held_out", "min_tokens", "tokens_per_user", "backend"})
-    return json.dumps([str(task.users.store.folder), asdict(task.shape), needed])
+    needed = settings.model_dump(include=_NODE_SETTINGS)
+    return json.dumps([str(task.users.store.folder), len(encoder), needed])
 
 
 @lru_cache(maxsize=1)
 def described_trainer(description: str) -> Trainer:
     """Return the trainer for a node that Flower started."""
-    folder, shape, needed = json.loads(description)
-    task = _task(TokenStore(Path(folder)), ModelShape(**shape), validate(needed))
+    folder, vocabulary, needed = json.loads(description)
+    task = _task(TokenStore(Path(folder)), vocabulary, validate(needed))
     return task.trainer(task.model())
 
 
-def load_text_model(folder: RunFolder) -> tuple[WordLSTM, Vocabulary]:
-    """Return the next-word model that a run last saved."""
+def load_text_model(folder: RunFolder) -> tuple[nn.Module, Encoder, int]:
+    """Return the next-word model that a run last saved, its encoder and its context length."""
     manifest = folder.read_manifest()
     if manifest.own_task:
         raise InputError(f"{folder.path} trained your own Task; give a next-word model's run.")
     if manifest.resolved is None:
         raise InputError(f"{folder.path} has no model yet; continue the run with `resume`.")
-    vocabulary = load_words(folder.vocabulary)
-    model = WordLSTM(_shape(validate(manifest.settings), vocabulary))
+    settings = validate(manifest.settings)
+    encoder = _stored_encoder(settings, folder)
+    model = (
+        WordLSTM(_shape(settings, len(encoder)))
+        if settings.model is None
+        else CausalLM(settings.model, settings.lora_rank, settings.unroll)
+    )
     load_model(folder.model, model)
-    return model.eval(), vocabulary
+    return model.eval(), encoder, settings.unroll
 
 
-def _shape(settings: Settings, vocabulary: Vocabulary) -> ModelShape:
+def _stored_encoder(settings: Settings, folder: RunFolder | None) -> Encoder:
+    if settings.model is None and folder is not None:
+        return load_words(folder.vocabulary, settings.language)
+    return Subwords(str(settings.model))
+
+
+def _shape(settings: Settings, vocabulary: int) -> ModelShape:
     return ModelShape(
-        vocabulary=len(vocabulary),
+        vocabulary=vocabulary,
         embedding=settings.embedding_size,
         state=settings.state_size,
         unroll=settings.unroll,
@@ -83,16 +98,15 @@ def _shape(settings: Settings, vocabulary: Vocabulary) -> ModelShape:
     )
 
 
-def _task(store: TokenStore, shape: ModelShape, settings: Settings) -> NextWordTask:
-    training, held_out = split_users(store, settings.held_out, settings.min_tokens)
-    if len(training) == 0:
-        raise InputError(
-            f"Of the {len(store):,} users, none both has {settings.min_tokens:,} tokens and is not "
-            "held out. Lower `min_tokens` or `held_out`, or give more data."
-        )
-    users = UserSequences(store, training, settings.tokens_per_user, shape.unroll)
-    test_users = UserSequences(store, held_out, _TEST_TOKENS_PER_USER, shape.unroll)
+def _task(store: TokenStore, vocabulary: int, settings: Settings) -> NextWordTask:
+    training, held_out = training_users(store, settings)
+    users = UserSequences(store, training, settings.tokens_per_user, settings.unroll)
+    # A small test set still draws on many users.
+    each = min(_TEST_TOKENS_PER_USER, max(settings.eval_tokens // 40, 1))
+    test_users = UserSequences(store, held_out, each, settings.unroll)
     test_set = gather_test_set(test_users, settings.eval_tokens)
-    return NextWordTask(
-        shape, users, test_set, backend=settings.backend, initialization=settings.initialization
-    )
+    if settings.model is not None:
+        model = partial(CausalLM, settings.model, settings.lora_rank, settings.unroll)
+        return NextWordTask(model, users, test_set)
+    shape = _shape(settings, vocabulary)
+    return LstmTask(shape, settings.initialization, users, test_set, settings.backend)

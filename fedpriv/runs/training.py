@@ -4,26 +4,27 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from fedpriv.data.word_lists import load_words
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
 from fedpriv.federation.hosted_users import HostedUsers
 from fedpriv.federation.launch import open_grid
 from fedpriv.federation.strategy import DPFedAvg, DPFedSGD
+from fedpriv.nextword.task import LstmTask
 from fedpriv.privacy.clipping import Clipping
 from fedpriv.runs.checkpoint import save_model
 from fedpriv.runs.config import validate
 from fedpriv.runs.constants import resolve_constants
 from fedpriv.runs.folder import to_json
 from fedpriv.runs.opening import OpenRun
+from fedpriv.runs.own_task import load_task
 from fedpriv.runs.preflight import check_training, user_size
 from fedpriv.runs.progress import Display
 from fedpriv.runs.result import Run, disclosures
 from fedpriv.runs.rounds import run_rounds
 from fedpriv.runs.scoring import score
 from fedpriv.runs.settings import Settings
-from fedpriv.runs.state import State, load_state, store_new_state
-from fedpriv.runs.text import choose_vocabulary, describe_task, text_task
+from fedpriv.runs.state import State, load_state, open_ledger, store_new_state
+from fedpriv.runs.text import describe_task, text_task
 from fedpriv.training.recipe import Recipe
 from fedpriv.training.task import Task
 
@@ -35,31 +36,38 @@ _STRATEGY_SETTINGS = {
     *("weight_cap", "total_weight", "min_total_weight", "delta", "accountant", "seed"),
     *("server_optimizer", "server_lr", "server_momentum", "diagnostics"),
 }
+_RELEASE_FACTS = (
+    "sampling_rate",
+    "noise_multiplier",
+    "noise_std",
+    "clip_norm",
+    "clipping",
+    "estimator",
+)
 _TEXT_SCORES = ("top1", "top3", "top5", "perplexity", "baseline_top1")
 
 
 def train(run: OpenRun, task: Task | None, data: Sequence[Any], grid: "Grid | None" = None) -> Run:
     """Train `task`, or the next-word model on `data`, on the given grid or on one of our own."""
     with Display(run.settings.quiet) as display:
-        vocabulary, description = None, ""
+        ledger, encoder, description = open_ledger(run), None, ""
+        if task is None and run.settings.task is not None:
+            task = load_task(run.settings.task)
         if task is None:
             display.stage("Preparing the data")
-            started = run.started
-            vocabulary = (
-                load_words(started.vocabulary) if started else choose_vocabulary(run.settings)
-            )
-            task = text_task(run.settings, data, vocabulary, display.rows_read)
-            description = describe_task(task, run.settings)
+            charge = partial(ledger.charge, run=run.manifest.id)
+            task, encoder = text_task(run, data, charge, display.rows_read)
+            description = describe_task(task, encoder, run.settings)
         elif not isinstance(task, Task):
             raise InputError(f"The task is a {type(task).__name__}; build a fedpriv.Task.")
 
         display.stage("Planning")
-        state, recipe = load_state(run, task), _recipe(run.settings)
+        state, recipe = load_state(run, task, ledger), _recipe(run.settings)
         trainer, population = task.trainer(state.model), len(task.data)
         size = partial(user_size, trainer)
-        if run.manifest.own_task:
+        if run.started is None and not isinstance(task, LstmTask):
             check_training(trainer, state.model, population, recipe)
-            score(task, state.model)
+            run.manifest.initial_metrics = score(task, state.model)
         resolved = run.manifest.resolved or resolve_constants(
             run.settings, population, map(size, range(population)), state.ledger.schedule()
         )
@@ -82,7 +90,7 @@ def train(run: OpenRun, task: Task | None, data: Sequence[Any], grid: "Grid | No
         display.stage("Starting workers")
         with open_grid(trainer, 0 if idle else settings.workers, grid) as nodes:
             if run.folder is not None and run.started is None:
-                store_new_state(run.folder, state, vocabulary)
+                store_new_state(run.folder, state, encoder)
                 run.manifest.resolved = resolved
                 run.folder.write_manifest(run.manifest)
             strategy = build(ledger=state.ledger)
@@ -105,7 +113,7 @@ def _recipe(settings: Settings) -> Recipe:
 
 
 def _charged_rounds(state: State, run_id: str) -> int:
-    return sum(charge.run == run_id for charge in state.ledger)
+    return sum(charge.run == run_id and charge.release.kind == "round" for charge in state.ledger)
 
 
 def _last_round(settings: Settings, state: State, run_id: str) -> int:
@@ -132,13 +140,15 @@ def _finish(
         "users_per_round": int(cohort) if cohort.is_integer() else cohort,
         "rounds": state.checkpoint.round,
         "charged_rounds": charged,
-        "imported_releases": len(state.ledger) - charged,
-        **vars(release),
+        "imported_releases": sum(charge.run != run.manifest.id for charge in state.ledger),
+        "private_vocabulary": any(charge.release.kind == "vocabulary" for charge in state.ledger),
+        **{name: getattr(release, name) for name in _RELEASE_FACTS},
         "seeded": any(charge.release.seeded for charge in state.ledger),
         "parameters": sum(array.size for array in state.checkpoint.arrays.values()),
         **vars(spent),
         **{name: scores.get(name) for name in _TEXT_SCORES},
         "metrics": scores,
+        "initial_metrics": run.manifest.initial_metrics,
         "backend": backend,
         "out": settings.out,
     }

@@ -92,3 +92,15 @@ def test_heavy_libraries_load_only_where_they_are_needed(code, unwanted, tmp_pat
     command = [sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"]
     loaded = subprocess.check_output(command, text=True, cwd=tmp_path).split()
     assert not unwanted & set(loaded)
+
+
+def test_data_shows_what_was_read_and_what_the_limits_drop(cli, tmp_path):
+    rows = ["author,body", "a,the zzzz", "b,the the the", "b,the the", "c,the", "[deleted],the"]
+    (tmp_path / "comments.csv").write_text("\n".join(rows))
+    arguments = ["data", "comments.csv", "--min-tokens=2", "--tokens-per-user=3", "--held-out=0"]
+    facts = json.loads(cli(*arguments, "--json")[1])
+    expected = {"rows": 5, "users": 3, "tokens": 8, "skipped": {"deleted author": 1}}
+    expected |= {"oov_rate": 1 / 8, "dropped_users": 1, "truncated_tokens": 2, "training_tokens": 5}
+    assert {name: facts[name] for name in expected} == expected
+    assert facts["tokens_by_percentile"]["50"] == 2
+    assert "columns 'author' and 'body'" in cli(*arguments)[1]

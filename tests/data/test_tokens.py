@@ -1,6 +1,7 @@
 import pytest
 
-from fedpriv.data.tokens import Vocabulary, tokenize, unpack
+from fedpriv.data.tokens import tokenize
+from fedpriv.data.vocabulary import Vocabulary, unpack
 from fedpriv.data.word_lists import public_vocabulary, read_vocabulary
 
 
@@ -32,3 +33,25 @@ def test_a_word_list_may_have_counts_capitals_and_repeats(tmp_path):
     (tmp_path / "words").write_text("The\t90\r\n\r\n<unk>\r\ndon’t,5\r\nthe\r\ncat", "utf-16")
     assert read_vocabulary(tmp_path / "words").words == ("the", "don't", "cat")
     assert read_vocabulary(tmp_path / "words", 2).words == ("the", "don't")
+
+
+@pytest.mark.parametrize(
+    ("language", "text", "words"),
+    [
+        ("fr", "L’homme qu'il a vu aujourd'hui", "l homme qu il a vu aujourd'hui"),
+        ("de", "Die Straße ist GROSS", "die strasse ist gross"),
+        ("tr", "İyi KADIN", "iyi kadın"),  # noqa: RUF001
+        ("ru", "Привет, МИР", "привет мир"),
+        ("hi", "यह नहीं है", "यह नहीं है"),
+        ("ar", "مِنْ هذا", "من هذا"),
+        ("zh", "我们是中国的朋友", "我们 是 中国 的 朋友"),
+        ("ja", "学校です", "学校 です"),
+    ],
+)
+def test_other_languages_are_cut_into_their_public_words(language, text, words):
+    assert tokenize(text, language) == words.split()
+    assert set(words.split()) <= set(public_vocabulary(5000, language).words)
+
+
+def test_emoji_and_broken_characters_are_no_words():
+    assert tokenize("ok \u2764\ufe0f \ud83d fine &amp;gt; x") == ["ok", "fine", "x"]

@@ -1,5 +1,7 @@
 """The examples in docs/, run as they are printed."""
 
+import json
+import os
 import re
 import sys
 from pathlib import Path
@@ -7,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import fedpriv
+from fedpriv.data.encoding import zstd
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -36,9 +39,19 @@ run_simulation(app, client, num_supernodes=20, backend_config={"init_args": ray}
 """
 
 
-def example(page, heading):
+def example(page, heading, language="python"):
     section = (DOCS / page).read_text().partition(f"## {heading}\n")[2]
-    return re.search(r"```python\n(.*?)```", section, re.DOTALL)[1]
+    return re.search(rf"```{language}\n(.*?)```", section, re.DOTALL)[1]
+
+
+def test_your_own_data(processes, corpus, tmp_path):
+    rows = map(json.loads, corpus.read_text().splitlines())
+    dump = "\n".join(json.dumps({"author": row["user"], "body": row["text"]}) for row in rows)
+    (tmp_path / "RC_2015-01.zst").write_bytes(zstd.compress(dump.encode()))
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    out = processes.run("sh", "-ec", example("data.md", "Example", "sh"), PATH=path)
+    assert re.search(r"Users +60\n", out)
+    assert re.search(r"Privacy +ε = 3\.99", out)
 
 
 def test_your_own_model(processes):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from fedpriv.data.tokens import Vocabulary
+from fedpriv.data.vocabulary import Vocabulary
 from fedpriv.nextword.metrics import evaluate
 from fedpriv.nextword.sequences import cut_sequences
 

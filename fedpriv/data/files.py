@@ -1,0 +1,126 @@
+"""Finding the data files behind a path: a file, a glob or a folder."""
+
+import glob
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from fedpriv.data.encoding import COMPRESSED_SUFFIXES, decode, open_bytes
+from fedpriv.data.formats.delimited import find_header
+from fedpriv.data.origin import Origin
+from fedpriv.errors import InputError
+
+TABLE_SUFFIXES = (
+    ".csv",
+    ".tsv",
+    ".json",
+    ".jsonl",
+    ".ndjson",
+    ".parquet",
+    ".arrow",
+    ".feather",
+    ".xml",
+)
+TEXT_SUFFIXES = (".txt", ".md", ".text")
+# A ConvoKit corpus or a Stack Exchange dump has other files too, which hold no user's text.
+_CORPUS_FILES = ("utterances.jsonl", "posts.xml", "comments.xml")
+_CLUTTER = ("__macosx", "thumbs.db", "desktop.ini", "_success")
+_ABOUT = ("readme", "license", "licence")
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """A table of many users' text, or with `user`, one user's plain text."""
+
+    path: Path
+    user: str | None = None
+
+
+def find_files(origin: Origin) -> list[DataFile]:
+    """Return the files that `origin` names, in a fixed order."""
+    matches = [origin.name]
+    if not Path(origin.name).exists():
+        matches = glob.glob(origin.name, recursive=True)  # noqa: PTH207 (Path.glob is not absolute)
+    if not matches:
+        raise InputError(f"{origin.name} matches no file or folder; check the path.")
+    files = []
+    for path in sorted(map(Path, matches)):
+        if path.is_dir():
+            # A recursive glob lists the folders' files itself.
+            files += [] if "**" in origin.name else _in_folder(path, origin)
+        elif path.is_file():
+            files.append(DataFile(path, _user(path) if origin.options.format == "text" else None))
+        else:
+            raise InputError(f"{path} is not a regular file; save the data to one first.")
+    return files
+
+
+def _in_folder(folder: Path, origin: Origin) -> list[DataFile]:
+    paths = sorted(_walk(folder))
+    chosen = origin.options.format
+    corpus = [path for path in paths if _uncompressed(path).name.lower() in _CORPUS_FILES]
+    tables = corpus or [path for path in paths if _suffix(path) in TABLE_SUFFIXES or _is_dump(path)]
+    texts = [
+        path
+        for path in paths
+        if _suffix(path) in (*TEXT_SUFFIXES, "", ".")
+        and not (path.parent == folder and _user(path).lower() in _ABOUT)
+    ]
+    texts = sorted(set(texts) - set(tables))
+    if chosen is None and not corpus and tables and texts:
+        raise InputError(
+            f"{folder} holds both tables ({tables[0].name}) and plain text ({texts[0].name}). "
+            "Set `format` to text to read one user a file, or name the tables with a glob."
+        )
+    if chosen != "text" and (tables or chosen or (texts and _has_header(texts[0], origin))):
+        files = [DataFile(path) for path in tables or texts]
+    else:
+        owners = (path.relative_to(folder).parts for path in texts)
+        users = [parts[0] if len(parts) > 1 else _user(Path(parts[0])) for parts in owners]
+        files = list(map(DataFile, texts, users))
+    if not files:
+        raise InputError(
+            f"{folder} holds no data files. Give a folder of tables, or one with a .txt file or "
+            "a subfolder of them for each user."
+        )
+    return files
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    def refuse(error: OSError) -> None:
+        raise InputError(f"Cannot list {error.filename}: {error.strerror}. Check its permissions.")
+
+    def wanted(name: str) -> bool:
+        return not name.startswith((".", "~$")) and name.lower() not in _CLUTTER
+
+    for parent, folders, names in os.walk(folder, onerror=refuse):
+        folders[:] = filter(wanted, folders)
+        yield from (
+            path for name in filter(wanted, names) if (path := Path(parent, name)).is_file()
+        )
+
+
+def _has_header(path: Path, origin: Origin) -> bool:
+    """Recognise a table in a .txt file, as Excel's "Unicode Text" is."""
+    with open_bytes(path) as file:
+        head = [decode(file, origin.options.encoding, str(path)).readline(10_000)]
+    return origin.has_columns(find_header(head, origin)[2])
+
+
+def _uncompressed(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() in COMPRESSED_SUFFIXES else path
+
+
+def _suffix(path: Path) -> str:
+    return _uncompressed(path).suffix.lower()
+
+
+def _is_dump(path: Path) -> bool:
+    """Recognise names such as RC_2015-01.zst."""
+    return path.suffix.lower() in COMPRESSED_SUFFIXES and not _suffix(path)
+
+
+def _user(path: Path) -> str:
+    plain = _uncompressed(path)
+    return plain.stem if plain.suffix.lower() in TEXT_SUFFIXES else plain.name

@@ -1,0 +1,55 @@
+"""Telling a file's format from its content, since names are often wrong."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from fedpriv.data.encoding import decode, open_bytes
+from fedpriv.data.formats.delimited import read_delimited
+from fedpriv.data.formats.json_records import read_json
+from fedpriv.data.formats.lines import read_plain
+from fedpriv.data.formats.stack_exchange import read_stack_exchange
+from fedpriv.data.origin import Origin, RawRow
+from fedpriv.errors import InputError
+
+_TABLE = re.compile(rb"PAR1|ARROW1|\xff\xff\xff\xff")
+_UNREADABLE = {
+    rb"PK\x03\x04|\xd0\xcf\x11\xe0": "a ZIP archive or a workbook; unpack it, or save it as CSV",
+    rb"7z\xbc\xaf|(?s:.{257})ustar[\x00 ]": "an archive; unpack it, and give the files in it",
+    rb"\x80[\x02-\x05]": "a pickle, which could run code; export it as Parquet or JSON Lines",
+    rb"SQLite format 3|%PDF-": "not a table of text; export it as CSV or JSON Lines",
+    rb"version https://git-lfs": "a Git LFS pointer; fetch the real file with 'git lfs pull'",
+}
+_READERS = {
+    "json": read_json,
+    "xml": read_stack_exchange,
+    "csv": read_delimited,
+    "unquoted": read_delimited,
+}
+
+
+def read_file(path: Path, origin: Origin, user: str | None = None) -> Iterator[RawRow]:
+    """Yield a file's rows. With `user`, the file is that user's plain text."""
+    with open_bytes(path) as file:
+        head = file.peek(512)
+        for magic, problem in _UNREADABLE.items():
+            if re.match(magic, head):
+                raise InputError(f"{path} is {problem}.")
+        if user is None and _TABLE.match(head):
+            from fedpriv.data.formats.tables import read_table  # Arrow is slow to import
+
+            yield from read_table(file, origin)
+            return
+        text = decode(file, origin.options.encoding, origin.name)
+        start = text.read(1 << 16).lstrip("\ufeff \t\r\n")
+        text.seek(0)
+        if user is not None:
+            yield from read_plain(text, origin, user)
+        elif start:
+            yield from _READERS[origin.options.format or _guess(start)](text, origin)
+
+
+def _guess(start: str) -> str:
+    if re.match(r'\{|\[\s*[\[\]{"]', start):
+        return "json"
+    return "xml" if re.match(r"<[?!a-zA-Z]", start) else "csv"

@@ -1,0 +1,59 @@
+"""The JSON of the LEAF benchmark: {"users": [...], "user_data": {user: {"x": [...]}}}."""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import Any
+
+from fedpriv.data.formats.json_stream import JsonStream
+from fedpriv.data.origin import Origin, RawRow
+from fedpriv.errors import InputError
+
+_START = re.compile(r'\{\s*("(users|num_samples|hierarchies)"\s*:\s*\[|"user_data"\s*:\s*\{)')
+_MARKERS = {"<PAD>": "", "<BOS>": "\n", "<EOS>": "\n"}
+
+
+def is_leaf(start: str) -> bool:
+    """Say whether a JSON text that starts so is LEAF's."""
+    return bool(_START.match(start))
+
+
+def read_leaf(stream: JsonStream, origin: Origin) -> Iterator[RawRow]:
+    """Yield a row for each sample, holding one user's at a time."""
+    origin.detected["LEAF JSON"] += 1
+    while stream.peek():
+        for key in stream.members():
+            if key == "user_data":
+                for user in stream.members():
+                    yield from ((user, text) for text in _texts(stream.value(), origin))
+            else:
+                for _ in stream.elements() if stream.peek() == "[" else [None]:
+                    stream.value()
+
+
+def _texts(entry: Any, origin: Origin) -> list[str]:
+    try:
+        samples = entry["x"]
+        if not all(isinstance(sample, str) for sample in samples):
+            return [_text(sample) for sample in samples]
+    except (KeyError, TypeError):
+        raise InputError(
+            f"{origin.name} is a LEAF file whose samples are not text. Give Sent140, Reddit or "
+            "Shakespeare, or train on it through your own Task."
+        ) from None
+    # Shakespeare's samples are windows that slide by one character.
+    texts = list(samples[:1])
+    for before, window in pairwise(samples):
+        if len(window) > 10 and window[:-1] == before[1:]:
+            texts[-1] += window[-1]
+        else:
+            texts.append(window)
+    return texts
+
+
+def _text(sample: list[Any]) -> str:
+    if all(isinstance(part, list) for part in sample):  # Reddit: a comment in rows of tokens
+        return " ".join(_MARKERS.get(token, token) for part in sample for token in part)
+    if len(sample) in (5, 6) and isinstance(sample[4], str):  # Sent140: id, date, query, user, text
+        return sample[4]
+    return " ".join(_MARKERS.get(token, token) for token in sample)

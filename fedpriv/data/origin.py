@@ -1,0 +1,92 @@
+"""What every reader shares: the user's hints, the limits, and finding the two columns."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from fedpriv.errors import InputError
+
+RawRow = tuple[object, object]  # an author and a text, as the file has them
+
+LONGEST_RECORD = 1 << 26  # characters; a record is a line, a row, or one user of a LEAF file
+DEEPEST_NESTING = 100
+
+_USUAL_NAMES = {
+    "user": (
+        *("user", "userid", "username", "author", "authorid", "authorname"),
+        *("speaker", "sender", "clientid", "owneruserid"),
+    ),
+    "text": ("text", "body", "selftext", "content", "message", "comment", "utterance", "tweet"),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReadOptions:
+    """What the user has said about their data; None leaves it to detection."""
+
+    user_column: str | None = None
+    text_column: str | None = None
+    format: str | None = None
+    encoding: str | None = None
+    split: str | None = None
+    dataset_config: str | None = None
+
+
+@dataclass(frozen=True)
+class Origin:
+    """One file or table being read."""
+
+    name: str
+    options: ReadOptions
+    detected: Counter[str]  # shared by all origins: how many were read in each way
+
+    def has_columns(self, names: Sequence[str]) -> bool:
+        """Say whether these names include both a user and a text column."""
+        return all(self._matches(names, role) for role in _USUAL_NAMES)
+
+    def columns(self, names: Sequence[str], kind: str, advice: str = "") -> tuple[str, str]:
+        """Return the user column and the text column, or say which setting would settle them."""
+        user, text = (self._column(names, role, advice) for role in _USUAL_NAMES)
+        if user == text:
+            raise InputError("`user_column` and `text_column` name the same column; give two.")
+        self.detected[f"{kind} with columns {user!r} and {text!r}"] += 1
+        return user, text
+
+    def too_large(self, line: int) -> InputError:
+        """Return the error for a record past LONGEST_RECORD."""
+        return InputError(
+            f"{self.name}, line {line}, starts a record of more than {LONGEST_RECORD:,} "
+            "characters. Look for an unclosed quote there, or split the record."
+        )
+
+    def too_deep(self, line: int) -> InputError:
+        """Return the error for a record past DEEPEST_NESTING."""
+        return InputError(
+            f"{self.name}, line {line}, is nested more than {DEEPEST_NESTING} levels deep. "
+            "Export flat records, each with a user and a text."
+        )
+
+    def _matches(self, names: Sequence[str], role: str) -> list[str]:
+        chosen = getattr(self.options, f"{role}_column")
+        if chosen in names:
+            return [name for name in names if name == chosen]
+        wanted = _USUAL_NAMES[role] if chosen is None else [_plain(chosen)]
+        return [name for name in names if _plain(name) in wanted]
+
+    def _column(self, names: Sequence[str], role: str, advice: str) -> str:
+        found = self._matches(names, role)
+        if len(found) == 1:
+            return found[0]
+        chosen = getattr(self.options, f"{role}_column")
+        cause = f"has no {role} column" if chosen is None else f"has no column {chosen!r}"
+        if found:
+            cause, advice = f"has several columns that could be the {role}", ""
+        listed = ", ".join(repr(name[:40]) for name in (found or names)[:30])
+        raise InputError(
+            f"{self.name} {cause}; choose among {listed} with `{role}_column`.{advice}"
+        )
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_*:\ufeff\u200b-]", "", name.casefold())

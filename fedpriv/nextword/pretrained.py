@@ -1,0 +1,114 @@
+"""A Hugging Face causal language model as the next-word model, whole or with LoRA."""
+
+import hashlib
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from fedpriv.data.vocabulary import FIRST_WORD, SENTENCE_START, Packed, pack_ids
+from fedpriv.errors import InputError
+
+_WORD_STARTS = ("\u0120", "\u2581")  # how byte-level and SentencePiece tokenisers spell a space
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[Any]:
+    """Yield the `transformers` module, and explain whatever goes wrong with it."""
+    try:
+        import transformers
+
+        transformers.logging.set_verbosity_error()
+        transformers.logging.disable_progress_bar()
+        yield transformers
+    except ImportError as error:
+        raise InputError(
+            f"`model` needs an extra ({error}). In fedpriv's checkout, run: "
+            "pip install '.[transformers]'"
+        ) from error
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Cannot load {name} ({' '.join(str(error).split())[:300]}). `model` needs the id or "
+            "folder of a causal language model with safetensors weights and no code of its own."
+        ) from error
+
+
+class Subwords:
+    """A pretrained tokeniser as an encoder: its token i has the id FIRST_WORD + i."""
+
+    def __init__(self, name: str) -> None:
+        with _loading(name) as library:
+            self._tokenizer = library.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+
+    def __len__(self) -> int:
+        return FIRST_WORD + len(self._tokenizer)
+
+    @property
+    def start_token(self) -> int:
+        """The model's own token for the start of a text."""
+        candidates = (self._tokenizer.bos_token_id, self._tokenizer.eos_token_id)
+        return next((token for token in candidates if token is not None), 0)
+
+    def identity(self) -> str:
+        """Return a hash of the tokeniser's whole definition."""
+        return hashlib.sha256(self._tokenizer.backend_tokenizer.to_str().encode()).hexdigest()
+
+    def pack(self, texts: Sequence[str]) -> Packed:
+        """Return the texts' packed tokens, joined, and the number of tokens in each text."""
+        contexts = self._encode([text.strip() for text in texts])
+        ends = np.cumsum([0, *map(len, contexts)]).tolist()
+        return pack_ids(np.concatenate(contexts, dtype=np.int64), ends)
+
+    def context(self, text: str) -> list[int]:
+        """Return the inputs that the model would see in training, up to the token after `text`."""
+        return self._encode([text.strip()])[0]
+
+    def spell(self, word: int) -> str | None:
+        """Return the token's text if it starts a word."""
+        if not FIRST_WORD <= word < len(self):
+            return None
+        text = str(self._tokenizer.decode([word - FIRST_WORD])).strip()
+        token = self._tokenizer.convert_ids_to_tokens(word - FIRST_WORD)
+        return text if token.startswith(_WORD_STARTS) and text[:1].isalnum() else None
+
+    def _encode(self, texts: list[str]) -> list[list[int]]:
+        clean = [text.encode(errors="replace").decode() for text in texts]  # of lone surrogates
+        encoded = self._tokenizer(clean, add_special_tokens=False, split_special_tokens=True)
+        return [[SENTENCE_START, *(FIRST_WORD + i for i in ids)] for ids in encoded["input_ids"]]
+
+
+class CausalLM(nn.Module):
+    """Maps our ids to logits over our ids. `network` is the Hugging Face or peft model itself."""
+
+    def __init__(self, name: str, lora_rank: int | None, unroll: int) -> None:
+        super().__init__()
+        self._start_token = Subwords(name).start_token
+        with _loading(name) as library, warnings.catch_warnings(action="ignore"):
+            network = library.AutoModelForCausalLM.from_pretrained(
+                name, dtype=torch.float32, use_safetensors=True, trust_remote_code=False
+            )
+            if lora_rank is not None:
+                from peft import LoraConfig, get_peft_model
+
+                lora = LoraConfig(
+                    r=lora_rank, lora_alpha=2 * lora_rank, target_modules="all-linear"
+                )
+                network = get_peft_model(network, lora)
+        if unroll > (longest := getattr(network.config, "max_position_embeddings", unroll)):
+            raise InputError(f"`unroll` is {unroll}, but {name} reads at most {longest} tokens.")
+        self.network = network
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        """Map ids [sequences, time] to logits. Padding comes last, so nothing attends to it."""
+        tokens = torch.where(inputs < FIRST_WORD, self._start_token, inputs - FIRST_WORD).long()
+        logits = self.network(input_ids=tokens, use_cache=False).logits
+        return nn.functional.pad(logits, (FIRST_WORD, 0), value=-math.inf)
+
+    def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Any]:  # type: ignore[override]
+        """Return what training changes; the frozen weights come from the pretrained model."""
+        return {name: p.detach() for name, p in self.named_parameters() if p.requires_grad}
