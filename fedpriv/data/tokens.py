@@ -4,8 +4,11 @@ import html
 import re
 import unicodedata
 from functools import cache
+from typing import TYPE_CHECKING
 
-import regex
+if TYPE_CHECKING:
+    import regex
+
 
 # Part of the token store's cache key: change it whenever any text would be cut differently.
 TOKENIZER_VERSION = 1
@@ -16,14 +19,14 @@ _SENTENCE_END = re.compile(r"[.!?](?![a-z0-9])|[\r\u3002\u0964\u061f\u06d4]")
 _ASCII_TOKEN = re.compile(r"\w+(?:'\w+)*|<\w+>|\n")
 # The standard library's \w leaves out combining marks, and with them most Indic vowels.
 _WORD = r"[\p{L}\p{N}_][\p{L}\p{N}\p{M}_\u200c]*"
-_TOKEN = regex.compile(rf"{_WORD}(?:'{_WORD})*|<\w+>|\n")
+_TOKEN = rf"{_WORD}(?:'{_WORD})*|<\w+>|\n"
 _SPELLING = str.maketrans(
     dict.fromkeys("\u2018\u2019\u02bc\u00b4", "'") | dict.fromkeys("\u00ad\u200d\ufe0f", "")
 )
 _ELIDING = ("fr", "it", "ca")
 _ELISION = re.compile(r"\b(\w{1,2})'(?=[aeiouyhàâèéêíîòóôúœ])")
 _UNSPACED = ("zh", "ja", "ko")
-_UNSPACED_RUN = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\u30fc]+")
+_UNSPACED_RUN = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\u30fc]+"
 _LEXICON_SIZE, _LONGEST_WORD = 50_000, 8
 
 
@@ -40,7 +43,14 @@ def tokenize(text: str, language: str = "en") -> list[str]:
     if "://" in text or "www." in text:
         text = _LINK.sub("<url>", text)
     text = _SENTENCE_END.sub(BREAK, text)
-    return _ASCII_TOKEN.findall(text) if text.isascii() else _TOKEN.findall(text)
+    return _ASCII_TOKEN.findall(text) if text.isascii() else _compiled(_TOKEN).findall(text)
+
+
+@cache
+def _compiled(pattern: str) -> "regex.Pattern[str]":
+    import regex  # not at the top, so that a host which only trains does not need it
+
+    return regex.compile(pattern)
 
 
 def _fold(text: str, language: str) -> str:
@@ -51,7 +61,7 @@ def _fold(text: str, language: str) -> str:
     if language in _ELIDING:
         return _ELISION.sub(r"\1 ", text)
     if language in _UNSPACED:
-        return _UNSPACED_RUN.sub(lambda run: _segment(run[0], _lexicon(language)), text)
+        return _compiled(_UNSPACED_RUN).sub(lambda run: _segment(run[0], _lexicon(language)), text)
     return text
 
 

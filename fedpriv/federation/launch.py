@@ -22,13 +22,13 @@ def usable_cores() -> int:
 
 
 def open_grid(
-    trainer: Trainer, workers: int | None, given: Grid | None = None
+    trainer: Trainer, workers: int | None, device: str = "cpu", ray_address: str | None = None
 ) -> AbstractContextManager[Grid]:
-    """Return the given grid, this process for 0 workers, or Ray actors: by default one a core."""
-    if given is not None:
-        return nullcontext(given)
+    """Return this process for 0 workers, or else Ray actors: by default one a core or GPU."""
     if workers == 0:
         return nullcontext(InProcessGrid(trainer))
     from fedpriv.federation.ray_grid import ray_grid
 
-    return ray_grid(trainer, workers or usable_cores())
+    if ray_address is None and device == "cpu":
+        workers = workers or usable_cores()
+    return ray_grid(trainer, workers, device == "cuda", ray_address)

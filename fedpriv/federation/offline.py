@@ -7,6 +7,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
+# One single-threaded process a core beats threads, and memory that is kept need not be faulted in.
+WORKER_TUNING = {
+    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+    **dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(256 << 20)),
+}
+
 
 def offline_environment(home: Path) -> dict[str, str]:
     """Return the variables under which Flower and Ray stay on loopback, preparing `home`.
@@ -27,12 +33,9 @@ def offline_environment(home: Path) -> dict[str, str]:
 
 
 def worker_environment() -> dict[str, str]:
-    """Return the variables for a worker: this process's imports, one thread, few page faults."""
-    return {
-        "PYTHONPATH": os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path),
-        **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
-        **dict.fromkeys(("MALLOC_MMAP_THRESHOLD_", "MALLOC_TRIM_THRESHOLD_"), str(256 << 20)),
-    }
+    """Return the variables for a worker on this machine, which imports what this process does."""
+    path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
+    return {"PYTHONPATH": path, **WORKER_TUNING}
 
 
 @contextmanager

@@ -1,105 +1,127 @@
-"""A Flower grid whose nodes are Ray actors."""
+"""A Flower grid whose nodes are Ray actors, on this machine or across a cluster."""
 
+import itertools
 import os
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import ray
-from flwr.app import Message
-from ray import cloudpickle
+from flwr.app import ArrayRecord, Message
 from ray.exceptions import RayError
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from fedpriv.errors import InputError
 from fedpriv.federation.grids import Node, OwnGrid, error_reply
-from fedpriv.federation.ray_runtime import local_ray
+from fedpriv.federation.ray_runtime import joined_ray, local_ray
+from fedpriv.federation.shipping import Parcel, pack
 from fedpriv.training.recipe import Trainer
 
 
 class _Worker:
-    """A node in a process of its own, which sees the files and modules that the server sees."""
+    """A node in a process of its own."""
 
-    def __init__(self, trainer: bytes, node: int, home: str, cwd: str, path: list[str]) -> None:
-        os.environ["HOME"] = home
-        os.chdir(cwd)
-        sys.path[:] = path
-        self._node = Node(cloudpickle.loads(trainer), node)  # pickled by our own server process
+    def __init__(self, parcel: Parcel, node: int, view: tuple[str, str, list[str]] | None) -> None:
+        if view is not None:  # on the server's machine, see the files and modules that it sees
+            os.environ["HOME"], folder, sys.path[:] = view
+            os.chdir(folder)
+        self._node = Node(parcel.open(), node)
 
-    def answer(self, message: Message) -> Message:
+    def answer(self, message: Message, arrays: ArrayRecord) -> Message:
+        message.content["arrays"] = arrays
         return self._node.answer(message)
 
 
 class RayGrid(OwnGrid):
-    """Long-lived workers. One that dies answers with an error and is replaced."""
+    """Long-lived workers, spread over the machines in proportion to their CPUs or GPUs.
 
-    def __init__(self, trainer: bytes, workers: int) -> None:
-        self._trainer = ray.put(trainer)
-        self._actors = {node: self._start(node) for node in range(1, workers + 1)}
+    A worker that dies answers with an error. The next `get_node_ids` replaces it if its machine
+    is still there, and puts machines that have joined to work.
+    """
+
+    def __init__(self, parcel: Parcel, workers: int | None, resource: str, *, local: bool) -> None:
+        self._parcel, self._workers, self._resource = ray.put(parcel), workers, resource
+        self._view = (str(Path.home()), str(Path.cwd()), sys.path) if local else None
+        self._actors: dict[int, tuple[Any, str]] = {}  # by node, each with its machine
+        self._numbers = itertools.count(1)
+        if not self.get_node_ids():
+            raise InputError(
+                f"The Ray cluster has no {resource}; check `ray_address` and `device`."
+            )
 
     def get_node_ids(self) -> list[int]:
-        """Return a node for each worker."""
+        """Return a node for each worker, starting those that are missing."""
+        if self._view is not None and len(self._actors) == self._workers:
+            return list(self._actors)
+        sizes = {
+            machine["NodeID"]: int(machine["Resources"].get(self._resource, 0))
+            for machine in ray.nodes()
+            if machine["Alive"]
+        }
+        slots = [
+            m for _, m in sorted((i / size, m) for m, size in sizes.items() for i in range(size))
+        ]
+        wanted = Counter(itertools.islice(itertools.cycle(slots), self._workers or len(slots)))
+        missing = wanted.copy()
+        for node, (_, machine) in list(self._actors.items()):
+            missing[machine] -= 1
+            if missing[machine] < 0:
+                self._stop(node)
+        for machine in missing.elements():
+            per_gpu = -(-wanted[machine] // sizes[machine])
+            self._start(machine, 1 / per_gpu if self._resource == "GPU" else 0)
         return list(self._actors)
 
     def close(self) -> None:
         """Stop the workers."""
-        for actor in self._actors.values():
-            ray.kill(actor)
+        for node in list(self._actors):
+            self._stop(node)
 
-    def _start(self, node: int) -> Any:
-        # No CPU is reserved, so that a caller's own small Ray instance cannot starve a worker.
-        actor = ray.remote(num_cpus=0)(_Worker)
-        return actor.remote(self._trainer, node, str(Path.home()), str(Path.cwd()), sys.path)
+    def _start(self, machine: str, gpus: float) -> None:
+        # No CPU is reserved: a worker that waited for one would hold up every round.
+        placed = NodeAffinitySchedulingStrategy(machine, soft=True)
+        actor = ray.remote(_Worker).options(num_cpus=0, num_gpus=gpus, scheduling_strategy=placed)
+        node = next(self._numbers)
+        self._actors[node] = (actor.remote(self._parcel, node, self._view), machine)
+
+    def _stop(self, node: int) -> None:
+        ray.kill(self._actors.pop(node)[0])
 
     def _deliver(self, messages: list[Message]) -> Iterator[Message]:
-        pending = {
-            self._actors[message.metadata.dst_node_id].answer.remote(message): message
-            for message in messages
-        }
+        models: dict[int, Any] = {}  # a model is stored once, and travels once to each machine
+        pending = {}
+        records = [message.content.pop("arrays") for message in messages]
+        for message, arrays in zip(messages, records, strict=True):
+            if id(arrays) not in models:
+                models[id(arrays)] = ray.put(arrays)
+            if message.metadata.dst_node_id not in self._actors:
+                yield error_reply(message, "the worker has gone")
+                continue
+            actor, _ = self._actors[message.metadata.dst_node_id]
+            pending[actor.answer.remote(message, models[id(arrays)])] = message
         while pending:
-            (ready,), _ = ray.wait(list(pending))
+            (ready,), _ = ray.wait(list(pending), fetch_local=False)
             message = pending.pop(ready)
             try:
                 reply = ray.get(ready)
             except RayError as error:
-                node = message.metadata.dst_node_id
-                ray.kill(self._actors[node])
-                self._actors[node] = self._start(node)
+                self._stop(message.metadata.dst_node_id)
                 reply = error_reply(message, str(error))
             yield reply
 
 
-def _pickle_for_workers(trainer: Trainer) -> bytes:
-    """Pickle by value the code of modules that a worker could not import, such as a test's."""
-    strays = [
-        module
-        for name, module in list(sys.modules.items())
-        if name.isidentifier()
-        and getattr(module, "__name__", None) == name != "__main__"
-        and not any(finder.find_spec(name, None) for finder in sys.meta_path)
-    ]
-    for module in strays:
-        cloudpickle.register_pickle_by_value(module)
-    try:
-        return bytes(cloudpickle.dumps(trainer))
-    finally:
-        for module in strays:
-            cloudpickle.unregister_pickle_by_value(module)
-
-
 @contextmanager
-def ray_grid(trainer: Trainer, workers: int) -> Iterator[RayGrid]:
-    """Start Ray with a copy of the trainer in each worker, and stop it after the block."""
-    try:
-        pickled = _pickle_for_workers(trainer)
-    except Exception as error:
-        raise InputError(
-            f"The task cannot be sent to workers ({error}). Open files, locks and connections "
-            "when they are first used rather than up front, or set `workers` to 0."
-        ) from error
-    with local_ray(workers):
-        grid = RayGrid(pickled, workers)
+def ray_grid(
+    trainer: Trainer, workers: int | None, gpus: bool, address: str | None
+) -> Iterator[RayGrid]:
+    """Run workers with copies of the trainer for the block, on the cluster at `address` or here."""
+    parcel = pack(trainer, portable=address is not None)
+    with local_ray(workers, gpus) if address is None else joined_ray(address):
+        grid = RayGrid(parcel, workers, "GPU" if gpus else "CPU", local=address is None)
+        del parcel
         try:
             yield grid
         finally:

@@ -1,9 +1,10 @@
-"""A private, local Ray instance that leaves nothing behind."""
+"""Ray for the length of a run: a private, local instance, or a connection to a cluster."""
 
 import contextlib
 import logging
 import os
 import signal
+import socket
 import tempfile
 import threading
 import warnings
@@ -13,13 +14,19 @@ from pathlib import Path
 import ray
 from ray._private import ray_constants
 
-from fedpriv.federation.offline import environment, offline_environment, worker_environment
+from fedpriv.errors import InputError
+from fedpriv.federation.offline import (
+    WORKER_TUNING,
+    environment,
+    offline_environment,
+    worker_environment,
+)
 
 _LONGEST_TEMP_PATH = 24  # Ray's socket paths below it must fit in 107 bytes
 
 
 @contextlib.contextmanager
-def local_ray(cpus: int) -> Iterator[None]:
+def local_ray(cpus: int | None, gpus: bool) -> Iterator[None]:
     """Run Ray on loopback for the length of the block, unless the caller has started their own."""
     if ray.is_initialized():
         yield
@@ -36,11 +43,39 @@ def local_ray(cpus: int) -> Iterator[None]:
         ray_constants.ENABLE_RAY_CLUSTER = False
         stack.callback(_stop)
         with _interrupts_deferred():
-            _start(cpus, Path(folder))
+            _start(cpus, gpus, Path(folder))
         yield
 
 
-def _start(cpus: int, folder: Path) -> None:
+@contextlib.contextmanager
+def joined_ray(address: str) -> Iterator[None]:
+    """Connect to an existing cluster for the length of the block, and leave it running."""
+    if ray.is_initialized():
+        yield
+        return
+    try:
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            if address != "auto":  # Ray itself would try a wrong address for many minutes
+                host, _, port = address.rpartition(":")
+                socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+            ray.init(
+                address=address,
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+                runtime_env={"env_vars": WORKER_TUNING},
+            )
+    except (OSError, ValueError, OverflowError) as error:
+        raise InputError(
+            f"Cannot join a Ray cluster at {address} ({error}). Run fedpriv on one of its "
+            "machines, with `ray_address` set to auto or to the head's host:port."
+        ) from None
+    try:
+        yield
+    finally:
+        _stop()
+
+
+def _start(cpus: int | None, gpus: bool, folder: Path) -> None:
     variables = offline_environment(folder) | worker_environment()
     # Ray puts the working folder first on its workers' import path, where a source checkout
     # would hide the installed package.
@@ -49,7 +84,7 @@ def _start(cpus: int, folder: Path) -> None:
         ray.init(
             address="local",
             num_cpus=cpus,
-            num_gpus=0,
+            num_gpus=None if gpus else 0,
             include_dashboard=False,
             log_to_driver=False,
             logging_level=logging.ERROR,

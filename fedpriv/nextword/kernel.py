@@ -116,9 +116,10 @@ class NativeTrainer:
     """The LSTM's trainer on the tuned path. Its workers never import torch."""
 
     def __init__(self, users: UserSequences, shape: ModelShape, build: str) -> None:
-        library = _library(build)
+        builds = available_builds()  # a cluster's worker may lack the server's instruction set
+        library = _library(build if build in builds else next(iter(builds), build))
         if library is None:
-            raise RuntimeError(f"the {build} kernel is not installed here")
+            raise RuntimeError("the native kernel is not built here; reinstall with a compiler")
         self._users, self._shape, self._build = users, shape, build
         self._kernel = Kernel(library, shape)
         self.backend = f"native-{build}"

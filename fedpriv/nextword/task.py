@@ -1,5 +1,6 @@
 """The next-word models as Tasks."""
 
+import copy
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -7,7 +8,6 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from fedpriv.errors import InputError
 from fedpriv.nextword.kernel import NativeTrainer, available_builds
 from fedpriv.nextword.metrics import evaluate
 from fedpriv.nextword.model import WordLSTM, next_word_loss
@@ -45,22 +45,18 @@ class LstmTask(NextWordTask):
         initialization: str,
         users: UserSequences,
         test_set: Pair | None,
-        backend: str,
     ) -> None:
         super().__init__(partial(WordLSTM, shape, initialization), users, test_set)
         self.shape = shape
-        self._builds = [] if backend == "pytorch" else available_builds()
-        if backend == "native" and not self._builds:
-            raise InputError(
-                "The native kernel was not built. Install a C++ compiler and reinstall fedpriv, "
-                "or set `backend` to auto."
-            )
 
-    def trainer(self, model: nn.Module) -> Trainer:
-        """Return the fastest trainer that this machine has."""
-        if not self._builds:
-            return super().trainer(model)
-        return NativeTrainer(self.users, self.shape, self._builds[0])
+    def trainer(self, model: nn.Module, backend: str = "auto", device: str = "cpu") -> Trainer:
+        """Return the chosen trainer; by default the fastest that this machine has."""
+        if backend in ("auto", "native") and device == "cpu" and (builds := available_builds()):
+            return NativeTrainer(self.users, self.shape, builds[0])
+        if isinstance(model, WordLSTM) and (backend == "batched" or device != "cpu"):
+            model = copy.deepcopy(model)
+            model.unrolled = True
+        return super().trainer(model, backend, device)
 
     def constrain(self, arrays: dict[str, Any]) -> None:
         """Bring the embedding's rows back to unit length, which noise would otherwise inflate."""

@@ -62,6 +62,8 @@ def validate(values: Mapping[str, Any]) -> Settings:
             raise InputError(f"There is no setting {name!r}; did you mean {nearest!r}?")
         if isinstance(value, bool) and Settings.model_fields[name].annotation is not bool:
             raise InputError(f"`{name}` is {value}, but it is not a switch; give it a value.")
+    if values.get("ray_address") is not None and values.get("workers") == 0:
+        raise InputError("`workers` 0 trains in this process; leave it out to use `ray_address`.")
     try:
         return Settings(**values)
     except ValidationError as error:

@@ -54,11 +54,3 @@ def check_training(trainer: Trainer, model: nn.Module, users: int, recipe: Recip
         f"Training fails for every user tried, with {failures[0]!r}. Check that the task's loss "
         "takes (model, batch) and returns one number, and that its data fit the model."
     ) from failures[0]
-
-
-def user_size(trainer: Trainer, user: int) -> int:
-    """Return a user's amount of data, which is none if it cannot be read."""
-    try:
-        return trainer.examples(user)
-    except Exception:
-        return 0

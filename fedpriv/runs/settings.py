@@ -135,8 +135,14 @@ class Settings(BaseModel):
     workers: int | None = _setting(
         "Running", None, "Ray workers; 0 trains in this process. Default: one a core.", ge=0
     )
-    backend: Literal["auto", "native", "pytorch"] = _setting(
-        "Running", "auto", "What trains the LSTM; auto takes the native kernel if it was built."
+    ray_address: str | None = _setting(
+        "Running", None, "Use all of an existing Ray cluster: auto, or its head's host:port."
+    )
+    device: Literal["cpu", "cuda"] = _setting(
+        "Running", "cpu", "Where users train; cuda takes one worker a GPU."
+    )
+    backend: Literal["auto", "native", "pytorch", "batched"] = _setting(
+        "Running", "auto", "auto is batched on a GPU, else native for the LSTM, else pytorch."
     )
     seed: int | None = _setting(
         "Running", None, "Makes the run reproducible, and unfit for private data.", ge=0, lt=2**63
@@ -157,7 +163,7 @@ def group(title: str) -> set[str]:
 # Settings that mean nothing for a user's own Task.
 TEXT_ONLY = (group("Data") | group("Model")) - {"init", "task"}
 LSTM_ONLY = {
-    *("vocabulary", "vocabulary_size", "vocabulary_epsilon", "language", "backend"),
+    *("vocabulary", "vocabulary_size", "vocabulary_epsilon", "language"),
     *("embedding_size", "state_size", "input_scale", "initialization"),
 }
 NAMED_VOCABULARIES = ("public", "private")  # anything else is a path

@@ -30,7 +30,7 @@ from fedpriv.runs.settings import Settings, group
 from fedpriv.training.recipe import Trainer
 
 _TEST_TOKENS_PER_USER = 1600  # fixed, so that runs with other limits are scored on the same words
-_NODE_SETTINGS = group("Model") | {"held_out", "min_tokens", "tokens_per_user", "backend"}
+_NODE_SETTINGS = group("Model") | {"held_out", "min_tokens", "tokens_per_user", "backend", "device"}
 
 
 def text_task(
@@ -60,8 +60,9 @@ def describe_task(task: NextWordTask, encoder: Encoder, settings: Settings) -> s
 def described_trainer(description: str) -> Trainer:
     """Return the trainer for a node that Flower started."""
     folder, vocabulary, needed = json.loads(description)
-    task = _task(TokenStore(Path(folder)), vocabulary, validate(needed))
-    return task.trainer(task.model())
+    settings = validate(needed)
+    task = _task(TokenStore(Path(folder)), vocabulary, settings)
+    return task.trainer(task.model(), settings.backend, settings.device)
 
 
 def load_text_model(folder: RunFolder) -> tuple[nn.Module, Encoder, int]:
@@ -109,4 +110,4 @@ def _task(store: TokenStore, vocabulary: int, settings: Settings) -> NextWordTas
         model = partial(CausalLM, settings.model, settings.lora_rank, settings.unroll)
         return NextWordTask(model, users, test_set)
     shape = _shape(settings, vocabulary)
-    return LstmTask(shape, settings.initialization, users, test_set, settings.backend)
+    return LstmTask(shape, settings.initialization, users, test_set)

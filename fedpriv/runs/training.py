@@ -1,6 +1,7 @@
 """Setting a run up, taking it through its rounds, and summing it up."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +18,7 @@ from fedpriv.runs.constants import resolve_constants
 from fedpriv.runs.folder import to_json
 from fedpriv.runs.opening import OpenRun
 from fedpriv.runs.own_task import load_task
-from fedpriv.runs.preflight import check_training, user_size
+from fedpriv.runs.preflight import check_training
 from fedpriv.runs.progress import Display
 from fedpriv.runs.result import Run, disclosures
 from fedpriv.runs.rounds import run_rounds
@@ -25,6 +26,7 @@ from fedpriv.runs.scoring import score
 from fedpriv.runs.settings import Settings
 from fedpriv.runs.state import State, load_state, open_ledger, store_new_state
 from fedpriv.runs.text import describe_task, text_task
+from fedpriv.training.cohort import user_size
 from fedpriv.training.recipe import Recipe
 from fedpriv.training.task import Task
 
@@ -63,7 +65,10 @@ def train(run: OpenRun, task: Task | None, data: Sequence[Any], grid: "Grid | No
 
         display.stage("Planning")
         state, recipe = load_state(run, task, ledger), _recipe(run.settings)
-        trainer, population = task.trainer(state.model), len(task.data)
+        trainer, population = (
+            task.trainer(state.model, run.settings.backend, run.settings.device),
+            len(task.data),
+        )
         size = partial(user_size, trainer)
         if run.started is None and not isinstance(task, LstmTask):
             check_training(trainer, state.model, population, recipe)
@@ -86,9 +91,12 @@ def train(run: OpenRun, task: Task | None, data: Sequence[Any], grid: "Grid | No
             f"round {last} will end at {planned}"
         )
 
-        idle = last == state.checkpoint.round
+        workers = 0 if last == state.checkpoint.round else settings.workers
         display.stage("Starting workers")
-        with open_grid(trainer, 0 if idle else settings.workers, grid) as nodes:
+        with ExitStack() as stack:
+            nodes = grid or stack.enter_context(
+                open_grid(trainer, workers, settings.device, settings.ray_address)
+            )
             if run.folder is not None and run.started is None:
                 store_new_state(run.folder, state, encoder)
                 run.manifest.resolved = resolved

@@ -1,13 +1,14 @@
 """The clipped sum of the users that one simulation node hosts."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedpriv.privacy.clipping import ClippedSum, user_weight
-from fedpriv.training.recipe import Recipe, Trainer
+from fedpriv.privacy.clipping import ClippedSum, Update, user_weight
+from fedpriv.training.recipe import ChunkTrainer, Job, Recipe, Trainer
 
 
 def sum_updates(
@@ -25,17 +26,34 @@ def sum_updates(
     A user's shuffling and dropout follow from `local_seed` and their key, so the result does not
     depend on which users share a node.
     """
+    examples = {user: user_size(trainer, user) for user in users}
+    jobs = [
+        (user, np.random.default_rng([local_seed, trainer.key(user)]))
+        for user, size in examples.items()
+        if size > 0
+    ]
+    train = trainer.updates if isinstance(trainer, ChunkTrainer) else partial(_one_by_one, trainer)
     total = ClippedSum(recipe.clipping, sizes)
-    for user in users:
-        try:
-            examples = trainer.examples(user)
-            if examples == 0:
-                continue
-            rng = np.random.default_rng([local_seed, trainer.key(user)])
-            with warnings.catch_warnings(action="ignore"):
-                update = trainer.update(start, user, recipe, rng)
-        except Exception:
-            # Stopping, or even a warning, would reveal that this user was sampled.
-            continue
-        total.add(update, user_weight(examples, weight_cap))
+    with warnings.catch_warnings(action="ignore"):  # one would reveal that a user was sampled
+        for user, update in train(start, jobs, recipe):
+            total.add(update, user_weight(examples[user], weight_cap))
     return total
+
+
+def user_size(trainer: Trainer, user: int) -> int:
+    """Return a user's amount of data, which is none if it cannot be read."""
+    try:
+        return trainer.examples(user)
+    except Exception:
+        return 0
+
+
+def _one_by_one(
+    trainer: Trainer, start: NDArray[np.float32], jobs: list[Job], recipe: Recipe
+) -> Iterator[tuple[int, Update]]:
+    for user, rng in jobs:
+        try:
+            update = trainer.update(start, user, recipe, rng)
+        except Exception:
+            continue  # stopping would reveal that this user was sampled
+        yield user, update

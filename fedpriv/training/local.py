@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from fedpriv.privacy.clipping import Clipping, Update
+from fedpriv.training.cloning import Cloner
 from fedpriv.training.parameters import trainable
 from fedpriv.training.recipe import Recipe
 from fedpriv.training.user_data import count_examples, take_batch
@@ -24,12 +25,10 @@ if TYPE_CHECKING:
 class TorchTrainer:
     """Trains a new copy of the model for every user."""
 
-    backend = "pytorch"
-
     def __init__(self, task: "Task", model: nn.Module) -> None:
-        self._task = task
-        self._pristine = copy.deepcopy((model, task.loss))
-        self._pristine[0].train()
+        self._task, self.backend = task, "pytorch"
+        model, loss = copy.deepcopy((model, task.loss))
+        self._clone = Cloner((model.train(), loss))
 
     def key(self, user: int) -> int:
         """Return the number that identifies the user."""
@@ -47,7 +46,7 @@ class TorchTrainer:
         batches = recipe.batches(count_examples(data), rng)
         # A forward pass can leave data in buffers, frozen weights or plain attributes, of the model
         # or of the loss. If the next user met those, one user could sway many updates.
-        model, loss_of = copy.deepcopy(self._pristine)
+        model, loss_of = self._clone()
         parameters = list(trainable(model).values())
         sizes = [parameter.numel() for parameter in parameters]
         origins = torch.from_numpy(start).split(sizes)
@@ -55,7 +54,7 @@ class TorchTrainer:
         with torch.no_grad():
             torch._foreach_copy_(list(parameters), origins)
 
-        with _seeded_globals(int(rng.integers(2**63))), torch.enable_grad():
+        with seeded_globals(int(rng.integers(2**63))), torch.enable_grad():
             for step, indices in enumerate(batches, start=1):
                 loss = loss_of(model, take_batch(data, indices))
                 gradients = torch.autograd.grad(loss, parameters, allow_unused=True)
@@ -67,22 +66,20 @@ class TorchTrainer:
                     if recipe.clip_every_batch and step < len(batches):
                         _clip_in_place(parameters, origins, recipe.clipping)
 
-        update = torch.empty(len(start))
         with torch.no_grad():
-            for part, parameter, origin in zip(
-                update.split(sizes), parameters, origins, strict=True
-            ):
-                part.copy_((parameter - origin).flatten())
-        return update.numpy()
+            changes = torch._foreach_sub(list(parameters), origins)
+            return torch.cat([change.reshape(-1) for change in changes]).float().numpy()
 
 
 @contextmanager
-def _seeded_globals(seed: int) -> Iterator[None]:
+def seeded_globals(seed: int) -> Iterator[None]:
     """Give dropout and augmentation a stream of this user's own, whoever was trained before."""
     python, numpy, pytorch = random.getstate(), np.random.get_state(), torch.get_rng_state()  # noqa: NPY002
     random.seed(seed)
     np.random.seed(seed % 2**32)  # noqa: NPY002
     torch.default_generator.manual_seed(seed)
+    if torch.cuda.is_initialized():
+        torch.cuda.manual_seed(seed)
     try:
         yield
     finally:

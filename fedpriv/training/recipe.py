@@ -1,12 +1,15 @@
 """What a sampled user is asked to do, and the interface of whatever does it."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedpriv.privacy.clipping import Clipping, Update
+
+Job = tuple[int, np.random.Generator]  # a user, and the stream for their shuffling and dropout
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,3 +51,13 @@ class Trainer(Protocol):
         self, start: NDArray[np.float32], user: int, recipe: Recipe, rng: np.random.Generator
     ) -> Update:
         """Return the change that training makes, not yet clipped; valid until the next call."""
+
+
+@runtime_checkable
+class ChunkTrainer(Protocol):
+    """A Trainer that is quicker with many users at a time."""
+
+    def updates(
+        self, start: NDArray[np.float32], jobs: list[Job], recipe: Recipe
+    ) -> Iterator[tuple[int, Update]]:
+        """Yield (user, update) for every job that does not fail."""

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from fedpriv.errors import InputError
+from fedpriv.training.batched import BatchedTrainer, require_device
 from fedpriv.training.local import TorchTrainer
 from fedpriv.training.recipe import Trainer
 from fedpriv.training.user_data import count_examples
@@ -61,8 +62,18 @@ class Task:
             return user
         return int.from_bytes(hashlib.sha256(repr(self._ids[user]).encode()).digest()[:8])
 
-    def trainer(self, model: nn.Module) -> Trainer:
+    def trainer(self, model: nn.Module, backend: str = "auto", device: str = "cpu") -> Trainer:
         """Return what computes users' updates to `model`. Workers get pickled copies."""
+        if backend == "batched" or (backend, device) == ("auto", "cuda"):
+            require_device(device)
+            return BatchedTrainer(self, model, device)
+        if device != "cpu":
+            raise InputError("Only the batched `backend` runs on a GPU; set it to auto.")
+        if backend == "native":
+            raise InputError(
+                "The native kernel trains only the LSTM, and is built only where a C++ compiler "
+                "was present at installation. Set `backend` to auto."
+            )
         return TorchTrainer(self, model)
 
     def constrain(self, arrays: dict[str, Any]) -> None:

@@ -225,6 +225,7 @@ REFUSED = {
     "line 3.*3 fields": b"user,text\na,one\nb,one,two\n",
     "line 2.*not valid CSV.*unquoted": b'user,text\na,"one\nb,two\n',
     "line 2.*JSON": b'{"user": "a", "text": "one"}\n{"user": oops}\n',
+    "line 1.*JSON": b"// exported today\n" + JSONL,
     "line 4.*JSON": JSONL[:-9],
     "nested values.*author.id": b'{"user": {"id": 1}, "text": "one"}',
     "nested more than 100": b'{"user": "a", "text": "one", "x": ' + b"[" * 101 + b"]" * 101 + b"}",

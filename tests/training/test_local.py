@@ -122,3 +122,13 @@ def test_tied_weights_count_once_and_frozen_ones_do_not_travel():
 def test_batch_norm_is_refused_with_its_name_and_a_fix():
     with pytest.raises(fedpriv.InputError, match=r"'1' \(BatchNorm1d\).*GroupNorm"):
         check_model(nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2)))
+
+
+def test_a_model_that_cannot_be_pickled_is_still_copied_for_every_user():
+    def model():
+        return nn.utils.parametrizations.weight_norm(nn.Linear(1, 1))
+
+    task = fedpriv.Task(model, [torch.ones(2, 1)], lambda net, batch: net(batch).square().mean())
+    first, second = updates(task, users=[0, 0])
+    assert first.any()
+    assert np.array_equal(first, second)

@@ -50,6 +50,7 @@ def read_file(path: Path, origin: Origin, user: str | None = None) -> Iterator[R
 
 
 def _guess(start: str) -> str:
-    if re.match(r'\{|\[\s*[\[\]{"]', start):
+    # JSON below a comment or a fence is still JSON, and its reader will point at that line.
+    if re.match(r'((#|//|```).*\n\s*)*(\{|\[\s*[\[\]{"])', start):
         return "json"
     return "xml" if re.match(r"<[?!a-zA-Z]", start) else "csv"
