@@ -1,4 +1,8 @@
-"""Time fedpriv beside plain PyTorch on the paper's workload: python -m experiments.benchmark"""
+"""Time fedpriv beside its peers on the paper's workload: python -m experiments.benchmark
+
+The contenders take turns, each alone on the machine and with the same thread and allocator
+settings. fedpriv runs before and after the peers, and its mean counts, which cancels drift.
+"""
 
 import argparse
 import os
@@ -6,46 +10,92 @@ import statistics
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
+from experiments import workload
+from experiments.watching import memory_samples
 from fedpriv.federation.launch import usable_cores
-from fedpriv.federation.offline import worker_environment
+from fedpriv.federation.offline import WORKER_TUNING
 from fedpriv.nextword.kernel import available_builds
 
-CONTENDERS = ("fedpriv", "pytorch")
+USERS_PER_ROUND = {"fedavg": 100, "fedsgd": 1000}
+PROJECT = Path(__file__).resolve().parents[1]
 
 
-def users_per_second(contender: str, arguments: argparse.Namespace) -> float:
-    """Run one contender alone. All get the same thread and allocator settings."""
-    command = [sys.executable, "-m", f"experiments.peer_{contender}"]
-    command += [
-        f"--{name}={getattr(arguments, name)}"
-        for name in ("algorithm", "users", "rounds", "workers")
-    ]
+def peak_gflops(workers: int) -> float:
+    """Return the float32 peak of so many cores at once, the best of three tries."""
+    with tempfile.TemporaryDirectory() as scratch:
+        program = Path(scratch, "roofline")
+        flags = ["-O3", "-march=native", "-ffp-contract=fast", "-std=c++17", "-o", str(program)]
+        subprocess.run(["c++", *flags, str(PROJECT / "experiments/roofline.cpp")], check=True)
+        totals = []
+        for _ in range(3):
+            runs = [subprocess.Popen(program, stdout=subprocess.PIPE) for _ in range(workers)]
+            totals.append(sum(float(run.communicate()[0].split()[0]) for run in runs))
+    return max(totals)
+
+
+def gflop_per_user(algorithm: str) -> float:
+    """Each weight is in one multiply-add forward and two backward, for every token."""
+    tokens = sum(inputs.numel() for inputs, _ in workload.batches(0, algorithm))
+    return 6 * tokens * sum(workload.SHAPE.layout.sizes) / 1e9
+
+
+def run(
+    peer: str, algorithm: str, users: int, arguments: argparse.Namespace
+) -> tuple[float, float]:
+    """Return a contender's users a second, and its peak memory in GB."""
+    command = [arguments.pfl if peer == "pfl" else sys.executable, "-m", f"experiments.peer_{peer}"]
+    command += [f"--algorithm={algorithm}", f"--users={users}"]
+    command += [f"--rounds={arguments.rounds}", f"--workers={arguments.workers}"]
     with tempfile.TemporaryDirectory() as cache:
-        variables = {**os.environ, **worker_environment(), "FEDPRIV_CACHE": cache}
-        output = subprocess.check_output(command, env=variables, text=True)
-    return float(output.rpartition("users_per_second=")[2])
+        variables = (
+            os.environ | WORKER_TUNING | {"FEDPRIV_CACHE": cache, "PYTHONPATH": str(PROJECT)}
+        )
+        process = subprocess.Popen(
+            command, env=variables, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        )
+        with memory_samples(process, "Pss") as memory:
+            output = process.communicate()[0]
+    if process.returncode or "users_per_second=" not in output:
+        sys.exit(f"{peer} failed:\n{output}")
+    return float(output.rpartition("users_per_second=")[2].split()[0]), max(memory)
+
+
+def compare(algorithm: str, arguments: argparse.Namespace) -> None:
+    users = arguments.users or USERS_PER_ROUND[algorithm]
+    roofline = peak_gflops(arguments.workers) / gflop_per_user(algorithm)
+    print(
+        f"\n{algorithm}, generated text; the roofline is {roofline:.2f} users a second", flush=True
+    )
+    # Flower holds every reply in memory, so it is given the cohort sizes that suit it.
+    cohorts = {"flower": arguments.flower_users}
+    peers = [(peer, size) for peer in arguments.peers for size in cohorts.get(peer, [users])]
+    turns = [("fedpriv", users), *peers, ("fedpriv", users)]
+    results = [run(peer, algorithm, size, arguments) for peer, size in turns]
+    ours = statistics.mean([results[0][0], results[-1][0]])
+    print("contender  users a round  users a second  of roofline  peak GB  fedpriv is faster by")
+    for (peer, size), (rate, memory) in zip(turns, results, strict=True):
+        ratio = "" if peer == "fedpriv" else f"{ours / rate:.2f}×"
+        print(f"{peer:<9}{size:>15}{rate:>16.2f}{rate / roofline:>13.0%}{memory:>9.2f}{ratio:>22}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--algorithm", choices=["fedavg", "fedsgd"], default="fedavg")
-    parser.add_argument("--users", type=int, default=100, help="users a round")
-    parser.add_argument("--rounds", type=int, default=2, help="timed rounds, after a warm-up")
-    parser.add_argument("--repeats", type=int, default=2, help="times that each takes its turn")
+    parser.add_argument("--algorithms", nargs="+", choices=USERS_PER_ROUND, default=USERS_PER_ROUND)
+    parser.add_argument(
+        "--peers", nargs="*", choices=["pytorch", "flower"], default=["pytorch", "flower"]
+    )
+    parser.add_argument("--pfl", metavar="PYTHON", help="an interpreter with pfl, torch and numpy")
+    parser.add_argument("--users", type=int, help="a round; default: 100, or 1,000 for fedsgd")
+    parser.add_argument("--flower-users", type=int, nargs="+", default=[20, 100])
+    parser.add_argument("--rounds", type=int, default=1, help="timed rounds, after a warm-up")
     parser.add_argument("--workers", type=int, default=usable_cores())
     arguments = parser.parse_args()
-    print(
-        f"{arguments.algorithm}, {arguments.users} generated users a round, {arguments.workers} "
-        f"workers, kernel: {(available_builds() or ['none'])[0]}"
-    )
-    rates: dict[str, list[float]] = {name: [] for name in CONTENDERS}
-    for _ in range(arguments.repeats):
-        for name, measured in rates.items():
-            measured.append(users_per_second(name, arguments))
-            print(f"  {name}: {measured[-1]:.2f} users a second", flush=True)
-    ratios = [ours / theirs for ours, theirs in zip(*rates.values(), strict=True)]
-    print(f"fedpriv is {statistics.median(ratios):.2f} times as fast as plain PyTorch")
+    arguments.peers += ["pfl"] if arguments.pfl else []
+    print(f"{arguments.workers} workers; kernel: {(available_builds() or ['none'])[0]}")
+    for algorithm in arguments.algorithms:
+        compare(algorithm, arguments)
 
 
 if __name__ == "__main__":

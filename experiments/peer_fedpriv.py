@@ -31,7 +31,7 @@ def main() -> None:
     arguments = workload.peer_arguments()
     with tempfile.TemporaryDirectory() as scratch:
         corpus, run = Path(scratch, "generated.parquet"), RunFolder(Path(scratch, "run"))
-        write_corpus(corpus, 5 * arguments.users)
+        write_corpus(corpus, 3 * arguments.users)
         settings = {
             "preset": "paper",
             "data": corpus,

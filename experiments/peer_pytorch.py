@@ -30,7 +30,9 @@ def main() -> None:
     arguments, stopwatch = workload.peer_arguments(), workload.Stopwatch()
     weights = [weight.data for weight in workload.new_model().parameters()]
     with multiprocessing.get_context("spawn").Pool(arguments.workers) as pool:
-        for users in [2 * arguments.workers] + [arguments.users] * arguments.rounds:
+        for users in [max(workload.WARM_UP_USERS, arguments.workers)] + [
+            arguments.users
+        ] * arguments.rounds:
             shares = [range(first, users, arguments.workers) for first in range(arguments.workers)]
             sums = pool.starmap(clipped_sum, [(weights, s, arguments.algorithm) for s in shares])
             for weight, *parts in zip(weights, *sums, strict=True):

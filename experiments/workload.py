@@ -17,6 +17,7 @@ from fedpriv.nextword.shape import ModelShape
 WORDS, TOKENS_PER_USER, BATCH_SIZE = 10_000, 1600, 8
 SHAPE = ModelShape(vocabulary=FIRST_WORD + WORDS, embedding=96, state=256, unroll=10, input_scale=1)
 CLIENT_LR, CLIP_NORM = 6.0, 15.0
+WARM_UP_USERS = 4  # who train in a peer's first round, which is not timed
 NOISE_STD = 0.003  # on the average update, as in the paper's headline run
 
 

@@ -93,7 +93,7 @@ def _write_words(
             if len(numbers) > len(counts):
                 counts = np.pad(counts, (0, 2 * len(numbers) - len(counts)))
             np.add.at(counts, users, lengths)
-            for array in (users, lengths, words):
+            for array in (users, lengths, words.astype(packed_dtype(encoder))):
                 np.save(spill, array)
             batches += 1
             on_rows(usable.rows)

@@ -92,16 +92,19 @@ class RayGrid(OwnGrid):
 
     def _deliver(self, messages: list[Message]) -> Iterator[Message]:
         models: dict[int, Any] = {}  # a model is stored once, and travels once to each machine
-        pending = {}
+        pending, refused = {}, []
         records = [message.content.pop("arrays") for message in messages]
         for message, arrays in zip(messages, records, strict=True):
             if id(arrays) not in models:
                 models[id(arrays)] = ray.put(arrays)
             if message.metadata.dst_node_id not in self._actors:
-                yield error_reply(message, "the worker has gone")
+                refused.append(error_reply(message, "the worker has gone"))
                 continue
             actor, _ = self._actors[message.metadata.dst_node_id]
             pending[actor.answer.remote(message, models[id(arrays)])] = message
+        return itertools.chain(refused, self._replies(pending))
+
+    def _replies(self, pending: dict[Any, Message]) -> Iterator[Message]:
         while pending:
             (ready,), _ = ray.wait(list(pending), fetch_local=False)
             message = pending.pop(ready)

@@ -15,6 +15,8 @@ def train_round(
 ) -> tuple[Arrays, dict[str, Any]]:
     """Return the next model, and the non-private diagnostics if the strategy makes any."""
     messages = strategy.configure_train(number, to_record(arrays), ConfigRecord(), grid)
-    record, metrics = strategy.aggregate_train(number, grid.send_and_receive(messages))
+    replies = grid.send_and_receive(messages)
+    strategy.guarantee()  # the result is cached, so the accountant works while the nodes do
+    record, metrics = strategy.aggregate_train(number, replies)
     diagnostics = {name: v for name, v in metrics.items() if name.startswith("nonprivate_")}
     return from_record(record), diagnostics

@@ -15,7 +15,7 @@ Update = NDArray[np.floating[Any]]  # a model change: all trainable tensors, fla
 
 CLIPPING_MODES = ("flat", "per-layer")
 _MARGIN = 1 - 1e-6  # far more than float64 rounding can add back
-_BLOCK = 8192  # coordinates widened to float64 at a time, so that they stay in cache
+_BLOCK = 32_768  # coordinates widened to float64 at a time, so that they stay in cache
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,10 @@ class Stream:
         """Return the next `count` uniform words."""
         return np.frombuffer(self._cipher.update(bytes(8 * count)), dtype="<u8")
 
+    def fork(self) -> "Stream":
+        """Return an independent stream, keyed by this one's next 256 bits."""
+        return Stream(self.words(4).tobytes())
+
 
 @dataclass(frozen=True)
 class Randomness:

@@ -14,7 +14,7 @@ from torch.utils import _pytree as pytree
 
 from fedpriv.errors import InputError
 from fedpriv.privacy.clipping import Clipping, Update
-from fedpriv.training.local import TorchTrainer, seeded_globals
+from fedpriv.training.local import TorchTrainer, preserved_generators, seed_generators
 from fedpriv.training.parameters import trainable
 from fedpriv.training.recipe import Job, Recipe
 from fedpriv.training.user_data import count_examples, take_batch
@@ -98,14 +98,8 @@ class BatchedTrainer(TorchTrainer):
     def _train(self, start: NDArray[np.float32], jobs: list[Job], recipe: Recipe) -> NDArray[Any]:
         """Return the updates [users, parameters]."""
         objective = _Objective(*self._clone()).to(self._device)
-        parameters = {f"model.{name}": p for name, p in trainable(objective.model).items()}
-        parts = (
-            torch.from_numpy(start).to(self._device).split([p.numel() for p in parameters.values()])
-        )
-        origins = {
-            name: part.view_as(p).to(p.dtype)
-            for (name, p), part in zip(parameters.items(), parts, strict=True)
-        }
+        names = (f"model.{name}" for name in trainable(objective.model))
+        origins = dict(zip(names, self._origins(start, self._device), strict=True))
         weights, buffers = (
             _stack(origins, len(jobs)),
             _stack(dict(objective.named_buffers()), len(jobs)),
@@ -119,7 +113,8 @@ class BatchedTrainer(TorchTrainer):
             return functional_call(objective, (weights, buffers), (batch,))
 
         gradients_of = vmap(grad(loss), randomness="different")
-        with seeded_globals(int(jobs[0][1].integers(2**63))), torch.no_grad():
+        with preserved_generators(), torch.no_grad():
+            seed_generators(jobs[0][1])
             for step in range(max(map(len, plans))):
                 active = [row for row, plan in enumerate(plans) if step < len(plan)]
                 batches = {row: take_batch(data[row], plans[row][step]) for row in active}

@@ -4,6 +4,7 @@ import copy
 import io
 import pickle
 import types
+from collections.abc import Iterable
 from typing import Any, Generic, TypeVar
 
 import torch
@@ -50,10 +51,12 @@ class Cloner(Generic[Original]):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._original,)
 
-    def __call__(self) -> Original:
+    def __call__(self, replaced: Iterable[tuple[torch.Tensor, torch.Tensor]] = ()) -> Original:
+        """Return a copy, with the given (original, substitute) tensors exchanged."""
+        copies = {id(original): substitute for original, substitute in replaced}
         if not self._outline:
-            return copy.deepcopy(self._original)
+            return copy.deepcopy(self._original, copies)
         builder = _Builder(io.BytesIO(self._outline))
-        builder.parts, builder.copies = self._parts, {}
+        builder.parts, builder.copies = self._parts, copies
         clone: Original = builder.load()
         return clone

@@ -1,14 +1,14 @@
 """The clipped sum of the users that one simulation node hosts."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedpriv.privacy.clipping import ClippedSum, Update, user_weight
-from fedpriv.training.recipe import ChunkTrainer, Job, Recipe, Trainer
+from fedpriv.privacy.clipping import ClippedSum, user_weight
+from fedpriv.training.recipe import ChunkTrainer, Recipe, Trainer, one_by_one
 
 
 def sum_updates(
@@ -32,7 +32,11 @@ def sum_updates(
         for user, size in examples.items()
         if size > 0
     ]
-    train = trainer.updates if isinstance(trainer, ChunkTrainer) else partial(_one_by_one, trainer)
+    train = (
+        trainer.updates
+        if isinstance(trainer, ChunkTrainer)
+        else partial(one_by_one, trainer.update)
+    )
     total = ClippedSum(recipe.clipping, sizes)
     with warnings.catch_warnings(action="ignore"):  # one would reveal that a user was sampled
         for user, update in train(start, jobs, recipe):
@@ -46,14 +50,3 @@ def user_size(trainer: Trainer, user: int) -> int:
         return trainer.examples(user)
     except Exception:
         return 0
-
-
-def _one_by_one(
-    trainer: Trainer, start: NDArray[np.float32], jobs: list[Job], recipe: Recipe
-) -> Iterator[tuple[int, Update]]:
-    for user, rng in jobs:
-        try:
-            update = trainer.update(start, user, recipe, rng)
-        except Exception:
-            continue  # stopping would reveal that this user was sampled
-        yield user, update

@@ -15,7 +15,7 @@ from torch import nn
 from fedpriv.privacy.clipping import Clipping, Update
 from fedpriv.training.cloning import Cloner
 from fedpriv.training.parameters import trainable
-from fedpriv.training.recipe import Recipe
+from fedpriv.training.recipe import Job, Recipe, one_by_one
 from fedpriv.training.user_data import count_examples, take_batch
 
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ class TorchTrainer:
         self._task, self.backend = task, "pytorch"
         model, loss = copy.deepcopy((model, task.loss))
         self._clone = Cloner((model.train(), loss))
+        self._trainable = list(trainable(model).values())
 
     def key(self, user: int) -> int:
         """Return the number that identifies the user."""
@@ -42,57 +43,75 @@ class TorchTrainer:
         self, start: NDArray[np.float32], user: int, recipe: Recipe, rng: np.random.Generator
     ) -> Update:
         """Run the recipe on the user's data, and return the trained weights minus `start`."""
+        with preserved_generators():
+            return self._update(start, user, recipe, rng)
+
+    def updates(
+        self, start: NDArray[np.float32], jobs: list[Job], recipe: Recipe
+    ) -> Iterator[tuple[int, Update]]:
+        """Yield (user, update) for every job that does not fail."""
+        with preserved_generators():
+            yield from one_by_one(self._update, start, jobs, recipe)
+
+    def _update(
+        self, start: NDArray[np.float32], user: int, recipe: Recipe, rng: np.random.Generator
+    ) -> Update:
         data = self._task.user_data(user)
         batches = recipe.batches(count_examples(data), rng)
+        seed_generators(rng)
+        origins = self._origins(start)
         # A forward pass can leave data in buffers, frozen weights or plain attributes, of the model
         # or of the loss. If the next user met those, one user could sway many updates.
-        model, loss_of = self._clone()
-        parameters = list(trainable(model).values())
-        sizes = [parameter.numel() for parameter in parameters]
-        origins = torch.from_numpy(start).split(sizes)
-        origins = [o.view_as(p).to(p) for o, p in zip(origins, parameters, strict=True)]
-        with torch.no_grad():
-            torch._foreach_copy_(list(parameters), origins)
-
-        with seeded_globals(int(rng.integers(2**63))), torch.enable_grad():
+        parameters = [nn.Parameter(origin.clone()) for origin in origins]
+        model, loss_of = self._clone(zip(self._trainable, parameters, strict=True))
+        weights = [parameter.data for parameter in parameters]
+        with torch.enable_grad():
             for step, indices in enumerate(batches, start=1):
                 loss = loss_of(model, take_batch(data, indices))
                 gradients = torch.autograd.grad(loss, parameters, allow_unused=True)
-                with torch.no_grad():
-                    for parameter, gradient in zip(parameters, gradients, strict=True):
-                        if gradient is not None:
-                            parameter.add_(gradient, alpha=-recipe.client_lr)
-                    # The last clip is the one that the guarantee rests on; ClippedSum makes it.
-                    if recipe.clip_every_batch and step < len(batches):
-                        _clip_in_place(parameters, origins, recipe.clipping)
+                for weight, gradient in zip(weights, gradients, strict=True):
+                    if gradient is not None:
+                        weight.add_(gradient, alpha=-recipe.client_lr)
+                # The last clip is the one that the guarantee rests on; ClippedSum makes it.
+                if recipe.clip_every_batch and step < len(batches):
+                    _clip_in_place(weights, origins, recipe.clipping)
+        torch._foreach_sub_(weights, origins)
+        return torch.cat([change.reshape(-1) for change in weights]).float().numpy()
 
-        with torch.no_grad():
-            changes = torch._foreach_sub(list(parameters), origins)
-            return torch.cat([change.reshape(-1) for change in changes]).float().numpy()
+    def _origins(self, start: NDArray[np.float32], device: str = "cpu") -> list[torch.Tensor]:
+        """Return the round's model as tensors like the trainable parameters."""
+        parts = torch.from_numpy(start).to(device).split([p.numel() for p in self._trainable])
+        return [part.view_as(p).to(p.dtype) for part, p in zip(parts, self._trainable, strict=True)]
 
 
-@contextmanager
-def seeded_globals(seed: int) -> Iterator[None]:
+def seed_generators(rng: np.random.Generator) -> None:
     """Give dropout and augmentation a stream of this user's own, whoever was trained before."""
-    python, numpy, pytorch = random.getstate(), np.random.get_state(), torch.get_rng_state()  # noqa: NPY002
+    seed = int(rng.integers(2**63))
     random.seed(seed)
     np.random.seed(seed % 2**32)  # noqa: NPY002
     torch.default_generator.manual_seed(seed)
     if torch.cuda.is_initialized():
         torch.cuda.manual_seed(seed)
+
+
+@contextmanager
+def preserved_generators() -> Iterator[None]:
+    """Restore the global generators, whose state after training would depend on the users."""
+    python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
     try:
-        yield
+        with torch.random.fork_rng(devices=[]):
+            yield
     finally:
         random.setstate(python)
         np.random.set_state(numpy)  # noqa: NPY002
-        torch.set_rng_state(pytorch)
 
 
 def _clip_in_place(
-    parameters: list[nn.Parameter], origins: list[torch.Tensor], clipping: Clipping
+    parameters: list[torch.Tensor], origins: list[torch.Tensor], clipping: Clipping
 ) -> None:
     """Set the parameters to origin + Clip(parameters - origin)."""
-    squares = [float(torch.dist(p, o)) ** 2 for p, o in zip(parameters, origins, strict=True)]
+    changes = (change.reshape(-1).float() for change in torch._foreach_sub(parameters, origins))
+    squares = [float(change @ change) for change in changes]
     for tensors, bound in clipping.bounds([1] * len(parameters)):
         norm = math.sqrt(sum(squares[tensors]))
         if norm > bound:

@@ -1,6 +1,6 @@
 """What a sampled user is asked to do, and the interface of whatever does it."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
@@ -61,3 +61,15 @@ class ChunkTrainer(Protocol):
         self, start: NDArray[np.float32], jobs: list[Job], recipe: Recipe
     ) -> Iterator[tuple[int, Update]]:
         """Yield (user, update) for every job that does not fail."""
+
+
+def one_by_one(
+    update: Callable[..., Update], start: NDArray[np.float32], jobs: list[Job], recipe: Recipe
+) -> Iterator[tuple[int, Update]]:
+    """Do the jobs with a function like `Trainer.update`, leaving out those that fail."""
+    for user, rng in jobs:
+        try:
+            result = update(start, user, recipe, rng)
+        except Exception:
+            continue  # stopping would reveal that this user was sampled
+        yield user, result

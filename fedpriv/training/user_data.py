@@ -29,7 +29,13 @@ def take_batch(data: Any, indices: NDArray[np.intp]) -> Any:
     columns = _columns(data)
     if columns is None:
         return default_collate([data[int(index)] for index in indices])
-    batch = tuple(torch.as_tensor(column[indices]) for column in columns)
+    rows = torch.from_numpy(indices)
+    batch = tuple(
+        column.index_select(0, rows)
+        if torch.is_tensor(column)
+        else torch.as_tensor(column[indices])
+        for column in columns
+    )
     if isinstance(data, Mapping):
         return dict(zip(data, batch, strict=True))
     return batch[0] if isinstance(data, _ARRAYS) else batch

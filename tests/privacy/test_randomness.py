@@ -44,14 +44,16 @@ def test_noise_is_gaussian_at_its_scale_and_a_five_percent_error_would_show():
 
 
 def test_noise_coordinates_are_uncorrelated_at_every_lag():
-    draws = gaussian_noise(2**17, 1, Randomness(1).stream("noise", 0))
+    draws = gaussian_noise(2**19, 1, Randomness(1).stream("noise", 0))
     correlation = np.fft.irfft(np.abs(np.fft.rfft(draws)) ** 2) / len(draws)
     assert np.abs(correlation[1 : len(draws) // 2]).max() < 7 / np.sqrt(len(draws))
 
 
 def test_each_coordinate_is_half_the_sum_of_four_float64_draws(monkeypatch):
-    monkeypatch.setattr(noise, "_standard_normal", lambda size, _: np.full(size, 1 + 1e-12))
-    assert gaussian_noise(3, 1, None) == pytest.approx([2 + 2e-12] * 3, rel=1e-15, abs=0)
+    monkeypatch.setattr(noise, "_sums_of_two_normals", lambda size, _: np.full(size, 2 + 2e-12))
+    assert gaussian_noise(3, 1, Stream(bytes(32))) == pytest.approx(
+        [2 + 2e-12] * 3, rel=1e-15, abs=0
+    )
 
 
 def test_cohorts_have_the_mean_and_the_variance_of_poisson_sampling():
