@@ -49,7 +49,7 @@ def main() -> None:
         with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
             while process.poll() is None:
                 ends += [time.perf_counter()] * (len(read_records(run.metrics)) - len(ends))
-                time.sleep(0.02)
+                time.sleep(0.05)
         if process.returncode:
             sys.exit(process.returncode)
         # Cohorts vary in size, so count the users who were really trained.

@@ -10,7 +10,7 @@ import psutil
 
 @contextmanager
 def memory_samples(process: subprocess.Popen[str], kind: str) -> Iterator[list[float]]:
-    """Yield a list that gains the process tree's total, in GB, once a second (Linux only).
+    """Yield a list that gains the process tree's total, in GB, every two seconds (Linux only).
 
     `kind` is a line of smaps_rollup: Pss counts shared pages once, and Anonymous is the private
     memory, without mapped files.
@@ -25,7 +25,7 @@ def memory_samples(process: subprocess.Popen[str], kind: str) -> Iterator[list[f
     def watch() -> None:
         with suppress(psutil.NoSuchProcess):
             root = psutil.Process(process.pid)
-            while not done.wait(1):
+            while not done.wait(2):
                 samples.append(sum(map(kilobytes, [root, *root.children(True)])) * 1024 / 1e9)
 
     threading.Thread(target=watch, daemon=True).start()

@@ -49,7 +49,7 @@ def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
     """Open a file, decompressing it if its first bytes say so."""
     try:
         with ExitStack() as stack:
-            file = stack.enter_context(path.open("rb", buffering=_HEAD))
+            file: Any = stack.enter_context(path.open("rb", buffering=_HEAD))
             for magic, decompress in _DECOMPRESSORS.items():
                 if re.match(magic, file.peek(16)):
                     file = stack.enter_context(io.BufferedReader(decompress(file), _HEAD))
@@ -74,6 +74,9 @@ codecs.register_error("fedpriv-windows-1252", _as_windows_1252)
 def decode(stream: io.BufferedReader, encoding: str | None = None, name: str = "") -> TextIO:
     """Read UTF-8, UTF-16 or UTF-32; bytes that are not UTF-8 are taken as Windows-1252."""
     head = stream.peek(_HEAD)[:_HEAD]
+    as_utf8 = head.decode(errors="surrogateescape")
+    if not as_utf8[:-3].isascii() and not re.search("[\udc80-\udcff]", as_utf8[:-3]):
+        encoding = None  # the name was meant for other files: no legacy text is valid UTF-8
     encoding = next((found for mark, found in _MARKS if head.startswith(mark)), encoding)
     even, odd = head[0::2].count(0), head[1::2].count(0)
     if encoding is None and abs(even - odd) > len(head) / 8:
@@ -84,7 +87,7 @@ def decode(stream: io.BufferedReader, encoding: str | None = None, name: str = "
         except LookupError:
             raise InputError(f"`encoding` is {encoding!r}; give one such as cp1251.") from None
     # Western text has an accent here and there. Whole words of such bytes are another alphabet.
-    if len(re.findall("[\udc80-\udcff]{4}", head.decode(errors="surrogateescape"))) > 2:
+    if len(re.findall("[\udc80-\udcff]{4}", as_utf8)) > 2:
         raise InputError(
             f"{name or 'The file'} is neither Unicode nor Western text. Save it as UTF-8, or for "
             "data name its `encoding`, such as cp1251 or shift_jis."

@@ -2,12 +2,14 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from fedpriv.data.encoding import COMPRESSED_SUFFIXES, decode, open_bytes
 from fedpriv.data.formats.delimited import find_header
+from fedpriv.data.formats.detect import ARROW_MAGIC
 from fedpriv.data.origin import Origin
 from fedpriv.errors import InputError
 
@@ -35,6 +37,7 @@ class DataFile:
 
     path: Path
     user: str | None = None
+    among: Path | None = None  # the folder in which `user` is a name
 
 
 def find_files(origin: Origin) -> list[DataFile]:
@@ -50,10 +53,21 @@ def find_files(origin: Origin) -> list[DataFile]:
             # A recursive glob lists the folders' files itself.
             files += [] if "**" in origin.name else _in_folder(path, origin)
         elif path.is_file():
-            files.append(DataFile(path, _user(path) if origin.options.format == "text" else None))
+            is_text = origin.options.format == "text"
+            files.append(DataFile(path, _user(path), path.parent) if is_text else DataFile(path))
         else:
             raise InputError(f"{path} is not a regular file; save the data to one first.")
     return files
+
+
+def require_one_roster(files: list[DataFile]) -> None:
+    """Refuse plain text from several folders, where file names are likely documents, not people."""
+    folders = sorted({file.among for file in files if file.among is not None})
+    if len(folders) > 1:
+        raise InputError(
+            f"Plain text comes from several folders ({folders[0]}, {folders[1]}), so it is unclear "
+            "who the users are. Give the one folder that has a file or a subfolder for each user."
+        )
 
 
 def _in_folder(folder: Path, origin: Origin) -> list[DataFile]:
@@ -73,12 +87,14 @@ def _in_folder(folder: Path, origin: Origin) -> list[DataFile]:
             f"{folder} holds both tables ({tables[0].name}) and plain text ({texts[0].name}). "
             "Set `format` to text to read one user a file, or name the tables with a glob."
         )
-    if chosen != "text" and (tables or chosen or (texts and _has_header(texts[0], origin))):
+    if chosen != "text" and (tables or chosen or (texts and _is_table(texts[0], origin))):
         files = [DataFile(path) for path in tables or texts]
     else:
         owners = (path.relative_to(folder).parts for path in texts)
         users = [parts[0] if len(parts) > 1 else _user(Path(parts[0])) for parts in owners]
-        files = list(map(DataFile, texts, users))
+        files = [DataFile(path, user, folder) for path, user in zip(texts, users, strict=True)]
+    if ignored := len(paths) - len(files):
+        origin.detected["other file, ignored"] += ignored
     if not files:
         raise InputError(
             f"{folder} holds no data files. Give a folder of tables, or one with a .txt file or "
@@ -101,11 +117,14 @@ def _walk(folder: Path) -> Iterator[Path]:
         )
 
 
-def _has_header(path: Path, origin: Origin) -> bool:
-    """Recognise a table in a .txt file, as Excel's "Unicode Text" is."""
+def _is_table(path: Path, origin: Origin) -> bool:
+    """Recognise a table by its content: an unpacked dump, or Excel's "Unicode Text"."""
     with open_bytes(path) as file:
-        head = [decode(file, origin.options.encoding, str(path)).readline(10_000)]
-    return origin.has_columns(find_header(head, origin)[2])
+        if ARROW_MAGIC.match(file.peek(8)):
+            return True
+        start = decode(file, origin.options.encoding, str(path)).read(10_000).lstrip()
+    is_markup = re.match(r'(\[\s*)?\{\s*"|<\?xml', start)
+    return bool(is_markup) or origin.has_columns(find_header(start.splitlines()[:1], origin)[2])
 
 
 def _uncompressed(path: Path) -> Path:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fedpriv.data import hub
-from fedpriv.data.files import DataFile, find_files
+from fedpriv.data.files import DataFile, find_files, require_one_roster
 from fedpriv.data.formats.detect import read_file
 from fedpriv.data.origin import Origin, RawRow, ReadOptions
 from fedpriv.errors import InputError
@@ -30,6 +30,7 @@ def open_sources(data: Sequence[Any], options: ReadOptions, detected: Counter[st
         fingerprint = f"chitchat-dataset {version('chitchat-dataset')}"
         return [Source(fingerprint, lambda: _read_chitchat(detected))]
     sources: dict[object, Source] = {}  # by place, so that a file named twice is read once
+    files: list[DataFile] = []
     for item in data:
         if not isinstance(item, str | os.PathLike):
             sources[id(item)] = _loaded_source(item, Origin("The data set", options, detected))
@@ -40,7 +41,10 @@ def open_sources(data: Sequence[Any], options: ReadOptions, detected: Counter[st
         if origin.name.startswith(hub.PREFIX) or has_splits or hub.is_saved_dataset(path):
             sources[origin.name] = _hub_source(origin.name.removeprefix(hub.PREFIX), origin)
         else:
-            sources |= {f.path.resolve(): _file_source(f, origin) for f in find_files(origin)}
+            found = find_files(origin)
+            files += found
+            require_one_roster(files)
+            sources |= {file.path.resolve(): _file_source(file, origin) for file in found}
     return list(sources.values())
 
 

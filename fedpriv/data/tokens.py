@@ -57,7 +57,7 @@ def _fold(text: str, language: str) -> str:
     """Apply a language's own rules of case and marks, and part the words that it joins."""
     from wordfreq.preprocess import preprocess_text
 
-    text = preprocess_text(text, language)
+    text = preprocess_text(text, language)  # type: ignore[arg-type]
     if language in _ELIDING:
         return _ELISION.sub(r"\1 ", text)
     if language in _UNSPACED:

@@ -8,7 +8,7 @@ from pathlib import Path
 from flwr.serverapp import Grid
 
 from fedpriv.federation.grids import InProcessGrid
-from fedpriv.training.recipe import Trainer
+from fedpriv.training.recipe import Rehearsal, Trainer
 
 
 def usable_cores() -> int:
@@ -22,7 +22,11 @@ def usable_cores() -> int:
 
 
 def open_grid(
-    trainer: Trainer, workers: int | None, device: str = "cpu", ray_address: str | None = None
+    trainer: Trainer,
+    workers: int | None,
+    device: str = "cpu",
+    ray_address: str | None = None,
+    rehearse: Rehearsal | None = None,
 ) -> AbstractContextManager[Grid]:
     """Return this process for 0 workers, or else Ray actors: by default one a core or GPU."""
     if workers == 0:
@@ -31,4 +35,4 @@ def open_grid(
 
     if ray_address is None and device == "cpu":
         workers = workers or usable_cores()
-    return ray_grid(trainer, workers, device == "cuda", ray_address)
+    return ray_grid(trainer, workers, device == "cuda", ray_address, rehearse)

@@ -18,7 +18,7 @@ from fedpriv.errors import InputError
 from fedpriv.federation.grids import Node, OwnGrid, error_reply
 from fedpriv.federation.ray_runtime import joined_ray, local_ray
 from fedpriv.federation.shipping import Parcel, pack
-from fedpriv.training.recipe import Trainer
+from fedpriv.training.recipe import Rehearsal, Trainer
 
 
 class _Worker:
@@ -46,6 +46,7 @@ class RayGrid(OwnGrid):
         self._parcel, self._workers, self._resource = ray.put(parcel), workers, resource
         self._view = (str(Path.home()), str(Path.cwd()), sys.path) if local else None
         self._actors: dict[int, tuple[Any, str]] = {}  # by node, each with its machine
+        self._per_gpu = 0  # workers
         self._numbers = itertools.count(1)
         if not self.get_node_ids():
             raise InputError(
@@ -65,14 +66,17 @@ class RayGrid(OwnGrid):
             m for _, m in sorted((i / size, m) for m, size in sizes.items() for i in range(size))
         ]
         wanted = Counter(itertools.islice(itertools.cycle(slots), self._workers or len(slots)))
+        if self._resource == "GPU":
+            # GPUs are reserved, so a worker beyond the first allotment would never start.
+            self._per_gpu = self._per_gpu or -(-wanted.total() // max(len(slots), 1))
+            wanted &= Counter({machine: size * self._per_gpu for machine, size in sizes.items()})
         missing = wanted.copy()
         for node, (_, machine) in list(self._actors.items()):
             missing[machine] -= 1
             if missing[machine] < 0:
                 self._stop(node)
         for machine in missing.elements():
-            per_gpu = -(-wanted[machine] // sizes[machine])
-            self._start(machine, 1 / per_gpu if self._resource == "GPU" else 0)
+            self._start(machine, 1 / self._per_gpu if self._per_gpu else 0)
         return list(self._actors)
 
     def close(self) -> None:
@@ -118,10 +122,14 @@ class RayGrid(OwnGrid):
 
 @contextmanager
 def ray_grid(
-    trainer: Trainer, workers: int | None, gpus: bool, address: str | None
+    trainer: Trainer,
+    workers: int | None,
+    gpus: bool,
+    address: str | None,
+    rehearse: Rehearsal | None,
 ) -> Iterator[RayGrid]:
     """Run workers with copies of the trainer for the block, on the cluster at `address` or here."""
-    parcel = pack(trainer, portable=address is not None)
+    parcel = pack(trainer, rehearse if address else None, portable=address is not None)
     with local_ray(workers, gpus) if address is None else joined_ray(address):
         grid = RayGrid(parcel, workers, "GPU" if gpus else "CPU", local=address is None)
         del parcel

@@ -15,7 +15,7 @@ from ray import cloudpickle
 
 from fedpriv.data.store import TokenStore
 from fedpriv.errors import InputError
-from fedpriv.training.recipe import Trainer
+from fedpriv.training.recipe import Rehearsal, Trainer
 
 
 @dataclass(frozen=True)
@@ -27,18 +27,33 @@ class Parcel:
 
     def open(self) -> Trainer:
         """Rebuild the trainer; its arrays are read-only views of the buffers."""
-        trainer: Trainer = pickle.loads(self.pickled, buffers=self.buffers)
+        contents: tuple[Trainer, Rehearsal | None] = pickle.loads(
+            self.pickled, buffers=self.buffers
+        )
+        trainer, rehearse = contents
+        if rehearse is not None:
+            # Users' failures are silent. A machine that cannot read the data would drop whoever
+            # it is given, and one user more or less would change who that is.
+            rehearse(trainer)
         return trainer
 
 
-class _PortablePickler(cloudpickle.CloudPickler):  # type: ignore[misc]
+class _Pickler(cloudpickle.CloudPickler):
+    portable = False
+
     def reducer_override(self, item: Any) -> Any:
-        if isinstance(item, TokenStore):  # by content, not by the path of its files
+        if self.portable and isinstance(item, TokenStore):  # by content, not by its files' path
             return object.__new__, (TokenStore,), vars(item)
-        return super().reducer_override(item)
+        import torch  # not at the top: workers load this module, and the kernel needs no torch
+
+        is_data = type(item) is torch.Tensor and item.layout == torch.strided
+        if is_data and item.untyped_storage().nbytes() > item.nbytes:
+            # Pickling one user's slice of a tensor would write out the whole tensor.
+            return item.clone().__reduce_ex__(5)
+        return super().reducer_override(item)  # type: ignore[no-untyped-call]
 
 
-def pack(trainer: Trainer, *, portable: bool) -> Parcel:
+def pack(trainer: Trainer, rehearse: Rehearsal | None, *, portable: bool) -> Parcel:
     """Pickle a trainer; a `portable` one needs none of this machine's files but its packages."""
     strays = [
         module
@@ -52,8 +67,9 @@ def pack(trainer: Trainer, *, portable: bool) -> Parcel:
     for module in strays:
         cloudpickle.register_pickle_by_value(module)
     try:
-        pickler = _PortablePickler if portable else cloudpickle.CloudPickler
-        pickler(stream, protocol=5, buffer_callback=buffers.append).dump(trainer)
+        pickler: Any = _Pickler(stream, 5, buffers.append)  # type: ignore[no-untyped-call]
+        pickler.portable = portable
+        pickler.dump((trainer, rehearse))
     except Exception as error:
         raise InputError(
             f"The task cannot be sent to workers ({error}). Open files, locks and connections "

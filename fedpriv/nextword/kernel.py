@@ -37,6 +37,7 @@ class _Job(ctypes.Structure):
         ("learning_rate", ctypes.c_float),
         ("clip_norm", ctypes.c_float),
         ("per_layer", ctypes.c_bool),
+        ("new_start", ctypes.c_bool),
     ]
 
 
@@ -88,9 +89,6 @@ class Kernel:
         The result is overwritten by the next call. `start` is copied once and then recognised by
         identity, so it must not be changed in place.
         """
-        if start is not self._loaded:
-            self._start[slice(None) if self._positions is None else self._positions] = start
-            self._loaded = start
         sequences = np.array([len(inputs) for inputs, _ in batches], dtype=np.int32)
         inputs, targets = (
             np.concatenate([batch[side].T.ravel() for batch in batches], dtype=np.int32)
@@ -100,12 +98,17 @@ class Kernel:
             whole = words.size == sequences.sum() * self._shape.unroll and sequences.all()
             if not (whole and words.min() >= 0 and words.max() < self._shape.vocabulary):
                 raise ValueError("a batch does not fit the model's vocabulary or unroll length")
+        new_start = start is not self._loaded
+        if new_start:
+            self._start[slice(None) if self._positions is None else self._positions] = start
+            self._loaded = start
         job = _Job(
             *(a.ctypes.data for a in (self._start, self._update, inputs, targets, sequences)),
             len(batches),
             recipe.client_lr,
             recipe.clipping.clip_norm if recipe.clip_every_batch else math.inf,
             recipe.clipping.mode == "per-layer",
+            new_start,
         )
         if not self._library.fedpriv_train(self._handle, ctypes.byref(job)):
             raise MemoryError("the kernel ran out of memory")

@@ -71,8 +71,9 @@ class ClippedSum:
         for (part, bound), norm in zip(self._bounds, norms, strict=True):
             factor = bound * _MARGIN / max(norm, bound * _MARGIN)
             clipped |= factor < 1
+            scale = weight * factor
             for total, block in zip(_blocks(self.total[part]), _blocks(update[part]), strict=True):
-                total += np.multiply(block, weight * factor, dtype=np.float64)
+                total += block if scale == 1 else np.multiply(block, scale, dtype=np.float64)
         self.weight += weight
         self.nonprivate_users += 1
         self.nonprivate_clipped_users += clipped

@@ -36,7 +36,7 @@ class SetUnion:
 
         def level(words: int) -> float:
             chance_each = -math.expm1(math.log1p(-self.extra_delta) / words)
-            return words**-0.5 - self.noise_std * NormalDist().inv_cdf(chance_each)
+            return 1 / math.sqrt(words) - self.noise_std * NormalDist().inv_cdf(chance_each)
 
         return max(map(level, range(1, self.words_per_user + 1)))
 

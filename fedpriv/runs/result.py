@@ -41,9 +41,7 @@ def disclosures(run: OpenRun, summary: dict[str, Any], *, evaluated: bool) -> li
             "stay charged, and another would exceed the budget."
         )
     if summary["imported_releases"]:
-        notes.append(
-            f"ε includes {summary['imported_releases']} releases behind the initial model."
-        )
+        notes.append(f"ε includes {summary['imported_releases']} releases from earlier runs.")
     if summary["private_vocabulary"]:
         notes.append("ε and δ include the private vocabulary.")
     if summary["delta"] > 1 / summary["users"]:

@@ -7,8 +7,6 @@ import torch
 from torch import nn
 
 from fedpriv.accounting.ledger import Ledger
-from fedpriv.data.vocabulary import Encoder, Vocabulary
-from fedpriv.data.word_lists import save_words
 from fedpriv.errors import InputError
 from fedpriv.runs.checkpoint import Checkpoint, load_model, save_model
 from fedpriv.runs.folder import RunFolder, read_records, write_records
@@ -51,10 +49,8 @@ def load_state(run: OpenRun, task: Task, ledger: Ledger) -> State:
     return State(model, ledger, start, [])
 
 
-def store_new_state(folder: RunFolder, state: State, encoder: Encoder | None) -> None:
-    """Write everything that resuming needs."""
-    if isinstance(encoder, Vocabulary):
-        save_words(folder.vocabulary, encoder)
+def store_new_state(folder: RunFolder, state: State) -> None:
+    """Write what resuming needs."""
     save_model(folder.model, state.model)
     state.checkpoint.save(folder.checkpoint)
     write_records(folder.metrics, [])

@@ -8,10 +8,11 @@ from typing import Any
 
 from torch import nn
 
+from fedpriv.accounting.ledger import Ledger
 from fedpriv.data.prepare import prepare
 from fedpriv.data.store import TokenStore
-from fedpriv.data.vocabulary import Encoder
-from fedpriv.data.word_lists import load_words
+from fedpriv.data.vocabulary import Encoder, Vocabulary
+from fedpriv.data.word_lists import load_words, save_words
 from fedpriv.errors import InputError
 from fedpriv.nextword.metrics import gather_test_set
 from fedpriv.nextword.model import WordLSTM
@@ -19,7 +20,6 @@ from fedpriv.nextword.pretrained import CausalLM, Subwords
 from fedpriv.nextword.sequences import UserSequences
 from fedpriv.nextword.shape import ModelShape
 from fedpriv.nextword.task import LstmTask, NextWordTask
-from fedpriv.privacy.mechanism import Charger
 from fedpriv.runs.checkpoint import load_model
 from fedpriv.runs.config import validate
 from fedpriv.runs.corpus import listed_vocabulary, read_options, training_users
@@ -34,18 +34,17 @@ _NODE_SETTINGS = group("Model") | {"held_out", "min_tokens", "tokens_per_user", 
 
 
 def text_task(
-    run: OpenRun, data: Sequence[Any], charge: Charger, on_rows: Callable[[int], None]
+    run: OpenRun, data: Sequence[Any], ledger: Ledger, on_rows: Callable[[int], None]
 ) -> tuple[NextWordTask, Encoder]:
     """Settle the vocabulary, prepare the data, and return the task on its training users."""
-    settings = run.settings
-    earlier = run.started or (RunFolder(settings.init) if settings.init else None)
+    settings, folder = run.settings, run.folder
     encoder: Encoder
-    if settings.model is not None or earlier is not None:
-        encoder = _stored_encoder(settings, earlier)
-    elif settings.vocabulary == "private":
-        encoder = find_vocabulary(settings, data, charge, on_rows)
+    if settings.model is not None or (folder and (run.started or folder.vocabulary.exists())):
+        encoder = _stored_encoder(settings, folder)
     else:
-        encoder = listed_vocabulary(settings)
+        encoder = _new_vocabulary(run, data, ledger, on_rows)
+        if folder is not None:
+            save_words(folder.vocabulary, encoder)  # at once, since it may have been paid for
     store = prepare(data, read_options(settings), encoder, on_rows)
     return _task(store, len(encoder), settings), encoder
 
@@ -81,6 +80,22 @@ def load_text_model(folder: RunFolder) -> tuple[nn.Module, Encoder, int]:
     )
     load_model(folder.model, model)
     return model.eval(), encoder, settings.unroll
+
+
+def _new_vocabulary(
+    run: OpenRun, data: Sequence[Any], ledger: Ledger, on_rows: Callable[[int], None]
+) -> Vocabulary:
+    settings = run.settings
+    if settings.init is not None:
+        return load_words(RunFolder(settings.init).vocabulary, settings.language)
+    if settings.vocabulary == "private":
+        return find_vocabulary(settings, data, partial(ledger.charge, run=run.manifest.id), on_rows)
+    vocabulary = listed_vocabulary(settings)
+    path = Path(settings.vocabulary).resolve()
+    if (source := RunFolder(path.parent)).vocabulary == path and source.manifest.exists():
+        # Another run's words bring along what was paid to find them.
+        ledger.include(c for c in source.existing_ledger() if c.release.kind == "vocabulary")
+    return vocabulary
 
 
 def _stored_encoder(settings: Settings, folder: RunFolder | None) -> Encoder:

@@ -52,13 +52,12 @@ _TEXT_SCORES = ("top1", "top3", "top5", "perplexity", "baseline_top1")
 def train(run: OpenRun, task: Task | None, data: Sequence[Any], grid: "Grid | None" = None) -> Run:
     """Train `task`, or the next-word model on `data`, on the given grid or on one of our own."""
     with Display(run.settings.quiet) as display:
-        ledger, encoder, description = open_ledger(run), None, ""
+        ledger, description = open_ledger(run), ""
         if task is None and run.settings.task is not None:
             task = load_task(run.settings.task)
         if task is None:
             display.stage("Preparing the data")
-            charge = partial(ledger.charge, run=run.manifest.id)
-            task, encoder = text_task(run, data, charge, display.rows_read)
+            task, encoder = text_task(run, data, ledger, display.rows_read)
             description = describe_task(task, encoder, run.settings)
         elif not isinstance(task, Task):
             raise InputError(f"The task is a {type(task).__name__}; build a fedpriv.Task.")
@@ -70,9 +69,11 @@ def train(run: OpenRun, task: Task | None, data: Sequence[Any], grid: "Grid | No
             len(task.data),
         )
         size = partial(user_size, trainer)
-        if run.started is None and not isinstance(task, LstmTask):
-            check_training(trainer, state.model, population, recipe)
-            run.manifest.initial_metrics = score(task, state.model)
+        rehearse = None
+        if not isinstance(task, LstmTask):
+            rehearse = check_training(trainer, state.model, population, recipe)
+            if run.started is None:
+                run.manifest.initial_metrics = score(task, state.model)
         resolved = run.manifest.resolved or resolve_constants(
             run.settings, population, map(size, range(population)), state.ledger.schedule()
         )
@@ -95,10 +96,10 @@ def train(run: OpenRun, task: Task | None, data: Sequence[Any], grid: "Grid | No
         display.stage("Starting workers")
         with ExitStack() as stack:
             nodes = grid or stack.enter_context(
-                open_grid(trainer, workers, settings.device, settings.ray_address)
+                open_grid(trainer, workers, settings.device, settings.ray_address, rehearse)
             )
             if run.folder is not None and run.started is None:
-                store_new_state(run.folder, state, encoder)
+                store_new_state(run.folder, state)
                 run.manifest.resolved = resolved
                 run.folder.write_manifest(run.manifest)
             strategy = build(ledger=state.ledger)

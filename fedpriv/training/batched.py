@@ -1,8 +1,11 @@
 """Many users' updates at once, each with their own weights, as a GPU needs."""
 
 import copy
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,8 +15,8 @@ from torch import nn
 from torch.func import functional_call, grad, vmap
 from torch.utils import _pytree as pytree
 
-from fedpriv.errors import InputError
 from fedpriv.privacy.clipping import Clipping, Update
+from fedpriv.training.cloning import Cloner
 from fedpriv.training.local import TorchTrainer, preserved_generators, seed_generators
 from fedpriv.training.parameters import trainable
 from fedpriv.training.recipe import Job, Recipe
@@ -25,17 +28,17 @@ if TYPE_CHECKING:
 Stacks = dict[str, torch.Tensor]  # by name; each has one row a user
 
 _MOST_USERS = 256  # in a chunk
+_TRIAL_USERS = 8
+_TRIAL = Recipe(
+    client_lr=0.1,
+    batch_size=None,
+    local_epochs=2,
+    single_step=False,
+    clipping=Clipping(1.0),
+    clip_every_batch=True,
+)
 _CPU_BYTES = 1 << 27  # for a chunk; more would only overflow the caches
 _COPIES = 8  # of the weights that a user needs: gradients, temporaries and room for activations
-
-
-def require_device(device: str) -> None:
-    """Refuse a GPU that this machine does not have."""
-    if device == "cuda" and not torch.cuda.is_available():
-        raise InputError(
-            "`device` is cuda, but PyTorch finds no GPU. Install a CUDA build of torch, or set "
-            "`device` to cpu."
-        )
 
 
 class _Objective(nn.Module):
@@ -53,18 +56,29 @@ class BatchedTrainer(TorchTrainer):
     """Steps a chunk of users together under `vmap`, which keeps their computations apart."""
 
     def __init__(self, task: "Task", model: nn.Module, device: str) -> None:
-        super().__init__(task, model)
-        self._device = device
+        super().__init__(task, model, device)
         self.backend = f"batched-{device}"
         tensors = [*trainable(model).values(), *model.buffers()]
         self._user_bytes = _COPIES * sum(tensor.nbytes for tensor in tensors)
         self._most_users = _MOST_USERS
 
-    def update(
-        self, start: NDArray[np.float32], user: int, recipe: Recipe, rng: np.random.Generator
-    ) -> Update:
-        """Train a chunk of one user."""
-        return np.asarray(self._train(start, [(user, rng)], recipe)[0])
+    def suits_model(self) -> bool:
+        """Say whether a trial user gets the same update here as when trained alone.
+
+        They do not if the model draws random numbers, keeps state in attributes, or uses an
+        operation that `vmap` lacks. Their update could then depend on who shares their chunk.
+        """
+        start = torch.cat([p.detach().reshape(-1) for p in self._trainable]).float().cpu().numpy()
+        for user in range(min(len(self._task.data), _TRIAL_USERS)):
+            with suppress(Exception), warnings.catch_warnings(action="ignore"):
+                if self.examples(user) == 0:
+                    continue
+                halves = -(-count_examples(self._task.user_data(user)) // 2)
+                recipe = replace(_TRIAL, batch_size=halves)
+                alone = self.update(start, user, recipe, np.random.default_rng(0))
+                together = self._train(start, [(user, np.random.default_rng(0))], recipe)[0]
+                return bool(np.linalg.norm(together - alone) <= 1e-3 * np.linalg.norm(alone))
+        return False
 
     def updates(
         self, start: NDArray[np.float32], jobs: list[Job], recipe: Recipe
@@ -97,46 +111,44 @@ class BatchedTrainer(TorchTrainer):
 
     def _train(self, start: NDArray[np.float32], jobs: list[Job], recipe: Recipe) -> NDArray[Any]:
         """Return the updates [users, parameters]."""
-        objective = _Objective(*self._clone()).to(self._device)
-        names = (f"model.{name}" for name in trainable(objective.model))
-        origins = dict(zip(names, self._origins(start, self._device), strict=True))
-        weights, buffers = (
-            _stack(origins, len(jobs)),
-            _stack(dict(objective.named_buffers()), len(jobs)),
-        )
-        data = [self._task.user_data(user) for user, _ in jobs]
-        plans = [
-            recipe.batches(count_examples(d), rng) for d, (_, rng) in zip(data, jobs, strict=True)
+        template = _Objective(*self._clone())
+        shared = [(tensor, tensor) for tensor in (*template.parameters(), *template.buffers())]
+        clone = Cloner(template)
+        names = (f"model.{name}" for name in trainable(template.model))
+        origins = dict(zip(names, self._origins(start), strict=True))
+        stacks = [
+            _stack(tensors, len(jobs)) for tensors in (origins, dict(template.named_buffers()))
         ]
 
         def loss(weights: Stacks, buffers: Stacks, batch: Any) -> Any:
-            return functional_call(objective, (weights, buffers), (batch,))
+            # A new copy every time, so that no attribute carries one user's data to another.
+            return functional_call(clone(shared), (weights, buffers), (batch,))
 
-        gradients_of = vmap(grad(loss), randomness="different")
         with preserved_generators(), torch.no_grad():
-            seed_generators(jobs[0][1])
+            plans = [self._batches(job, recipe) for job in jobs]
             for step in range(max(map(len, plans))):
-                active = [row for row, plan in enumerate(plans) if step < len(plan)]
-                batches = {row: take_batch(data[row], plans[row][step]) for row in active}
+                batches = {row: plan[step] for row, plan in enumerate(plans) if step < len(plan)}
                 for rows, batch in _alike(batches, self._device):
                     everyone = len(rows) == len(jobs)
-                    own = (
-                        [weights, buffers]
-                        if everyone
-                        else [_pick(weights, rows), _pick(buffers, rows)]
-                    )
-                    for name, gradient in gradients_of(*own, batch).items():
-                        own[0][name].add_(gradient, alpha=-recipe.client_lr)
+                    weights, buffers = stacks if everyone else (_pick(s, rows) for s in stacks)
+                    seed_generators(np.random.default_rng(step))  # not the last user's stream
+                    for name, gradient in vmap(grad(loss))(weights, buffers, batch).items():
+                        weights[name].add_(gradient, alpha=-recipe.client_lr)
                     going_on = [step + 1 < len(plans[row]) for row in rows]
                     if recipe.clip_every_batch and any(going_on):
-                        _clip(own[0], origins, recipe.clipping, going_on)
+                        _clip(weights, origins, recipe.clipping, going_on)
                     if not everyone:
-                        for name, part in (own[0] | own[1]).items():
-                            (weights | buffers)[name][rows] = part
-        changes = [
-            (weights[name] - origin).reshape(len(jobs), -1) for name, origin in origins.items()
-        ]
+                        for name, part in (weights | buffers).items():
+                            (stacks[0] | stacks[1])[name][rows] = part
+        changes = [(stacks[0][n] - origin).reshape(len(jobs), -1) for n, origin in origins.items()]
         return torch.cat(changes, dim=1).to("cpu", torch.float32).numpy()
+
+    def _batches(self, job: Job, recipe: Recipe) -> list[Any]:
+        user, rng = job
+        data = self._task.user_data(user)
+        plan = recipe.batches(count_examples(data), rng)
+        seed_generators(rng)  # for a Dataset's own augmentation
+        return [take_batch(data, indices) for indices in plan]
 
 
 def _stack(tensors: Stacks, users: int) -> Stacks:

@@ -25,10 +25,12 @@ if TYPE_CHECKING:
 class TorchTrainer:
     """Trains a new copy of the model for every user."""
 
-    def __init__(self, task: "Task", model: nn.Module) -> None:
-        self._task, self.backend = task, "pytorch"
+    def __init__(self, task: "Task", model: nn.Module, device: str = "cpu") -> None:
+        self._task, self._device = task, device
+        self.backend = "pytorch" if device == "cpu" else f"pytorch-{device}"
         model, loss = copy.deepcopy((model, task.loss))
-        self._clone = Cloner((model.train(), loss))
+        model.train().to(device)
+        self._clone = Cloner((model, loss))
         self._trainable = list(trainable(model).values())
 
     def key(self, user: int) -> int:
@@ -67,8 +69,10 @@ class TorchTrainer:
         weights = [parameter.data for parameter in parameters]
         with torch.enable_grad():
             for step, indices in enumerate(batches, start=1):
-                loss = loss_of(model, take_batch(data, indices))
+                loss = loss_of(model, take_batch(data, indices, self._device))
                 gradients = torch.autograd.grad(loss, parameters, allow_unused=True)
+                if all(gradient is None for gradient in gradients):
+                    raise ValueError("the loss ignores the model, or the model is TorchScript")
                 for weight, gradient in zip(weights, gradients, strict=True):
                     if gradient is not None:
                         weight.add_(gradient, alpha=-recipe.client_lr)
@@ -76,11 +80,13 @@ class TorchTrainer:
                 if recipe.clip_every_batch and step < len(batches):
                     _clip_in_place(weights, origins, recipe.clipping)
         torch._foreach_sub_(weights, origins)
-        return torch.cat([change.reshape(-1) for change in weights]).float().numpy()
+        return (
+            torch.cat([change.reshape(-1) for change in weights]).to("cpu", torch.float32).numpy()
+        )
 
-    def _origins(self, start: NDArray[np.float32], device: str = "cpu") -> list[torch.Tensor]:
+    def _origins(self, start: NDArray[np.float32]) -> list[torch.Tensor]:
         """Return the round's model as tensors like the trainable parameters."""
-        parts = torch.from_numpy(start).to(device).split([p.numel() for p in self._trainable])
+        parts = torch.from_numpy(start).to(self._device).split([p.numel() for p in self._trainable])
         return [part.view_as(p).to(p.dtype) for part, p in zip(parts, self._trainable, strict=True)]
 
 

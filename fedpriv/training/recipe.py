@@ -53,6 +53,10 @@ class Trainer(Protocol):
         """Return the change that training makes, not yet clipped; valid until the next call."""
 
 
+# Trains one user who is known to work, and raises if this trainer cannot.
+Rehearsal = Callable[[Trainer], Update]
+
+
 @runtime_checkable
 class ChunkTrainer(Protocol):
     """A Trainer that is quicker with many users at a time."""

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from fedpriv.errors import InputError
-from fedpriv.training.batched import BatchedTrainer, require_device
+from fedpriv.training.batched import BatchedTrainer
 from fedpriv.training.local import TorchTrainer
 from fedpriv.training.recipe import Trainer
 from fedpriv.training.user_data import count_examples
@@ -64,17 +64,21 @@ class Task:
 
     def trainer(self, model: nn.Module, backend: str = "auto", device: str = "cpu") -> Trainer:
         """Return what computes users' updates to `model`. Workers get pickled copies."""
-        if backend == "batched" or (backend, device) == ("auto", "cuda"):
-            require_device(device)
-            return BatchedTrainer(self, model, device)
-        if device != "cpu":
-            raise InputError("Only the batched `backend` runs on a GPU; set it to auto.")
+        if device == "cuda" and not torch.cuda.is_available():
+            raise InputError(
+                "`device` is cuda, but PyTorch finds no GPU. Install a CUDA build of torch, or set "
+                "`device` to cpu."
+            )
         if backend == "native":
             raise InputError(
-                "The native kernel trains only the LSTM, and is built only where a C++ compiler "
-                "was present at installation. Set `backend` to auto."
+                "The native kernel trains only the LSTM on a CPU, and is built only where a C++ "
+                "compiler was present at installation. Set `backend` to auto."
             )
-        return TorchTrainer(self, model)
+        if backend == "batched" or (backend, device) == ("auto", "cuda"):
+            batched = BatchedTrainer(self, model, device)
+            if batched.suits_model():
+                return batched
+        return TorchTrainer(self, model, device)
 
     def constrain(self, arrays: dict[str, Any]) -> None:
         """Adjust the model's arrays in place after a noised step, which costs no privacy."""

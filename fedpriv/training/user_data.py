@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.utils._pytree import tree_map_only
 from torch.utils.data import TensorDataset, default_collate
 
 _ARRAYS = (torch.Tensor, np.ndarray)
@@ -24,8 +25,10 @@ def count_examples(data: Any) -> int:
     return lengths.pop()
 
 
-def take_batch(data: Any, indices: NDArray[np.intp]) -> Any:
+def take_batch(data: Any, indices: NDArray[np.intp], device: str = "cpu") -> Any:
     """Return the chosen examples as a DataLoader would: a tuple or dictionary of tensors."""
+    if device != "cpu":
+        return tree_map_only(torch.Tensor, lambda part: part.to(device), take_batch(data, indices))
     columns = _columns(data)
     if columns is None:
         return default_collate([data[int(index)] for index in indices])

@@ -132,7 +132,8 @@ def test_columns_and_encodings_can_be_named(save, words_in):
     russian = save(("user,text\n7,мир" + ",\n,привет" * 3).replace(",\n", "\n").encode("cp1251"))
     with pytest.raises(InputError, match="`encoding`"):
         words_in(russian)
-    assert words_in(russian, encoding="cp1251") == {"7": "мир"}
+    unicode = save("user,text\n7,мир one\n", "more")
+    assert words_in(russian, unicode, encoding="cp1251") == {"7": "мир мир one"}
 
 
 def test_one_person_in_several_files_and_spellings_is_one_user(save, words_in, tmp_path):
@@ -168,6 +169,15 @@ def test_a_corpus_folder_is_read_for_its_text_alone(save, words_in, tmp_path, na
     save(SAVED[form], name)
     save("{}", other)
     assert words_in(tmp_path) == WORDS
+
+
+def test_documents_and_dumps_are_never_taken_for_users(save, words_in, tmp_path):
+    save("one", "people/7/1.txt")
+    save("two", "people/NA/2.txt")
+    with pytest.raises(InputError, match="who the users are"):
+        words_in(tmp_path / "people/*")
+    save(JSONL, "unpacked/RC_2015-01")
+    assert words_in(tmp_path / "unpacked") == WORDS
 
 
 def test_datasets_objects_and_their_saved_folders(words_in, tmp_path):
@@ -232,6 +242,7 @@ REFUSED = {
     "line 1, is nested": b"[" * 1_000_000,
     "100 levels": b"<a>" * 1000,
     "not text": b'{"users": ["a"], "user_data": {"a": {"x": [[0.1, 0.2]]}}}',
+    "no user_data": b'{"users": ["a"], "messages": []}',
     "entities": b'<!DOCTYPE a [<!ENTITY b "c">]><a><row UserId="1" Text="&b;"/></a>',
     "not valid XML": SAVED["posts"][:-20],
     "damaged": b"PAR1 and nothing else",

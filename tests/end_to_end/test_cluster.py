@@ -31,7 +31,7 @@ print("killed", flush=True)
 time.sleep(600)
 """
 
-# User i moves coordinate i. The first user on the second node asks for its death, and waits for it.
+# User i moves coordinate i. Part of the way through its first shard, the second node is killed.
 TASK = """
 import os, pathlib, time, ray, torch, fedpriv
 
@@ -42,10 +42,12 @@ def loss(net, batch):
         node = ray.get_runtime_context().get_node_id()
         (FOLDER / f"node-{{node}}").touch()
         (machine,) = (machine for machine in ray.nodes() if machine["NodeID"] == node)
-        if "node:__internal_head__" not in machine["Resources"] and (FOLDER / "armed").exists():
-            (FOLDER / "kill").touch()
-            time.sleep(600)
-        (FOLDER / "armed").touch()
+        if "node:__internal_head__" not in machine["Resources"]:
+            with (FOLDER / "trained").open("a") as tally:
+                tally.write("x")
+            if (FOLDER / "trained").read_text() == "xxx":
+                (FOLDER / "kill").touch()
+                time.sleep(600)
     return -net.weight[0, batch[0]]
 
 def model():

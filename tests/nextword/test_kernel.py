@@ -17,7 +17,7 @@ from fedpriv.privacy.clipping import Clipping
 from fedpriv.training.parameters import to_arrays
 from fedpriv.training.recipe import Recipe
 
-SHAPE = ModelShape(vocabulary=203, embedding=32, state=48, unroll=5, input_scale=3.0)
+SHAPE = ModelShape(vocabulary=403, embedding=32, state=48, unroll=5, input_scale=3.0)
 RECIPE = Recipe(
     client_lr=0.5,
     batch_size=None,
@@ -97,7 +97,7 @@ def test_any_batch_sizes_ragged_ones_included(library, sizes):
 
 @pytest.mark.parametrize(
     "dimensions",
-    [(4, 2, 1, 2), (96, 16, 16, 1), (97, 5, 7, 3), (192, 17, 33, 12), (10_003, 96, 256, 10)],
+    [(4, 2, 1, 2), (192, 16, 16, 1), (193, 5, 7, 3), (384, 17, 33, 12), (10_003, 96, 256, 10)],
 )
 def test_any_model_size(library, dimensions):
     vocabulary, embedding, state, unroll = dimensions
@@ -131,6 +131,14 @@ def test_nothing_carries_over_from_a_user_whose_training_blew_up(library):
     batches, used = make_batches(SHAPE, [3, 2]), kernel.Kernel(library, SHAPE)
     reckless = dataclasses.replace(RECIPE, client_lr=float("inf"))
     assert np.isnan(used.train(start, make_batches(SHAPE, [50, 50, 7]), reckless)).any()
+    fresh = kernel.Kernel(library, SHAPE).train(start, batches, RECIPE)
+    assert np.array_equal(used.train(start, batches, RECIPE), fresh)
+
+
+def test_nothing_carries_over_from_the_last_rounds_model(library):
+    start = SHAPE.layout.flatten(to_arrays(make_model(SHAPE)), np.float32)
+    batches, used = make_batches(SHAPE, [3]), kernel.Kernel(library, SHAPE)
+    used.train(2 * start, batches, RECIPE)
     fresh = kernel.Kernel(library, SHAPE).train(start, batches, RECIPE)
     assert np.array_equal(used.train(start, batches, RECIPE), fresh)
 

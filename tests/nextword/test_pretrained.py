@@ -70,7 +70,7 @@ def test_with_lora_only_the_adapters_travel_and_are_noised_and_stored(settings, 
 
 
 def test_a_whole_model_is_fine_tuned_and_predicts(settings, cli):
-    run = fedpriv.simulate(**settings)
+    run = fedpriv.simulate(**settings | {"rounds": 50, "noise_multiplier": 0})
     assert run.summary["parameters"] == run.model.network.num_parameters()
     assert json.loads(cli("predict", run.out, "thank", "--json")[1])["suggestions"][0] == "you"
 

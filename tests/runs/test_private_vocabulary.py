@@ -5,7 +5,7 @@ import pytest
 
 import fedpriv
 from fedpriv.data.holdout import user_key
-from fedpriv.runs import training
+from fedpriv.runs import text, training
 
 
 @pytest.fixture
@@ -40,15 +40,24 @@ def test_a_vocabulary_is_paid_for_once_by_a_run_and_those_that_continue_it(setti
     assert len(fedpriv.simulate(**settings, resume=True).ledger) == 5
     child = fedpriv.simulate(**settings | {"out": None, "epsilon": 12}, init=run.out)
     assert (len(child.ledger), child.summary["private_vocabulary"]) == (9, True)
+    borrower = fedpriv.simulate(
+        **settings | {"out": None, "vocabulary": run.out / "vocabulary.txt"}
+    )
+    assert (len(borrower.ledger), borrower.summary["imported_releases"]) == (5, 1)
 
 
-def test_a_vocabulary_that_is_lost_before_the_first_round_stays_charged(settings, monkeypatch):
+@pytest.mark.parametrize(
+    ("module", "step", "charges"), [(text, "save_words", 2), (training, "store_new_state", 1)]
+)
+def test_a_vocabulary_is_charged_again_only_if_it_was_lost(
+    settings, monkeypatch, module, step, charges
+):
     with monkeypatch.context() as patch:
-        patch.setattr(training, "store_new_state", lambda *_: 1 / 0)
+        patch.setattr(module, step, lambda *_: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             fedpriv.simulate(**settings)
     run = fedpriv.simulate(**settings, resume=True)
-    assert [charge.release.kind for charge in run.ledger].count("vocabulary") == 2
+    assert [charge.release.kind for charge in run.ledger].count("vocabulary") == charges
     assert run.epsilon <= 8
 
 

@@ -89,3 +89,23 @@ def test_a_gpu_that_is_not_there_is_refused(regression, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     with pytest.raises(fedpriv.InputError, match="no GPU"):
         fedpriv.simulate(regression(), **SETTINGS, device="cuda")
+
+
+class Counting(nn.Linear):
+    calls = 0
+
+    def forward(self, inputs):
+        self.calls += 1
+        return super().forward(inputs) * self.calls
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda: nn.Sequential(nn.Dropout(), nn.Linear(2, 1)),
+        lambda: Counting(2, 1),
+    ],
+)
+def test_a_model_whose_update_could_depend_on_its_chunk_is_trained_alone(regression, model):
+    run = fedpriv.simulate(regression(model=model), **SETTINGS, backend="batched")
+    assert run.summary["backend"] == "pytorch"

@@ -12,7 +12,7 @@ from fedpriv.data.formats.stack_exchange import read_stack_exchange
 from fedpriv.data.origin import Origin, RawRow
 from fedpriv.errors import InputError
 
-_TABLE = re.compile(rb"PAR1|ARROW1|\xff\xff\xff\xff")
+ARROW_MAGIC = re.compile(rb"PAR1|ARROW1|\xff\xff\xff\xff")
 _UNREADABLE = {
     rb"PK\x03\x04|\xd0\xcf\x11\xe0": "a ZIP archive or a workbook; unpack it, or save it as CSV",
     rb"7z\xbc\xaf|(?s:.{257})ustar[\x00 ]": "an archive; unpack it, and give the files in it",
@@ -35,7 +35,7 @@ def read_file(path: Path, origin: Origin, user: str | None = None) -> Iterator[R
         for magic, problem in _UNREADABLE.items():
             if re.match(magic, head):
                 raise InputError(f"{path} is {problem}.")
-        if user is None and _TABLE.match(head):
+        if user is None and ARROW_MAGIC.match(head):
             from fedpriv.data.formats.tables import read_table  # Arrow is slow to import
 
             yield from read_table(file, origin)

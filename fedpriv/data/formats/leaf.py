@@ -21,14 +21,21 @@ def is_leaf(start: str) -> bool:
 def read_leaf(stream: JsonStream, origin: Origin) -> Iterator[RawRow]:
     """Yield a row for each sample, holding one user's at a time."""
     origin.detected["LEAF JSON"] += 1
+    has_data = False
     while stream.peek():
         for key in stream.members():
             if key == "user_data":
+                has_data = True
                 for user in stream.members():
                     yield from ((user, text) for text in _texts(stream.value(), origin))
             else:
                 for _ in stream.elements() if stream.peek() == "[" else [None]:
                     stream.value()
+    if not has_data:
+        raise InputError(
+            f"{origin.name} starts like a LEAF file, but has no user_data. Export it as an array "
+            "of objects, each with a user and a text."
+        )
 
 
 def _texts(entry: Any, origin: Origin) -> list[str]:

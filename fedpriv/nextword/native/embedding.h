@@ -72,7 +72,7 @@ public:
     }
 
 private:
-    static constexpr Index TILE_WORDS = 96, BLOCK_TOKENS = 10 * LINE;
+    static constexpr Index TILE_WORDS = 192, BLOCK_TOKENS = 10 * LINE;
 
     Index size() const { return table.columns; }
 

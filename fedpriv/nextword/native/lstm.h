@@ -9,6 +9,13 @@ public:
     Tensor input_weight, state_weight, input_bias, state_bias;  // gate order: i, f, g, o
     Tensor projection_weight, projection_bias;
 
+    void forget_start() {
+        for (Packings* both : {&input_packed, &state_packed, &projection_packed}) {
+            both->transposed.forget();
+            both->upright.forget();
+        }
+    }
+
     // outputs [tokens, embedding] from inputs [tokens, embedding]
     void forward(Matrix& inputs, Index sequences, Index tokens, Matrix& outputs) {
         const Index embedding = input_weight.columns, state = state_weight.columns;
@@ -20,12 +27,14 @@ public:
         }
 
         // gates = x W_input^T + b_input + b_state, for all times at once
-        multiply(rows_of(inputs.from(0)), transposed(input_weight), tokens, embedding,
+        multiply(rows_of(inputs.from(0)),
+                 input_packed.transposed.get(input_weight, packed), tokens,
+                 embedding,
                  4 * state, [&](Index n, Index j, Vec sum) {
                      store(gates[n] + j, sum + load(input_bias.now + j) + load(state_bias.now + j));
                  });
         // gates += h_previous W_state^T, one time after another
-        const Right recurrent = transposed(state_weight);
+        const Right recurrent = state_packed.transposed.get(state_weight, packed);
         for (Index first = 0; first < tokens; first += sequences) {
             if (first > 0)
                 multiply(rows_of(states.from(first)), recurrent, sequences, state,
@@ -35,7 +44,8 @@ public:
             for (Index n = first; n < first + sequences; ++n) advance_cell(n, n + sequences);
         }
         // outputs = h W_projection^T + b_projection
-        multiply(rows_of(states.from(sequences)), transposed(projection_weight), tokens,
+        multiply(rows_of(states.from(sequences)),
+                 projection_packed.transposed.get(projection_weight, packed), tokens,
                  state, embedding, [&](Index n, Index j, Vec sum) {
                      store(outputs[n] + j, sum + load(projection_bias.now + j));
                  });
@@ -49,9 +59,10 @@ public:
         d_cells.resize(sequences, state);
         d_cells.zero_rows(0, sequences);
 
-        multiply(rows_of(d_outputs.from(0)), upright(projection_weight), tokens,
+        multiply(rows_of(d_outputs.from(0)),
+                 projection_packed.upright.get(projection_weight, packed), tokens,
                  embedding, state, store_in(d_states));
-        const Right recurrent = upright(state_weight);
+        const Right recurrent = state_packed.upright.get(state_weight, packed);
         for (Index first = tokens - sequences; first >= 0; first -= sequences) {
             for (Index s = 0; s < sequences; ++s)
                 reverse_cell(first + s, first + s + sequences, d_cells[s]);
@@ -62,7 +73,9 @@ public:
                              store(to, load(to) + sum);
                          });
         }
-        multiply(rows_of(gates.from(0)), upright(input_weight), tokens, 4 * state,
+        multiply(rows_of(gates.from(0)),
+                 input_packed.upright.get(input_weight, packed), tokens,
+                 4 * state,
                  embedding, store_in(d_inputs));
 
         step.weight(projection_weight, d_outputs.from(0), states.from(sequences), tokens);
@@ -116,10 +129,9 @@ private:
         store(gate + 3 * state, o);
     }
 
-    // These share one buffer, so each result is valid until the next call of either.
-    Right transposed(const Tensor& w) { return packed.from_columns(w.from(0), w.columns, w.rows); }
-    Right upright(const Tensor& w) { return packed.from_rows(w.from(0), w.rows, w.columns); }
-
+    struct Packings {
+        PackedWeight transposed{true}, upright{false};
+    } input_packed, state_packed, projection_packed;
     Matrix gates, cells, states, d_states, d_cells;
     Packed packed;
 };

@@ -78,11 +78,11 @@ __attribute__((noinline)) void multiply_tile(const Tile& tile, const Left& a, co
     const float* left = a.data + tile.row * a.row_stride;
     const float* right[VECTORS];
     for (int j = 0; j < VECTORS; ++j) {
-        const Index column = (tile.vector + j) * LANES;
+        const std::size_t column = (tile.vector + j) * LANES;
         right[j] = b.data + column / LINE * b.group_stride + column % LINE;
     }
     Vec sums[ROWS][VECTORS] = {};
-#pragma GCC unroll 2
+#pragma GCC unroll 4
     for (Index k = 0; k < inner; ++k) {
         Vec row[VECTORS];
         for (int j = 0; j < VECTORS; ++j) row[j] = load(right[j] + k * b.inner_stride);

@@ -1,5 +1,7 @@
 // A trainable tensor during one user's training, and the SGD step on it.
 #pragma once
+#include <optional>
+
 #include "matmul.h"
 
 struct Tensor {
@@ -59,4 +61,30 @@ struct Step {
         tensor.moved = moved;
         tensor.now = tensor.out;
     }
+};
+
+// A weight matrix as the right side of a product. Every user's first step sees the round's own
+// weights, so their packed copy is made once a round; for FedSGD that is the only step.
+class PackedWeight {
+public:
+    explicit PackedWeight(bool transposed) : transposed(transposed) {}
+
+    void forget() { of_start.reset(); }
+
+    // The result may be in `scratch`, and then lasts until that is next used.
+    Right get(const Tensor& weight, Packed& scratch) {
+        if (weight.now != weight.start) return pack(weight, scratch);
+        if (!of_start) of_start = pack(weight, kept);
+        return *of_start;
+    }
+
+private:
+    Right pack(const Tensor& w, Packed& into) const {
+        return transposed ? into.from_columns(w.from(0), w.columns, w.rows)
+                          : into.from_rows(w.from(0), w.rows, w.columns);
+    }
+
+    bool transposed;
+    Packed kept;
+    std::optional<Right> of_start;
 };

@@ -23,6 +23,7 @@ struct Job {
     float learning_rate;
     float clip_norm;  // infinite for no clipping between batches
     bool per_layer;
+    bool new_start;  // `start` differs from the last job's
 };
 
 class Trainer {
@@ -44,6 +45,7 @@ public:
     }
 
     void train(const Job& job) {
+        if (job.new_start) lstm.forget_start();
         Index offset = 0;
         for (Tensor* tensor : tensors()) {
             tensor->start = tensor->now = job.start + offset;
