@@ -103,16 +103,21 @@ def _clean(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     if "data" in given:
         several = isinstance(given["data"], list | tuple)
         given["data"] = list(map(locate_data, given["data"] if several else [given["data"]]))
-    for name in given.keys() & {"init", "out", "vocabulary", "model", "task"}:
-        text = str(given[name])
-        is_name = {
-            "vocabulary": text in NAMED_VOCABULARIES,
-            "model": isinstance(given[name], str) and not os.path.isdir(locate(text)),  # noqa: PTH112
-            "task": ".py:" not in text,
-        }
-        if not is_name.get(name):
-            given[name] = locate(given[name])
+    for name, value in given.items():
+        if _is_path(name, value, folder):
+            given[name] = locate(value)
     return validate(given).model_dump(exclude_unset=True)
+
+
+def _is_path(name: str, value: Any, folder: Path) -> bool:
+    """Say whether a setting holds a path; three of them may hold a name instead."""
+    if name == "vocabulary":
+        return value not in NAMED_VOCABULARIES
+    if name == "task":
+        return ".py:" in str(value)
+    if name == "model":
+        return not isinstance(value, str) or (folder / Path(value).expanduser()).is_dir()
+    return name in ("init", "out")
 
 
 def _read_toml(path: Path) -> dict[str, Any]:

@@ -30,7 +30,6 @@ def run_rounds(
     """Advance `state` to round `last`, and return the final model's scores."""
     done = state.checkpoint.round
     strategy.optimizer.state = dict(state.checkpoint.optimizer)
-    strategy.expect_rounds(last - done)
     display.begin(done, last)
     scores = score(task, state.model) if done == last else {}
     for number in range(done + 1, last + 1):

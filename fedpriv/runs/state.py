@@ -25,6 +25,10 @@ class State:
     checkpoint: Checkpoint
     history: list[dict[str, Any]]
 
+    def charged_rounds(self, run_id: str) -> int:
+        """Return how many rounds the run has paid for, those lost in a crash included."""
+        return sum(c.run == run_id and c.release.kind == "round" for c in self.ledger)
+
 
 def open_ledger(run: OpenRun) -> Ledger:
     """Return the run's ledger, which is on disk from the start if the run has a folder."""

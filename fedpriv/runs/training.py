@@ -1,26 +1,23 @@
-"""Setting a run up, taking it through its rounds, and summing it up."""
+"""Setting a run up, and taking it through its rounds."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
 from fedpriv.federation.hosted_users import HostedUsers
 from fedpriv.federation.launch import open_grid
 from fedpriv.federation.strategy import DPFedAvg, DPFedSGD
 from fedpriv.nextword.task import LstmTask
 from fedpriv.privacy.clipping import Clipping
-from fedpriv.runs.checkpoint import save_model
 from fedpriv.runs.config import validate
 from fedpriv.runs.constants import resolve_constants
-from fedpriv.runs.folder import to_json
 from fedpriv.runs.opening import OpenRun
 from fedpriv.runs.own_task import load_task
 from fedpriv.runs.preflight import check_training
 from fedpriv.runs.progress import Display
-from fedpriv.runs.result import Run, disclosures
+from fedpriv.runs.result import Run, finish
 from fedpriv.runs.rounds import run_rounds
 from fedpriv.runs.scoring import score
 from fedpriv.runs.settings import Settings
@@ -38,15 +35,6 @@ _STRATEGY_SETTINGS = {
     *("weight_cap", "total_weight", "min_total_weight", "delta", "accountant", "seed"),
     *("server_optimizer", "server_lr", "server_momentum", "diagnostics"),
 }
-_RELEASE_FACTS = (
-    "sampling_rate",
-    "noise_multiplier",
-    "noise_std",
-    "clip_norm",
-    "clipping",
-    "estimator",
-)
-_TEXT_SCORES = ("top1", "top3", "top5", "perplexity", "baseline_top1")
 
 
 def train(run: OpenRun, task: Task | None, data: Sequence[Any], grid: "Grid | None" = None) -> Run:
@@ -64,28 +52,25 @@ def train(run: OpenRun, task: Task | None, data: Sequence[Any], grid: "Grid | No
 
         display.stage("Planning")
         state, recipe = load_state(run, task, ledger), _recipe(run.settings)
-        trainer, population = (
-            task.trainer(state.model, run.settings.backend, run.settings.device),
-            len(task.data),
-        )
-        size = partial(user_size, trainer)
+        trainer = task.trainer(state.model, run.settings.backend, run.settings.device)
+        population, size = len(task.data), partial(user_size, trainer)
         rehearse = None
         if not isinstance(task, LstmTask):
             rehearse = check_training(trainer, state.model, population, recipe)
             if run.started is None:
                 run.manifest.initial_metrics = score(task, state.model)
         resolved = run.manifest.resolved or resolve_constants(
-            run.settings, population, map(size, range(population)), state.ledger.schedule()
+            run.settings, population, map(size, range(population)), ledger.schedule()
         )
         settings = validate(run.settings.model_dump() | resolved)
-        build = partial(
-            DPFedSGD if settings.algorithm == "fedsgd" else DPFedAvg,
+        strategy = (DPFedSGD if settings.algorithm == "fedsgd" else DPFedAvg)(
+            ledger=ledger,
             **settings.model_dump(include=_STRATEGY_SETTINGS),
             _population=HostedUsers(population, size, recipe, description),
             _run=run.manifest.id,
         )
         last = _last_round(settings, state, run.manifest.id)
-        planned = build(ledger=state.ledger).expect_rounds(last - state.checkpoint.round)
+        planned = strategy.expect_rounds(last - state.checkpoint.round)
         display.say(
             f"{settings.users:,} users, {settings.users_per_round:,g} a round, noise multiplier "
             f"{settings.noise_multiplier:g}, {trainer.backend} backend; "
@@ -102,11 +87,10 @@ def train(run: OpenRun, task: Task | None, data: Sequence[Any], grid: "Grid | No
                 store_new_state(run.folder, state)
                 run.manifest.resolved = resolved
                 run.folder.write_manifest(run.manifest)
-            strategy = build(ledger=state.ledger)
             scores = run_rounds(
                 strategy, nodes, task, state, last, settings.eval_every, run.folder, display
             )
-        return _finish(run, settings, state, strategy, scores, trainer.backend)
+        return finish(run, settings, state, strategy.mechanism.release, scores, trainer.backend)
 
 
 def _recipe(settings: Settings) -> Recipe:
@@ -121,59 +105,8 @@ def _recipe(settings: Settings) -> Recipe:
     )
 
 
-def _charged_rounds(state: State, run_id: str) -> int:
-    return sum(charge.run == run_id and charge.release.kind == "round" for charge in state.ledger)
-
-
 def _last_round(settings: Settings, state: State, run_id: str) -> int:
     """Return where to stop. A budget pays for `rounds` charges, those lost in a crash included."""
     if settings.epsilon is None:
         return settings.rounds
-    return state.checkpoint.round + max(settings.rounds - _charged_rounds(state, run_id), 0)
-
-
-def _finish(
-    run: OpenRun,
-    settings: Settings,
-    state: State,
-    strategy: DPFedAvg,
-    scores: dict[str, float],
-    backend: str,
-) -> Run:
-    release = strategy.mechanism.release
-    spent = state.ledger.guarantee(strategy.guarantee().delta, settings.accountant)
-    charged, cohort = _charged_rounds(state, run.manifest.id), settings.users_per_round or 0.0
-    summary: dict[str, Any] = {
-        "algorithm": settings.algorithm,
-        "users": settings.users,
-        "users_per_round": int(cohort) if cohort.is_integer() else cohort,
-        "rounds": state.checkpoint.round,
-        "charged_rounds": charged,
-        "imported_releases": sum(charge.run != run.manifest.id for charge in state.ledger),
-        "private_vocabulary": any(charge.release.kind == "vocabulary" for charge in state.ledger),
-        **{name: getattr(release, name) for name in _RELEASE_FACTS},
-        "seeded": any(charge.release.seeded for charge in state.ledger),
-        "parameters": sum(array.size for array in state.checkpoint.arrays.values()),
-        **vars(spent),
-        **{name: scores.get(name) for name in _TEXT_SCORES},
-        "metrics": scores,
-        "initial_metrics": run.manifest.initial_metrics,
-        "backend": backend,
-        "out": settings.out,
-    }
-    summary["notes"] = disclosures(run, summary, evaluated=bool(scores))
-    if run.folder is not None:
-        from fedpriv.runs.plot import plot_run
-
-        save_model(run.folder.model, state.model)
-        replace_file(run.folder.summary, to_json(summary, indent=2).encode() + b"\n")
-        replace_file(run.folder.plot, plot_run(state.history, summary))
-    return Run(
-        model=state.model.eval(),
-        **vars(spent),
-        metrics=scores,
-        history=state.history,
-        summary=summary,
-        ledger=state.ledger,
-        out=run.folder.path if run.folder else None,
-    )
+    return state.checkpoint.round + max(settings.rounds - state.charged_rounds(run_id), 0)

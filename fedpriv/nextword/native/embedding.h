@@ -99,9 +99,10 @@ private:
             const Index words = std::min(TILE_WORDS, table.rows - first);
             float* inverse = &inverse_norms[first];
             for (Index w = 0; w < words; ++w) inverse[w] = inverse_norm(first + w);
-            multiply(rows_of(table.from(first)), outputs, words, size(), columns,
-                     [inverse, to = exponentials[first], stride = exponentials.stride](
-                         Index w, Index n, Vec sum) { store(to + w * stride + n, sum * inverse[w]); });
+            multiply(
+                rows_of(table.from(first)), outputs, words, size(), columns,
+                [inverse, to = exponentials[first], stride = exponentials.stride](
+                    Index w, Index n, Vec sum) { store(to + w * stride + n, sum * inverse[w]); });
             exponentiate(first, words, columns);
             multiply(columns_of(exponentials.from(first)), table.from(first), block.tokens, words,
                      size(),

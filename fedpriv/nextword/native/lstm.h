@@ -27,26 +27,24 @@ public:
         }
 
         // gates = x W_input^T + b_input + b_state, for all times at once
-        multiply(rows_of(inputs.from(0)),
-                 input_packed.transposed.get(input_weight, packed), tokens,
-                 embedding,
-                 4 * state, [&](Index n, Index j, Vec sum) {
+        multiply(rows_of(inputs.from(0)), input_packed.transposed.get(input_weight, packed), tokens,
+                 embedding, 4 * state, [&](Index n, Index j, Vec sum) {
                      store(gates[n] + j, sum + load(input_bias.now + j) + load(state_bias.now + j));
                  });
         // gates += h_previous W_state^T, one time after another
         const Right recurrent = state_packed.transposed.get(state_weight, packed);
         for (Index first = 0; first < tokens; first += sequences) {
             if (first > 0)
-                multiply(rows_of(states.from(first)), recurrent, sequences, state,
-                         4 * state, [&](Index s, Index j, Vec sum) {
+                multiply(rows_of(states.from(first)), recurrent, sequences, state, 4 * state,
+                         [&](Index s, Index j, Vec sum) {
                              store(gates[first + s] + j, load(gates[first + s] + j) + sum);
                          });
             for (Index n = first; n < first + sequences; ++n) advance_cell(n, n + sequences);
         }
         // outputs = h W_projection^T + b_projection
         multiply(rows_of(states.from(sequences)),
-                 projection_packed.transposed.get(projection_weight, packed), tokens,
-                 state, embedding, [&](Index n, Index j, Vec sum) {
+                 projection_packed.transposed.get(projection_weight, packed), tokens, state,
+                 embedding, [&](Index n, Index j, Vec sum) {
                      store(outputs[n] + j, sum + load(projection_bias.now + j));
                  });
     }
@@ -60,23 +58,21 @@ public:
         d_cells.zero_rows(0, sequences);
 
         multiply(rows_of(d_outputs.from(0)),
-                 projection_packed.upright.get(projection_weight, packed), tokens,
-                 embedding, state, store_in(d_states));
+                 projection_packed.upright.get(projection_weight, packed), tokens, embedding, state,
+                 store_in(d_states));
         const Right recurrent = state_packed.upright.get(state_weight, packed);
         for (Index first = tokens - sequences; first >= 0; first -= sequences) {
             for (Index s = 0; s < sequences; ++s)
                 reverse_cell(first + s, first + s + sequences, d_cells[s]);
             if (first > 0)  // dh_previous += d_gates W_state
-                multiply(rows_of(gates.from(first)), recurrent, sequences, 4 * state,
-                         state, [&](Index s, Index j, Vec sum) {
+                multiply(rows_of(gates.from(first)), recurrent, sequences, 4 * state, state,
+                         [&](Index s, Index j, Vec sum) {
                              float* to = d_states[first - sequences + s] + j;
                              store(to, load(to) + sum);
                          });
         }
-        multiply(rows_of(gates.from(0)),
-                 input_packed.upright.get(input_weight, packed), tokens,
-                 4 * state,
-                 embedding, store_in(d_inputs));
+        multiply(rows_of(gates.from(0)), input_packed.upright.get(input_weight, packed), tokens,
+                 4 * state, embedding, store_in(d_inputs));
 
         step.weight(projection_weight, d_outputs.from(0), states.from(sequences), tokens);
         step.bias(projection_bias, d_outputs, tokens);

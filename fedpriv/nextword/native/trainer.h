@@ -30,13 +30,9 @@ class Trainer {
 public:
     explicit Trainer(Shape shape) : shape(shape) {
         const Index size = shape.embedding, state = shape.state;
-        const Index dimensions[][2] = {{shape.vocabulary, size},
-                                       {4 * state, size},
-                                       {4 * state, state},
-                                       {1, 4 * state},
-                                       {1, 4 * state},
-                                       {size, state},
-                                       {1, size}};
+        const Index dimensions[][2] = {
+            {shape.vocabulary, size}, {4 * state, size}, {4 * state, state}, {1, 4 * state},
+            {1, 4 * state},           {size, state},     {1, size}};
         const auto* next = dimensions;
         for (Tensor* tensor : tensors()) {
             tensor->rows = (*next)[0];
@@ -79,7 +75,8 @@ private:
         lstm.forward(inputs, sequences, tokens, outputs);
         embedding.score(outputs, targets, tokens, d_outputs);
         lstm.backward(inputs, sequences, tokens, d_outputs, d_inputs, step);
-        for (Index n = 0; n < tokens; ++n) embedding.defer(words[n], d_inputs[n], shape.input_scale);
+        for (Index n = 0; n < tokens; ++n)
+            embedding.defer(words[n], d_inputs[n], shape.input_scale);
         embedding.step(step);
     }
 
