@@ -22,7 +22,7 @@ def simulate(
 ) -> None:
     """Train a next-word model, or your own, in a simulated federation, with user-level privacy.
 
-    Flags override the configuration, which overrides the preset.
+    Flags override CONFIG, a TOML file of settings, which overrides the preset.
     """
     given = gather(config, flags)
     if not given.get("resume"):
