@@ -35,4 +35,6 @@ def keep_engine_offline() -> "tempfile.TemporaryDirectory[str]":
     """Prepare this process for the Ray that Flower starts after it has loaded the ClientApp."""
     home = tempfile.TemporaryDirectory(prefix="fedpriv")  # the cache keeps it until exit
     os.environ.update(offline_environment(Path(home.name)) | worker_environment())
+    # Otherwise Ray joins whichever cluster was last started here, and hangs if that has gone.
+    os.environ["RAY_ADDRESS"] = "local"
     return home

@@ -16,6 +16,7 @@ from fedpriv.federation.offline import offline_environment
 
 home = tempfile.TemporaryDirectory(dir="/tmp")
 os.environ.update(offline_environment(pathlib.Path(home.name)))
+os.environ["RAY_TMPDIR"] = home.name  # where Ray leaves the cluster's address
 os.chdir(home.name)
 from ray.cluster_utils import Cluster
 
