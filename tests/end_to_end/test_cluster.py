@@ -20,7 +20,7 @@ os.environ["RAY_TMPDIR"] = home.name  # where Ray leaves the cluster's address
 os.chdir(home.name)
 from ray.cluster_utils import Cluster
 
-head = {"num_cpus": 1, "include_dashboard": False, "temp_dir": home.name}
+head = {"num_cpus": 1, "include_dashboard": False}
 cluster = Cluster(initialize_head=True, head_node_args=head)
 second = cluster.add_node(num_cpus=1)
 cluster.wait_for_nodes()
