@@ -44,7 +44,7 @@ def load_state(run: OpenRun, task: Task, ledger: Ledger) -> State:
             torch.default_generator.manual_seed(run.settings.seed)
         model = check_model(task.model())
     if run.started is not None:
-        return _resume(run.started, model)
+        return _resume(run.started, model, ledger)
     if run.settings.init is not None:
         ledger.include(_take_over(RunFolder(run.settings.init), model))
     start = Checkpoint(
@@ -60,9 +60,9 @@ def store_new_state(folder: RunFolder, state: State) -> None:
     write_records(folder.metrics, [])
 
 
-def _resume(folder: RunFolder, model: nn.Module) -> State:
+def _resume(folder: RunFolder, model: nn.Module, ledger: Ledger) -> State:
     checkpoint = Checkpoint.load(folder.checkpoint)
-    ledger = _covering_ledger(folder, checkpoint.charges)
+    _covering(ledger, folder, checkpoint.charges)
     load_model(folder.model, model)  # for frozen weights and buffers, which no checkpoint has
     if Layout.of(to_arrays(model)) != Layout.of(checkpoint.arrays):
         raise InputError("The model's trainable parameters differ from this run's; use its task.")
@@ -80,17 +80,17 @@ def _take_over(parent: RunFolder, model: nn.Module) -> Ledger:
     try:
         latest = Checkpoint.load(parent.checkpoint)
     except InputError:
-        return _covering_ledger(parent, len(read_records(parent.metrics)))
+        return _covering(parent.existing_ledger(), parent, len(read_records(parent.metrics)))
     weights = {name: torch.from_numpy(array) for name, array in latest.arrays.items()}
     with torch.no_grad():
         for name in weights.keys() & model.state_dict().keys():
             model.get_parameter(name).copy_(weights[name])
     # Read last, since the parent may still be running: its ledger is never behind its model.
-    return _covering_ledger(parent, latest.charges)
+    return _covering(parent.existing_ledger(), parent, latest.charges)
 
 
-def _covering_ledger(folder: RunFolder, charges: int) -> Ledger:
-    ledger = folder.existing_ledger()
+def _covering(ledger: Ledger, folder: RunFolder, charges: int) -> Ledger:
+    """Return the folder's ledger, unless it lists less than the run is known to have released."""
     if len(ledger) < charges:
         raise InputError(
             f"{folder.ledger} lists {len(ledger)} releases, but the run has made at least "
