@@ -85,8 +85,9 @@ class RayGrid(OwnGrid):
             self._stop(node)
 
     def _start(self, machine: str, gpus: float) -> None:
-        # No CPU is reserved: a worker that waited for one would hold up every round.
-        placed = NodeAffinitySchedulingStrategy(machine, soft=True)
+        # No CPU is reserved: a worker that waited for one would hold up every round. Ray
+        # puts an actor that reserves nothing on a random machine, unless its affinity is hard.
+        placed = NodeAffinitySchedulingStrategy(machine, soft=False)
         actor = ray.remote(_Worker).options(num_cpus=0, num_gpus=gpus, scheduling_strategy=placed)
         node = next(self._numbers)
         self._actors[node] = (actor.remote(self._parcel, node, self._view), machine)
