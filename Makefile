@@ -36,5 +36,5 @@ $(READY): pyproject.toml constraints.txt $(NATIVE)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	@echo "Installing into $(VENV), which takes a few minutes the first time."
 	$(PIP) install --quiet torch==2.13.0
-	$(PIP) install --quiet --constraint constraints.txt --editable ".[dev,transformers]"
+	$(PIP) install --quiet --constraint constraints.txt --editable ".[dev,tensorboard,transformers]"
 	touch $@

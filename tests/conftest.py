@@ -1,5 +1,6 @@
 """Fixtures that tests in several folders use."""
 
+import itertools
 import json
 import os
 import sys
@@ -85,3 +86,30 @@ def regression():
         return fedpriv.Task(**parts | changes)
 
     return build
+
+
+class Crash(BaseException):
+    """Stands for kill -9: no handler of ordinary exceptions sees it."""
+
+
+@pytest.fixture
+def crash(monkeypatch):
+    """Run `action` until just before the nth call of `owner.name`; say whether that came."""
+
+    def run(owner, name, nth, action):
+        calls, real = itertools.count(1), getattr(owner, name)
+
+        def fragile(*args):
+            if next(calls) == nth:
+                raise Crash
+            return real(*args)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(owner, name, fragile)
+            try:
+                action()
+            except Crash:
+                return True
+        return False
+
+    return run

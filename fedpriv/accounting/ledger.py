@@ -39,10 +39,12 @@ class Ledger:
     def __init__(self, path: str | os.PathLike[str] | None = None) -> None:
         self._path = None if path is None else Path(path)
         self._charges: list[Charge] = []
+        self._ids: set[str] = set()
         self._schedule: Counter[tuple[float, ...]] = Counter()
         self._bytes_read = 0
         self._line_open = False  # the last line is whole but for its line break
         self._checksum = ""
+        self._shared: Ledger | None = None
         if self._path is not None and not self._path.exists():
             self._path.parent.mkdir(parents=True, exist_ok=True)
             with self._lock(self._path):
@@ -73,16 +75,25 @@ class Ledger:
 
     def charge(self, release: Release, run: str = "") -> int:
         """Record a release that is about to be computed, and return its position."""
+        charge = Charge(uuid.uuid4().hex, run, release)
+        if self._shared is not None:
+            self._shared.include([charge])
         with self._writing():
-            self._append([Charge(uuid.uuid4().hex, run, release)])
+            self._append([charge])
             return len(self._charges) - 1
 
     def include(self, charges: Iterable[Charge]) -> None:
         """Take on the charges behind something that is reused, skipping those already here."""
         offered = {charge.id: charge for charge in charges}
+        if self._shared is not None:
+            self._shared.include(offered.values())
         with self._writing():
-            known = {charge.id for charge in self._charges}
-            self._append([charge for charge in offered.values() if charge.id not in known])
+            self._append([charge for charge in offered.values() if charge.id not in self._ids])
+
+    def share_with(self, shared: "Ledger") -> None:
+        """Copy the charges to a ledger of several runs, and from now on charge that one first."""
+        shared.include(self)
+        self._shared = shared
 
     @staticmethod
     def _lock(path: Path) -> FileLock:
@@ -113,9 +124,8 @@ class Ledger:
 
     def _remember(self, charge: Charge) -> None:
         self._charges.append(charge)
-        release = charge.release
-        extra = [release.extra_delta] if release.extra_delta else []
-        self._schedule[release.sampling_rate, release.noise_multiplier, *extra] += 1
+        self._ids.add(charge.id)
+        self._schedule[charge.release.cost] += 1
 
     def _catch_up(self) -> None:
         """Read the lines that this or another process has appended since the last look."""

@@ -80,8 +80,8 @@ def calibrate_noise(spent: Schedule, sampling_rate: float, rounds: int, budget: 
     before = account(spent, budget.delta, budget.accountant)
     if before.epsilon > 0.98 * budget.epsilon:
         raise InputError(
-            f"`epsilon` {budget.epsilon:g} is out of reach: it is the total, and earlier releases "
-            f"have already spent {before}. Raise `epsilon`, or give `noise_multiplier`."
+            f"`epsilon` {budget.epsilon:g} is out of reach: it is the total, and earlier or "
+            f"scheduled releases take {before}. Raise `epsilon`, or give `noise_multiplier`."
         )
 
     def schedule(steps: int) -> Schedule:

@@ -13,7 +13,8 @@ from fedpriv.runs.folder import to_json
 from fedpriv.runs.progress import Display
 from fedpriv.runs.settings import Settings, group
 
-_FLAGS = (group("Data") | {"preset", "quiet"}) - {"data", "eval_tokens", "vocabulary_epsilon"}
+_UNUSED = {"data", "eval_tokens", "head_words", "validation", "vocabulary_epsilon"}
+_FLAGS = (group("Data") | {"preset", "quiet"}) - _UNUSED
 
 
 @setting_flags(_FLAGS)

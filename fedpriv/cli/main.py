@@ -10,14 +10,16 @@ from typing import Annotated, NoReturn
 import click
 import typer
 
+from fedpriv.cli.compare import compare
 from fedpriv.cli.data import data
 from fedpriv.cli.plan import plan
 from fedpriv.cli.predict import predict
+from fedpriv.cli.report import report
 from fedpriv.cli.simulate import simulate
 from fedpriv.errors import InputError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
-for command in (simulate, plan, data, predict):
+for command in (simulate, compare, report, plan, data, predict):
     app.command()(command)
 
 

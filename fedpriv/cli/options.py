@@ -33,6 +33,8 @@ def _flag(name: str) -> inspect.Parameter:
     while get_origin(kind) in (Union, types.UnionType, Annotated):
         kind = get_args(kind)[0]
     metavar = {int: "N", float: "X", list[str]: "PATH", str: "TEXT"}.get(kind)
+    if name == "schedule":
+        kind, metavar = list[str], "CHANGE"
     text = field.description or ""
     if get_origin(kind) is Literal:  # the settings check the choice, in the same words as for TOML
         kind, metavar, text = str, "NAME", f"{' | '.join(get_args(kind))}. {text}"

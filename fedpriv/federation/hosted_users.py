@@ -3,7 +3,7 @@
 import heapq
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
@@ -93,7 +93,7 @@ class HostedUsers:
             shard = Shard(
                 task=self._task,
                 users=attempt.users,
-                recipe=self._recipe,
+                recipe=replace(self._recipe, clipping=opened.private.mechanism.clipping),
                 weight_cap=opened.weight_cap,
                 local_seed=opened.private.local_seed,
             )
@@ -103,11 +103,10 @@ class HostedUsers:
 
     def _merge(self, opened: OpenRound, replies: Iterable[Message]) -> list[_Attempt]:
         """Add the sums that arrive, and return the attempts that brought none."""
-        clipping = opened.private.mechanism.clipping
         for reply in replies:
             if reply.has_content() and reply.metadata.src_node_id in self._running:
                 del self._running[reply.metadata.src_node_id]
-                opened.private.sum.merge(read_sum(reply.content, clipping, opened.layout.sizes))
+                opened.private.sum.merge(read_sum(reply.content, opened.layout.sizes))
         return list(self._running.values())
 
 

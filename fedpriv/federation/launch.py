@@ -2,13 +2,17 @@
 
 import math
 import os
-from contextlib import AbstractContextManager, nullcontext, suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from flwr.serverapp import Grid
 
 from fedpriv.federation.grids import InProcessGrid
 from fedpriv.training.recipe import Rehearsal, Trainer
+
+if TYPE_CHECKING:
+    from fedpriv.federation.ray_grid import RayGrid
 
 
 def usable_cores() -> int:
@@ -21,18 +25,31 @@ def usable_cores() -> int:
     return cores
 
 
-def open_grid(
-    trainer: Trainer,
-    workers: int | None,
-    device: str = "cpu",
-    ray_address: str | None = None,
-    rehearse: Rehearsal | None = None,
-) -> AbstractContextManager[Grid]:
-    """Return this process for 0 workers, or else Ray actors: by default one a core or GPU."""
-    if workers == 0:
-        return nullcontext(InProcessGrid(trainer))
-    from fedpriv.federation.ray_grid import ray_grid
+class Workers(ExitStack):
+    """This process for 0 workers, or else Ray actors: by default one a core or GPU.
 
-    if ray_address is None and device == "cpu":
-        workers = workers or usable_cores()
-    return ray_grid(trainer, workers, device == "cuda", ray_address, rehearse)
+    They start when first needed, and serve one run after another until the block ends.
+    """
+
+    def __init__(
+        self, workers: int | None, device: str = "cpu", ray_address: str | None = None
+    ) -> None:
+        super().__init__()
+        if workers is None and ray_address is None and device == "cpu":
+            workers = usable_cores()
+        self._workers, self._gpus, self._address = workers, device == "cuda", ray_address
+        self._grid: RayGrid | None = None
+
+    def grid(self, trainer: Trainer, rehearse: Rehearsal | None = None) -> Grid:
+        """Return a grid whose nodes all hold this trainer, and no earlier one."""
+        if self._workers == 0:
+            return InProcessGrid(trainer)
+        from fedpriv.federation.ray_grid import ray_grid
+        from fedpriv.federation.shipping import pack
+
+        remote = self._address is not None
+        parcel = pack(trainer, rehearse if remote else None, portable=remote)
+        if self._grid is None:
+            self._grid = self.enter_context(ray_grid(self._workers, self._gpus, self._address))
+        self._grid.load(parcel)
+        return self._grid

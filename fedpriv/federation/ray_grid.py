@@ -17,8 +17,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from fedpriv.errors import InputError
 from fedpriv.federation.grids import Node, OwnGrid, error_reply
 from fedpriv.federation.ray_runtime import joined_ray, local_ray
-from fedpriv.federation.shipping import Parcel, pack
-from fedpriv.training.recipe import Rehearsal, Trainer
+from fedpriv.federation.shipping import Parcel
 
 
 class _Worker:
@@ -28,7 +27,12 @@ class _Worker:
         if view is not None:  # on the server's machine, see the files and modules that it sees
             os.environ["HOME"], folder, sys.path[:] = view
             os.chdir(folder)
+        self._number = node
         self._node = Node(parcel.open(), node)
+
+    def load(self, parcel: Parcel) -> None:
+        del self._node  # if the new trainer fails, answers must fail too, not come from the old one
+        self._node = Node(parcel.open(), self._number)
 
     def answer(self, message: Message, arrays: ArrayRecord) -> Message:
         message.content["arrays"] = arrays
@@ -42,15 +46,21 @@ class RayGrid(OwnGrid):
     is still there, and puts machines that have joined to work.
     """
 
-    def __init__(self, parcel: Parcel, workers: int | None, resource: str, *, local: bool) -> None:
-        self._parcel, self._workers, self._resource = ray.put(parcel), workers, resource
+    def __init__(self, workers: int | None, resource: str, *, local: bool) -> None:
+        self._workers, self._resource = workers, resource
         self._view = (str(Path.home()), str(Path.cwd()), sys.path) if local else None
         self._actors: dict[int, tuple[Any, str]] = {}  # by node, each with its machine
         self._per_gpu = 0  # workers
         self._numbers = itertools.count(1)
+
+    def load(self, parcel: Parcel) -> None:
+        """Give every worker this trainer. A worker does its calls in order, so none comes early."""
+        self._parcel = ray.put(parcel)
+        for actor, _ in self._actors.values():
+            actor.load.remote(self._parcel)
         if not self.get_node_ids():
             raise InputError(
-                f"The Ray cluster has no {resource}; check `ray_address` and `device`."
+                f"The Ray cluster has no {self._resource}; check `ray_address` and `device`."
             )
 
     def get_node_ids(self) -> list[int]:
@@ -122,18 +132,10 @@ class RayGrid(OwnGrid):
 
 
 @contextmanager
-def ray_grid(
-    trainer: Trainer,
-    workers: int | None,
-    gpus: bool,
-    address: str | None,
-    rehearse: Rehearsal | None,
-) -> Iterator[RayGrid]:
-    """Run workers with copies of the trainer for the block, on the cluster at `address` or here."""
-    parcel = pack(trainer, rehearse if address else None, portable=address is not None)
+def ray_grid(workers: int | None, gpus: bool, address: str | None) -> Iterator[RayGrid]:
+    """Hold a grid for the block, on the cluster at `address` or here."""
     with local_ray(workers, gpus) if address is None else joined_ray(address):
-        grid = RayGrid(parcel, workers, "GPU" if gpus else "CPU", local=address is None)
-        del parcel
+        grid = RayGrid(workers, "GPU" if gpus else "CPU", local=address is None)
         try:
             yield grid
         finally:

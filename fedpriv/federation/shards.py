@@ -47,12 +47,16 @@ def write_sum(total: ClippedSum) -> RecordDict:
             "nonprivate_clipped_users": total.nonprivate_clipped_users,
         }
     )
-    return RecordDict({"sum": to_record({"total": total.total}), "counts": counts})
+    clipping = ConfigRecord(asdict(total.clipping))
+    return RecordDict(
+        {"sum": to_record({"total": total.total}), "counts": counts, "clipping": clipping}
+    )
 
 
-def read_sum(content: RecordDict, clipping: Clipping, sizes: Sequence[int]) -> ClippedSum:
+def read_sum(content: RecordDict, sizes: Sequence[int]) -> ClippedSum:
     """Read what `write_sum` wrote."""
-    total = ClippedSum(clipping, sizes)
+    clipping: dict[str, Any] = dict(content.config_records["clipping"])
+    total = ClippedSum(Clipping(**clipping), sizes)
     array = read_array(content.array_records["sum"]["total"], total.total.shape)
     total.total = array.astype(np.float64, copy=False)
     counts: dict[str, Any] = dict(content.metric_records["counts"])

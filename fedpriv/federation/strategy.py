@@ -13,7 +13,7 @@ from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from fedpriv.accounting.accountants import Guarantee, account, default_delta
+from fedpriv.accounting.accountants import Guarantee, Schedule, account, default_delta
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.accounting.running import running_guarantee
 from fedpriv.errors import InputError, require_count, require_number
@@ -21,6 +21,7 @@ from fedpriv.federation.messages import from_record
 from fedpriv.federation.optimizers import ServerOptimizer
 from fedpriv.federation.population import OpenRound, Population
 from fedpriv.federation.user_nodes import UserNodes
+from fedpriv.privacy.adaptive import QuantileTracker
 from fedpriv.privacy.clipping import Clipping
 from fedpriv.privacy.estimators import choose_estimator
 from fedpriv.privacy.mechanism import Mechanism, Round
@@ -43,7 +44,10 @@ class DPFedAvg(Strategy):
         clip_norm: float,
         noise_multiplier: float,
         clipping: str = "flat",
+        clip_quantile: float = 0.5,
+        clip_count_noise: float | None = None,
         estimator: str = "fixed",
+        sampling: str = "poisson",
         weight_cap: float | None = None,
         total_weight: float | None = None,
         min_total_weight: float | None = None,
@@ -66,11 +70,18 @@ class DPFedAvg(Strategy):
         if weight_cap is not None:
             require_number("weight_cap", weight_cap)
         total_weight = users if total_weight is None else total_weight
-        self.mechanism = Mechanism(
+        tracker = QuantileTracker(
+            quantile=clip_quantile,
+            count_noise_std=users_per_round / 20 if clip_count_noise is None else clip_count_noise,
+            users_per_round=users_per_round,
+        )
+        self.mechanism = Mechanism(  # of the next round
             sampling_rate=users_per_round / users,
             noise_multiplier=noise_multiplier,
             clipping=Clipping(clip_norm, clipping),
             estimator=choose_estimator(estimator, total_weight, min_total_weight),
+            sampling=sampling,
+            tracker=tracker if clipping == "adaptive" else None,
             randomness=Randomness(seed),
         )
         self.optimizer = ServerOptimizer(server_optimizer, server_lr, server_momentum)
@@ -91,10 +102,9 @@ class DPFedAvg(Strategy):
         if self.mechanism.release.seeded:
             log(INFO, "\t     Seeded: for simulation only, unfit for real private data.")
 
-    def expect_rounds(self, rounds: int) -> Guarantee:
-        """Return what the ledger will show after so many more rounds, and tighten `guarantee`."""
-        step = (self.mechanism.release.sampling_rate, self.mechanism.release.noise_multiplier)
-        self._planned = self.ledger.schedule() + Counter({step: rounds})
+    def expect(self, rounds: Schedule) -> Guarantee:
+        """Return what the ledger will show after these further rounds, and tighten `guarantee`."""
+        self._planned = self.ledger.schedule() + Counter(rounds)
         return account(self._planned, self._delta, self._accountant)
 
     def guarantee(self) -> Guarantee:
@@ -131,9 +141,10 @@ class DPFedAvg(Strategy):
             raise RuntimeError("Each aggregate_train needs a configure_train to pay for it.")
         self._population.collect(opened, replies)
         stepped = opened.layout.split(opened.start + self.optimizer.step(opened.private.finish()))
+        self.mechanism = opened.private.successor
         for name, values in stepped.items():
             if name.endswith("running_var"):  # BatchNorm's, which noise could make negative
-                np.maximum(values, self.mechanism.noise_std, out=values)
+                np.maximum(values, opened.private.mechanism.noise_std, out=values)
         arrays = ArrayRecord(
             {
                 name: Array(stepped[name].astype(array.dtype)) if name in stepped else array
@@ -170,13 +181,8 @@ class DPFedAvg(Strategy):
     ) -> Result:
         """Run as Flower's strategies do, but log ε and neither cohort sizes nor timings."""
         require_count("num_rounds", num_rounds, least=0)
-        log(
-            INFO,
-            "%s: %d rounds will reach %s",
-            type(self).__name__,
-            num_rounds,
-            self.expect_rounds(num_rounds),
-        )
+        planned = self.expect({self.mechanism.release.cost: num_rounds})
+        log(INFO, "%s: %d rounds will reach %s", type(self).__name__, num_rounds, planned)
         self.summary()
         result, config = Result(arrays=initial_arrays), train_config or ConfigRecord()
         for server_round in range(num_rounds + 1):

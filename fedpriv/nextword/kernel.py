@@ -35,6 +35,7 @@ class _Job(ctypes.Structure):
         ),
         ("batches", ctypes.c_int64),
         ("learning_rate", ctypes.c_float),
+        ("shrinkage", ctypes.c_float),
         ("clip_norm", ctypes.c_float),
         ("per_layer", ctypes.c_bool),
         ("new_start", ctypes.c_bool),
@@ -106,12 +107,15 @@ class Kernel:
             *(a.ctypes.data for a in (self._start, self._update, inputs, targets, sequences)),
             len(batches),
             recipe.client_lr,
+            recipe.shrinkage,
             recipe.clipping.clip_norm if recipe.clip_every_batch else math.inf,
             recipe.clipping.mode == "per-layer",
             new_start,
         )
         if not self._library.fedpriv_train(self._handle, ctypes.byref(job)):
             raise MemoryError("the kernel ran out of memory")
+        if recipe.l2_penalty:
+            self._update *= recipe.shrinkage  # the kernel shrinks only between steps
         return self._update if self._positions is None else self._update[self._positions]
 
 

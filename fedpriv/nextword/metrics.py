@@ -9,7 +9,8 @@ from torch import nn
 from fedpriv.data.vocabulary import FIRST_WORD, PADDING
 from fedpriv.nextword.sequences import Pair, UserSequences
 
-_LOGITS_AT_ONCE = 1 << 23
+_LOGITS_AT_ONCE = 1 << 20
+_HEADS, _SUGGESTIONS = (10, 50, 100), 10
 
 
 def gather_test_set(users: UserSequences, tokens: int) -> Pair | None:
@@ -21,14 +22,16 @@ def gather_test_set(users: UserSequences, tokens: int) -> Pair | None:
     return np.concatenate(inputs), np.concatenate(targets)
 
 
-def evaluate(model: nn.Module, test_set: Pair) -> dict[str, float]:
+def evaluate(model: nn.Module, test_set: Pair, head_words: bool = False) -> dict[str, float]:
     """Score every target but padding.
 
     Suggestions are words only, so an out-of-vocabulary target is always wrong. In the perplexity
     it is a token like any other. `baseline_top1` always guesses the targets' most frequent word.
+    `head50` is the mean number of the top 10 suggestions that are among the targets' 50 most
+    frequent words.
     """
     inputs, targets = (torch.from_numpy(side).long() for side in test_set)
-    ranks, losses = [], []
+    ranks, losses, suggested = [], [], []
     with torch.inference_mode():
         at_once = max(_LOGITS_AT_ONCE // model(inputs[:1]).numel(), 1)
         for first in range(0, len(inputs), at_once):
@@ -39,13 +42,22 @@ def evaluate(model: nn.Module, test_set: Pair) -> dict[str, float]:
             # Counting the words that the target beats makes ties and NaN count against it.
             beaten = np.count_nonzero(logits[:, FIRST_WORD:].numpy() < own.numpy(), axis=1)
             ranks.append(logits.shape[1] - FIRST_WORD - beaten)
+            if head_words:
+                of_words = logits[:, FIRST_WORD:]
+                suggested.append(of_words.topk(min(_SUGGESTIONS, of_words.shape[1])).indices)
     words = test_set[1].ravel()
     counted, known = words != PADDING, words >= FIRST_WORD
     rank = np.concatenate(ranks)[known]
     total = int(counted.sum())
     loss = float(torch.cat(losses).numpy()[counted].mean(dtype=np.float64))
-    return {
+    counts = np.bincount(words[known] - FIRST_WORD, minlength=1)
+    scores = {
         **{f"top{k}": int((rank <= k).sum()) / total for k in (1, 3, 5)},
         "perplexity": math.exp(loss) if loss < 700 else math.inf,
-        "baseline_top1": int(np.bincount(words[known], minlength=1).max()) / total,
+        "baseline_top1": int(counts.max()) / total,
     }
+    if head_words:
+        by_frequency = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+        best = torch.cat(suggested).numpy()[counted]
+        scores |= {f"head{k}": int(np.isin(best, by_frequency[:k]).sum()) / total for k in _HEADS}
+    return scores

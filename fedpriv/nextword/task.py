@@ -9,21 +9,21 @@ import numpy as np
 from torch import nn
 
 from fedpriv.nextword.kernel import NativeTrainer, available_builds
-from fedpriv.nextword.metrics import evaluate
 from fedpriv.nextword.model import WordLSTM, next_word_loss
-from fedpriv.nextword.sequences import Pair, UserSequences
+from fedpriv.nextword.sequences import UserSequences
 from fedpriv.nextword.shape import ModelShape
 from fedpriv.training.recipe import Trainer
 from fedpriv.training.task import Task
+
+Score = Callable[[nn.Module], dict[str, float]]
 
 
 class NextWordTask(Task):
     """Any model from ids [sequences, time] to next-word logits, on users' words."""
 
     def __init__(
-        self, model: Callable[[], nn.Module], users: UserSequences, test_set: Pair | None
+        self, model: Callable[[], nn.Module], users: UserSequences, score: Score | None
     ) -> None:
-        score = None if test_set is None else partial(evaluate, test_set=test_set)
         super().__init__(model, users, next_word_loss, score)
         self.users = users
 
@@ -44,9 +44,9 @@ class LstmTask(NextWordTask):
         shape: ModelShape,
         initialization: str,
         users: UserSequences,
-        test_set: Pair | None,
+        score: Score | None,
     ) -> None:
-        super().__init__(partial(WordLSTM, shape, initialization), users, test_set)
+        super().__init__(partial(WordLSTM, shape, initialization), users, score)
         self.shape = shape
 
     def trainer(self, model: nn.Module, backend: str = "auto", device: str = "cpu") -> Trainer:

@@ -13,14 +13,17 @@ from fedpriv.errors import require_choice, require_number
 
 Update = NDArray[np.floating[Any]]  # a model change: all trainable tensors, flattened and joined
 
-CLIPPING_MODES = ("flat", "per-layer")
+CLIPPING_MODES = ("flat", "per-layer", "adaptive", "none")
 _MARGIN = 1 - 1e-6  # far more than float64 rounding can add back
 _BLOCK = 32_768  # coordinates widened to float64 at a time, so that they stay in cache
 
 
 @dataclass(frozen=True)
 class Clipping:
-    """FlatClip, or PerLayerClip with the bound shared equally among the tensors."""
+    """FlatClip, or PerLayerClip with the bound shared equally among the tensors.
+
+    Within a round, "adaptive" is flat. "none" bounds nothing, so a Mechanism gives it no noise.
+    """
 
     clip_norm: float
     mode: str = "flat"
@@ -34,8 +37,8 @@ class Clipping:
 
         `sizes` are the tensors' lengths. The bounds' squares sum to `clip_norm` squared.
         """
-        edges = [0, sum(sizes)] if self.mode == "flat" else [0, *accumulate(sizes)]
-        bound = self.clip_norm / math.sqrt(len(edges) - 1)
+        edges = [0, *accumulate(sizes)] if self.mode == "per-layer" else [0, sum(sizes)]
+        bound = math.inf if self.mode == "none" else self.clip_norm / math.sqrt(len(edges) - 1)
         return [(slice(start, stop), bound) for start, stop in pairwise(edges)]
 
 
@@ -48,6 +51,7 @@ class ClippedSum:
     """A running float64 sum of clipped, weighted updates. It is not private until noised."""
 
     def __init__(self, clipping: Clipping, sizes: Sequence[int]) -> None:
+        self.clipping = clipping
         self._bounds = clipping.bounds(sizes)
         self.total = np.zeros(sum(sizes))
         self.weight = 0.0
@@ -69,7 +73,7 @@ class ClippedSum:
         weight = _clamp_weight(weight)
         clipped = False
         for (part, bound), norm in zip(self._bounds, norms, strict=True):
-            factor = bound * _MARGIN / max(norm, bound * _MARGIN)
+            factor = bound * _MARGIN / norm if norm > bound * _MARGIN else 1.0
             clipped |= factor < 1
             scale = weight * factor
             for total, block in zip(_blocks(self.total[part]), _blocks(update[part]), strict=True):
@@ -78,8 +82,15 @@ class ClippedSum:
         self.nonprivate_users += 1
         self.nonprivate_clipped_users += clipped
 
+    @property
+    def votes(self) -> float:
+        """The sum of +1/2 for each user who was within the bound and -1/2 for each who was not."""
+        return self.nonprivate_users / 2 - self.nonprivate_clipped_users
+
     def merge(self, other: "ClippedSum") -> None:
-        """Add a sum that the server's own worker made, with the same clipping, of other users."""
+        """Add a sum that the server's own worker made of other users."""
+        if other.clipping != self.clipping:
+            raise RuntimeError("A worker clipped to another bound than the noise is scaled to.")
         self.total += other.total
         self.weight += other.weight
         self.nonprivate_users += other.nonprivate_users

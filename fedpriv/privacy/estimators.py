@@ -54,12 +54,28 @@ class ClippedDenominator:
         return 2 * clip_norm / (sampling_rate * self.min_total_weight)
 
 
-Estimator = FixedDenominator | ClippedDenominator
+@dataclass(frozen=True)
+class ExactAverage:
+    """Divide the sum by the cohort's real weight, as federated averaging without privacy does.
+
+    It has no sensitivity to scale noise to, so a Mechanism gives it none.
+    """
+
+    name: ClassVar[str] = "exact"
+
+    def denominator(self, sampling_rate: float, cohort_weight: float) -> float:
+        """Return the divisor of the sum."""
+        return cohort_weight or 1.0
+
+
+Estimator = FixedDenominator | ClippedDenominator | ExactAverage
 
 
 def choose_estimator(name: str, total_weight: float, min_total_weight: float | None) -> Estimator:
     """Return the named estimator; W_min defaults to 0.9 W."""
-    require_choice("estimator", name, (FixedDenominator.name, ClippedDenominator.name))
+    require_choice("estimator", name, ("fixed", "clipped", "exact"))
+    if name == ExactAverage.name:
+        return ExactAverage()
     fixed = FixedDenominator(total_weight)
     if name == fixed.name:
         return fixed

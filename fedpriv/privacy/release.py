@@ -19,3 +19,9 @@ class Release:
     clipping: str
     estimator: str
     seeded: bool
+
+    @property
+    def cost(self) -> tuple[float, ...]:
+        """The sampling rate, the noise multiplier and any extra delta, for the accountants."""
+        extra = [self.extra_delta] if self.extra_delta else []
+        return (self.sampling_rate, self.noise_multiplier, *extra)

@@ -29,13 +29,16 @@ class Checkpoint:
     arrays: Arrays
     optimizer: Arrays
     record: dict[str, Any] | None  # its line of metrics.jsonl, which is written after it
+    adapted_clip_norm: float | None = None  # adaptive clipping's bound for the next round
 
     def save(self, path: Path) -> None:
         """Replace the file atomically."""
         tensors = {f"arrays/{name}": array for name, array in self.arrays.items()}
         tensors |= {f"optimizer/{name}": array for name, array in self.optimizer.items()}
         facts = {"round": self.round, "charges": self.charges, "record": self.record}
-        state = to_json(facts | {"order": list(self.arrays)})
+        state = to_json(
+            facts | {"adapted_clip_norm": self.adapted_clip_norm, "order": list(self.arrays)}
+        )
         metadata = {"version": _VERSION, "state": state, "checksum": _checksum(state, tensors)}
         replace_file(path, safetensors.numpy.save(tensors, metadata))
 

@@ -1,9 +1,10 @@
 """The text that ends a run."""
 
-from fedpriv.accounting.accountants import Guarantee
+from fedpriv.accounting.accountants import Guarantee, format_epsilon
 from fedpriv.nextword.predict import suggest
 from fedpriv.runs.folder import RunFolder
 from fedpriv.runs.progress import format_scores
+from fedpriv.runs.projection import describe_projection
 from fedpriv.runs.result import Run
 from fedpriv.runs.text import load_text_model
 
@@ -27,6 +28,10 @@ def closing_summary(run: Run) -> str:
         ),
         ("Model", f"{facts['parameters']:,} parameters, {facts['backend']} backend"),
     ]
+    if "ledger_epsilon" in facts:
+        rows.insert(1, ("", f"ε = {format_epsilon(facts['ledger_epsilon'])} in the shared ledger"))
+    if facts["projection"]:
+        rows.insert(1, ("", f"not a guarantee: {describe_projection(facts['projection'])}"))
     if facts["initial_metrics"]:
         rows.append(("Before", format_scores(facts["initial_metrics"])))
     if run.metrics:

@@ -2,7 +2,6 @@
 
 import difflib
 import os
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,28 +9,34 @@ from typing import Any
 from pydantic import ValidationError
 
 from fedpriv.data import hub
-from fedpriv.data.encoding import decode
 from fedpriv.data.word_lists import require_language
 from fedpriv.errors import InputError
-from fedpriv.runs.presets import PRESETS, WHOLE_MODEL_SERVER_LR
+from fedpriv.runs.conflicts import refuse_conflicts
+from fedpriv.runs.presets import PRESETS, QUICK_TUNED, WHOLE_MODEL_SERVER_LR
 from fedpriv.runs.settings import LSTM_ONLY, NAMED_VOCABULARIES, TEXT_ONLY, Settings
+from fedpriv.runs.toml_files import flatten, read_toml
 
-_RIVALS = ("noise_multiplier", "epsilon")
+NOISE_SETTINGS = ("noise_multiplier", "epsilon", "noise_std")  # each decides the others
 _DEFAULT_EPSILON = 8.0
 
 
 def gather(config: str | os.PathLike[str] | None, flags: Mapping[str, Any]) -> dict[str, Any]:
     """Return the validated settings that the user gave, with paths made absolute."""
-    from_file = {} if config is None else _clean(_read_toml(Path(config)), Path(config).parent)
-    return _overlay(from_file, _clean(flags, Path.cwd()))
+    from_file = {}
+    if config is not None:
+        path = Path(config)
+        from_file = clean(flatten(read_toml(path), path), path.parent)
+    return overlay(from_file, clean(flags, Path.cwd()))
 
 
 def complete(given: Mapping[str, Any], *, own_task: bool) -> Settings:
     """Fill in what the user left open, from the preset unless they brought their own Task."""
     base: dict[str, Any] = {"epsilon": _DEFAULT_EPSILON}
+    if given.get("clipping") in ("adaptive", "none"):
+        base["clip_every_batch"] = False
     if own_task:
         _refuse(given, TEXT_ONLY, "the built-in next-word model", "with your own Task")
-        return validate(_overlay(base, given))
+        return refuse_conflicts(validate(overlay(base, given)))
     pretrained = given.get("model") is not None
     preset = given.get("preset", "fine-tune" if pretrained else "quick")
     if pretrained != (preset == "fine-tune"):
@@ -41,7 +46,9 @@ def complete(given: Mapping[str, Any], *, own_task: bool) -> Settings:
     else:
         _refuse(given, {"lora_rank"}, "a pretrained `model`", "with the LSTM")
     require_language(given.get("language", "en"))
-    base = _overlay(base, {"preset": preset, **PRESETS[preset]})
+    base = overlay(base, {"preset": preset, **PRESETS[preset]})
+    if preset == "quick":
+        base |= QUICK_TUNED[given.get("algorithm", "fedavg"), True]
     if pretrained and given.get("lora_rank") is None:
         base["server_lr"] = WHOLE_MODEL_SERVER_LR
     # These values of the preset suit only its own choice of another setting.
@@ -51,7 +58,7 @@ def complete(given: Mapping[str, Any], *, own_task: bool) -> Settings:
         del base["vocabulary_size"]
     if "weight_cap" in base:
         base["weight_cap"] = min(base["weight_cap"], given.get("tokens_per_user", float("inf")))
-    return validate(_overlay(base, given))
+    return refuse_conflicts(validate(overlay(base, given)))
 
 
 def validate(values: Mapping[str, Any]) -> Settings:
@@ -68,6 +75,11 @@ def validate(values: Mapping[str, Any]) -> Settings:
         return Settings(**values)
     except ValidationError as error:
         first = error.errors()[0]
+        if first["loc"][0] == "schedule":
+            raise InputError(
+                f"`schedule` is {values['schedule']!r}; give a round after the first and what "
+                "changes from it on, such as 80:clip_norm=0.1,noise_multiplier=2."
+            ) from None
         remedy = first["msg"].replace("Input should", "it should")
         raise InputError(f"`{first['loc'][0]}` is {first['input']!r}; {remedy}.") from None
 
@@ -78,16 +90,20 @@ def _refuse(given: Mapping[str, Any], names: set[str], owner: str, when: str) ->
             raise InputError(f"`{name}` belongs to {owner}; leave it out {when}.")
 
 
-def _overlay(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
-    cleared = _RIVALS if any(name in upper for name in _RIVALS) else ()
+def overlay(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
+    """Return `lower` overridden by `upper`, whose way of giving the noise clears the others."""
+    cleared = NOISE_SETTINGS if any(name in upper for name in NOISE_SETTINGS) else ()
     return {name: value for name, value in lower.items() if name not in cleared} | dict(upper)
 
 
-def _clean(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+def clean(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
+    """Return one layer's validated settings, with paths that start from `folder` made absolute."""
     known = Settings.model_fields
     given = {name: v for name, v in values.items() if v is not None or name not in known}
-    if all(name in given for name in _RIVALS):
-        raise InputError("Give `noise_multiplier` or `epsilon`, not both: each decides the other.")
+    if len(rivals := [name for name in NOISE_SETTINGS if name in given]) > 1:
+        raise InputError(f"Give `{rivals[0]}` or `{rivals[1]}`, not both: each decides the other.")
+    if isinstance(given.get("schedule"), str | dict):
+        given["schedule"] = [given["schedule"]]
 
     def locate(path: Any) -> Any:
         if not isinstance(path, str | os.PathLike):
@@ -117,28 +133,4 @@ def _is_path(name: str, value: Any, folder: Path) -> bool:
         return ".py:" in str(value)
     if name == "model":
         return not isinstance(value, str) or (folder / Path(value).expanduser()).is_dir()
-    return name in ("init", "out")
-
-
-def _read_toml(path: Path) -> dict[str, Any]:
-    """Read top-level keys. Tables may group them, and hyphens may stand for underscores."""
-    try:
-        with path.open("rb") as file:
-            document = tomllib.loads(
-                "\n".join(line.rstrip("\r\n") for line in decode(file, name=str(path)))
-            )
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. Give a TOML file.") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(
-            f"{path} is not valid TOML: {error}. Write lines such as rounds = 100 and "
-            "algorithm = 'fedsgd'; data files go after `data`."
-        ) from None
-    values: dict[str, Any] = {}
-    for key, entry in document.items():
-        for spelling, value in (entry if isinstance(entry, dict) else {key: entry}).items():
-            name = spelling.replace("-", "_")
-            if name in values:
-                raise InputError(f"{path} sets {name!r} twice; keep one.")
-            values[name] = value
-    return values
+    return name in ("init", "out", "ledger")

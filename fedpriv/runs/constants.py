@@ -1,6 +1,7 @@
 """The public constants that a run derives once, before its first round."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -8,6 +9,8 @@ from fedpriv.accounting.accountants import Guarantee, Schedule, default_delta
 from fedpriv.accounting.planning import calibrate_noise
 from fedpriv.errors import InputError
 from fedpriv.privacy.clipping import user_weight
+from fedpriv.privacy.estimators import ExactAverage, choose_estimator
+from fedpriv.runs.phase import rounds_by_noise
 from fedpriv.runs.settings import Settings
 
 _DEFAULT_SHARE, _DEFAULT_MOST = 0.11, 200  # of users in a round
@@ -49,9 +52,30 @@ def resolve_constants(
     total_weight = settings.total_weight or constants["users"]
     if settings.total_weight is None and settings.weight_cap is not None:
         total_weight = math.fsum(user_weight(size, settings.weight_cap) for size in sizes)
-    noise_multiplier = settings.noise_multiplier
+    constants["total_weight"] = total_weight
+    constants["noise_multiplier"] = noise = _noise_multiplier(settings, constants, spent)
+    if settings.projected_users is not None and noise > 0:
+        cohort = settings.projected_users_per_round or round(
+            constants["users_per_round"] / noise, 6
+        )
+        if cohort > settings.projected_users:
+            raise InputError(
+                f"The projection needs {cohort:,.0f} users a round, which is more than "
+                "`projected_users`. Raise that, or lower `projected_users_per_round`."
+            )
+        constants["projected_users_per_round"] = cohort
+    return constants
+
+
+def _noise_multiplier(settings: Settings, constants: dict[str, Any], spent: Schedule) -> float:
+    rate = constants["users_per_round"] / constants["users"]
     if settings.epsilon is not None:
+        counts = rounds_by_noise(settings.schedule, None, 0, settings.rounds)
+        scheduled = Counter({(rate, z): n for z, n in counts.items() if z is not None})
         budget = Guarantee(settings.epsilon, constants["delta"], settings.accountant)
-        sampling_rate = constants["users_per_round"] / constants["users"]
-        noise_multiplier = calibrate_noise(spent, sampling_rate, settings.rounds, budget)
-    return constants | {"total_weight": total_weight, "noise_multiplier": noise_multiplier}
+        return calibrate_noise(Counter(spent) + scheduled, rate, counts[None], budget)
+    weights = (constants["total_weight"], settings.min_total_weight)
+    estimator = choose_estimator(settings.estimator, *weights)
+    if not settings.noise_std or isinstance(estimator, ExactAverage):
+        return settings.noise_multiplier or 0.0
+    return settings.noise_std / estimator.sensitivity(rate, settings.clip_norm)

@@ -34,7 +34,9 @@ def training_users(
     store: TokenStore, settings: Settings
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
     """Return the training users and the held-out ones, refusing data with none to train on."""
-    training, held_out = split_users(store, settings.held_out, settings.min_tokens)
+    training, held_out = split_users(
+        store, settings.held_out, settings.min_tokens, settings.validation
+    )
     if len(training) == 0:
         raise InputError(
             f"No user both has {settings.min_tokens:,} tokens and is not held out. Lower "
@@ -46,7 +48,9 @@ def training_users(
 def survey(store: TokenStore, settings: Settings) -> dict[str, Any]:
     """Return exact, non-private facts about a corpus and about what a run would use of it."""
     lengths, tally = store.lengths(), store.tally
-    training, held_out = split_users(store, settings.held_out, settings.min_tokens)
+    training, held_out = split_users(
+        store, settings.held_out, settings.min_tokens, settings.validation
+    )
     small = lengths < settings.min_tokens
     excess = np.maximum(lengths[training] - settings.tokens_per_user, 0)
     spread = np.percentile(lengths, _PERCENTILES, method="nearest")

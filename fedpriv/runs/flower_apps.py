@@ -43,4 +43,4 @@ def _simulate(grid: "Grid", run_config: Mapping[str, Any]) -> None:
     if not given.get("resume"):
         given.setdefault("out", new_folder_name())
     with open_run(given, own_task=False) as run:
-        print(closing_summary(train(run, None, run.settings.data, grid)))
+        print(closing_summary(train(run, None, run.settings.data, lambda *_: grid)))

@@ -20,6 +20,8 @@ from fedpriv.errors import InputError
 from fedpriv.runs.settings import TEXT_ONLY
 
 FORMAT, VERSION = "fedpriv-run", 1
+# The keys of a line of metrics.jsonl that are not scores.
+RESERVED = ("round", "epsilon", "delta", "accountant", "clip_norm", "noise_multiplier")
 
 
 @dataclass
@@ -80,6 +82,12 @@ class RunFolder:
         self.vocabulary = self.path / "vocabulary.txt"
         self.summary = self.path / "summary.json"
         self.plot = self.path / "curves.png"
+        self.snapshots = self.path / "snapshots"
+        self.tensorboard = self.path / "tensorboard"
+
+    def snapshot(self, number: int) -> Path:
+        """Return where the checkpoint of a round is kept for forks."""
+        return self.snapshots / f"round-{number}.safetensors"
 
     def is_empty(self) -> bool:
         """Say whether the folder holds nothing but locks and unfinished writes."""
@@ -144,13 +152,19 @@ class RunFolder:
         """Say whether the ledger holds a release of this run's own."""
         return self.ledger.exists() and any(charge.run == run for charge in Ledger(self.ledger))
 
-    def existing_ledger(self) -> Ledger:
-        """Open the ledger, never starting an empty one in the place of a lost one."""
+    def existing_ledger(self, at_least: int = 0) -> Ledger:
+        """Open the ledger, unless it is lost or lists less than the run has released."""
         if not self.ledger.is_file():
             raise InputError(
                 f"{self.ledger} is missing, so the spent privacy is unknown; restore a copy."
             )
-        return Ledger(self.ledger)
+        ledger = Ledger(self.ledger)
+        if len(ledger) < at_least:
+            raise InputError(
+                f"{self.ledger} lists {len(ledger)} releases, but the run has made at least "
+                f"{at_least}. Restore the ledger from a copy."
+            )
+        return ledger
 
 
 def append_record(path: Path, record: Mapping[str, Any]) -> None:

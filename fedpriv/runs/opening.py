@@ -70,7 +70,7 @@ def _new_run(given: Mapping[str, Any], own_task: bool, folder: RunFolder | None)
         parent = _manifest(RunFolder(given["init"]), own_task)
         counted.update(parent.counted)
         if not own_task:
-            inherited = {name: parent.settings[name] for name in INHERITED}
+            inherited = validate(parent.settings).model_dump(include=set(INHERITED))
             if set(given.get("data", [])) & set(parent.settings["data"]):
                 inherited["user_column"] = parent.settings["user_column"]  # the unit of privacy
             if name := _first_change(given, inherited):
@@ -79,6 +79,8 @@ def _new_run(given: Mapping[str, Any], own_task: bool, folder: RunFolder | None)
                 )
             given = {**given, **inherited}
     settings = complete(given, own_task=own_task)
+    if folder is None and settings.snapshot_every is not None:
+        raise InputError("`snapshot_every` writes into the run folder; give `out`.")
     if settings.users is None:
         counted.add("users")
     if settings.weight_cap is not None and settings.total_weight is None:

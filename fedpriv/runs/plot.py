@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from fedpriv.runs.scoring import RESERVED
+from fedpriv.runs.folder import RESERVED
 
 
 def plot_run(history: Sequence[Mapping[str, Any]], summary: Mapping[str, Any]) -> bytes:

@@ -32,12 +32,17 @@ _QUICK = {
     "initialization": "short-memory",
     "tokens_per_user": 320,
     "rounds": 100,
-    "client_lr": 0.3,
     "batch_size": 16,
-    "server_optimizer": "momentum",
-    "server_lr": 2.0,
-    "server_momentum": 0.8,
-    "clip_norm": 0.25,
+    "server_optimizer": "adam",
+    "server_lr_decay": 0.5,
+    "server_momentum": 0.6,
+}
+# What `fedpriv compare --trials 7` found for it, by algorithm and by whether there is noise.
+QUICK_TUNED: dict[tuple[str, bool], dict[str, Any]] = {
+    ("fedavg", True): {"client_lr": 0.3, "server_lr": 0.02, "clip_norm": 0.25},
+    ("fedsgd", True): {"client_lr": 0.3, "server_lr": 0.02, "clip_norm": 0.25},
+    ("fedavg", False): {"client_lr": 0.3, "server_lr": 0.02, "clip_norm": 0.25},
+    ("fedsgd", False): {"client_lr": 0.3, "server_lr": 0.02, "clip_norm": 0.25},
 }
 
 # A pretrained model, for a few minutes on a CPU. Adam's step does not depend on the gradient's

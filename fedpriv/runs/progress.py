@@ -44,6 +44,7 @@ class Display:
         )
         self._task = self._bar.add_task("", total=None, figures="")
         self._rows, self._rounds, self._scores = 0, 0, ""
+        self.heading = ""  # names one of many runs, whose own lines are then left out
 
     def __enter__(self) -> Self:
         if self._live:
@@ -55,12 +56,17 @@ class Display:
             self._bar.stop()
 
     def say(self, text: str) -> None:
+        """Print a line about a run, unless it is one of many."""
+        if not self.heading:
+            self.announce(text)
+
+    def announce(self, text: str) -> None:
         """Print a line that stays."""
         self._console.print(text, soft_wrap=True)
 
     def stage(self, text: str) -> None:
         """Name what is happening before the rounds begin."""
-        self._bar.update(self._task, description=text, figures="")
+        self._bar.update(self._task, description=f"{self.heading}  {text}".strip(), figures="")
 
     def rows_read(self, rows: int) -> None:
         """Show how far the preparation of the data has come."""
@@ -71,13 +77,13 @@ class Display:
 
     def begin(self, done: int, rounds: int) -> None:
         """Switch to counting rounds."""
-        self._rounds = rounds
-        self._bar.reset(self._task, total=rounds, completed=done, description="Starting workers")
+        self._rounds, self._scores = rounds, ""
+        self._bar.reset(self._task, total=rounds, completed=done)
 
     def round_done(self, number: int, spent: Guarantee, scores: Mapping[str, float]) -> None:
         """Show a released round."""
         self._scores = format_scores(scores, most=1) or self._scores
-        label = f"Round {number}/{self._rounds}"
+        label = f"{self.heading}  Round {number}/{self._rounds}".strip()
         figures = f"ε {format_epsilon(spent.epsilon)}  {self._scores}"
         self._bar.update(self._task, completed=number, description=label, figures=figures)
         if not self._live and (scores or number % max(self._rounds // 10, 1) == 0):

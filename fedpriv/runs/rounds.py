@@ -1,15 +1,17 @@
 """The rounds of a simulation. Each is charged, computed, stored, and only then shown."""
 
 import json
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from fedpriv.accounting.accountants import Guarantee
 from fedpriv.federation.stepping import train_round
-from fedpriv.federation.strategy import DPFedAvg
 from fedpriv.runs.checkpoint import Checkpoint, save_model
-from fedpriv.runs.folder import RunFolder, append_record, to_json
-from fedpriv.runs.progress import Display
+from fedpriv.runs.course import Course
+from fedpriv.runs.folder import append_record, to_json
+from fedpriv.runs.opening import OpenRun
 from fedpriv.runs.scoring import score
-from fedpriv.runs.state import State
+from fedpriv.runs.state import State, keep_snapshot
 from fedpriv.training.parameters import load_arrays
 from fedpriv.training.task import Task
 
@@ -18,36 +20,31 @@ if TYPE_CHECKING:
 
 
 def run_rounds(
-    strategy: DPFedAvg,
-    grid: "Grid",
-    task: Task,
-    state: State,
-    last: int,
-    eval_every: int,
-    folder: RunFolder | None,
-    display: Display,
-) -> dict[str, float]:
-    """Advance `state` to round `last`, and return the final model's scores."""
-    done = state.checkpoint.round
+    run: OpenRun, course: Course, grid: "Grid", task: Task, state: State, last: int
+) -> Iterator[tuple[Guarantee, dict[str, float]]]:
+    """Advance `state` to round `last`, yielding each stored round's ε and any scores."""
+    strategy, settings, folder = course.strategy, run.settings, run.folder
     strategy.optimizer.state = dict(state.checkpoint.optimizer)
-    display.begin(done, last)
-    scores = score(task, state.model) if done == last else {}
-    for number in range(done + 1, last + 1):
+    if state.checkpoint.adapted_clip_norm is not None:
+        strategy.mechanism = strategy.mechanism.with_clip_norm(state.checkpoint.adapted_clip_norm)
+    for number in range(state.checkpoint.round + 1, last + 1):
+        varying = course.advance()
         arrays, diagnostics = train_round(strategy, grid, number, state.checkpoint.arrays)
         task.constrain(arrays)
-        evaluating = number % eval_every == 0 or number == last
+        evaluating = number % settings.eval_every == 0 or number == last
         scores = {}
         if evaluating:
             load_arrays(state.model, arrays)
             scores = score(task, state.model)
-        spent = strategy.guarantee()
-        record = json.loads(to_json({"round": number, **vars(spent), **scores}))
+        spent, mechanism = strategy.guarantee(), strategy.mechanism
+        record = json.loads(to_json({"round": number, **vars(spent), **varying, **scores}))
         state.checkpoint = Checkpoint(
             round=number,
             charges=len(state.ledger),
             arrays=arrays,
             optimizer=strategy.optimizer.state,
             record=record,
+            adapted_clip_norm=mechanism.clipping.clip_norm if mechanism.tracker else None,
         )
         if folder is not None:
             state.checkpoint.save(folder.checkpoint)
@@ -56,6 +53,6 @@ def run_rounds(
                 append_record(folder.diagnostics, {"round": number, **diagnostics})
             if evaluating:
                 save_model(folder.model, state.model)
+            keep_snapshot(run, state.checkpoint)
         state.history.append(record)
-        display.round_done(number, spent, scores)
-    return scores
+        yield spent, scores

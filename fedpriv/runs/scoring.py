@@ -4,9 +4,8 @@ import torch
 from torch import nn
 
 from fedpriv.errors import InputError
+from fedpriv.runs.folder import RESERVED
 from fedpriv.training.task import Task
-
-RESERVED = ("round", "epsilon", "delta", "accountant")  # the other keys of a line of metrics
 
 
 def score(task: Task, model: nn.Module) -> dict[str, float]:

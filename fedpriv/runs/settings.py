@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from fedpriv.runs.phase import Phase
+
 
 def _setting(group: str, default: Any, description: str, **limits: Any) -> Any:
     return Field(default, title=group, description=description, **limits)
@@ -52,6 +54,12 @@ class Settings(BaseModel):
     held_out: float = _setting(
         "Data", 0.15, "The fraction of users kept for evaluation, unprotected.", ge=0, lt=1
     )
+    validation: float = _setting(
+        "Data", 0.0, "For tuning: a further fraction, scored instead of those held out.", ge=0, lt=1
+    )
+    head_words: bool = _setting(
+        "Data", False, "Also count the most frequent words among the top 10 predictions."
+    )
     eval_tokens: Count = _setting("Data", 75_000, "About how many held-out words to evaluate on.")
 
     preset: Literal["quick", "paper", "fine-tune"] | None = _setting(
@@ -66,6 +74,9 @@ class Settings(BaseModel):
     )
     init: str | None = _setting(
         "Model", None, "A run folder whose model to start from; its releases count here too."
+    )
+    init_round: Count | None = _setting(
+        "Model", None, "Fork from that run's snapshot of this round. Default: its latest model."
     )
     embedding_size: Count = _setting("Model", 96, "Dimensions of the tied word embedding.")
     state_size: Count = _setting("Model", 256, "Dimensions of the LSTM's state.")
@@ -85,6 +96,9 @@ class Settings(BaseModel):
     client_lr: float = _setting("Training", 0.1, "The users' learning rate.", ge=0)
     batch_size: Count = _setting("Training", 32, "Examples, or sequences, in a local batch.")
     local_epochs: Count = _setting("Training", 1, "FedAvg's passes over a user's data.")
+    l2_penalty: float = _setting(
+        "Training", 0.0, "Adds half this times the update's squared norm to the local loss.", ge=0
+    )
     fedsgd_data: Literal["all", "batch"] = _setting(
         "Training", "all", "FedSGD's gradient is on all of a user's data, or on one batch."
     )
@@ -94,10 +108,16 @@ class Settings(BaseModel):
     server_lr: Positive | None = _setting(
         "Training", None, "The server's learning rate. Default: 1, or 0.01 for adam."
     )
+    server_lr_decay: float = _setting(
+        "Training", 0.0, "The last share of the rounds, in which that rate falls to 0.", ge=0, le=1
+    )
     server_momentum: float = _setting(
         "Training", 0.9, "The momentum, also Adam's first decay.", ge=0, lt=1
     )
     eval_every: Count = _setting("Training", 10, "Rounds between evaluations.")
+    snapshot_every: Count | None = _setting(
+        "Training", None, "Rounds between snapshots, which other runs can fork from."
+    )
 
     noise_multiplier: float | None = _setting(
         "Privacy", None, "Noise over sensitivity; 0 is not private.", ge=0, le=1e5
@@ -105,16 +125,31 @@ class Settings(BaseModel):
     epsilon: Positive | None = _setting(
         "Privacy", None, "The budget to calibrate the noise to. Default: 8.", le=1e6
     )
+    noise_std: float | None = _setting(
+        "Privacy", None, "Or give the noise as its standard deviation on the average.", ge=0
+    )
     delta: float | None = _setting(
         "Privacy", None, "Default: users ** -1.1, at most 0.001.", gt=0, lt=1
     )
     clip_norm: Positive = _setting("Privacy", 1.0, "The bound on one user's update.")
-    clipping: Literal["flat", "per-layer"] = _setting(
-        "Privacy", "flat", "Clip the whole update, or each tensor to an equal share."
+    clipping: Literal["flat", "per-layer", "adaptive", "none"] = _setting(
+        "Privacy", "flat", "adaptive moves a flat bound each round; none is not private."
+    )
+    clip_quantile: Positive = _setting(
+        "Privacy", 0.5, "The share of updates that an adaptive bound leaves unclipped.", le=1
+    )
+    clip_count_noise: Positive | None = _setting(
+        "Privacy", None, "The noise on adaptive clipping's count. Default: the cohort / 20."
     )
     clip_every_batch: bool = _setting("Privacy", True, "Also clip after every local batch.")
-    estimator: Literal["fixed", "clipped"] = _setting(
-        "Privacy", "fixed", "Divide by the expected weight, or by the real one with a floor."
+    estimator: Literal["fixed", "clipped", "exact"] = _setting(
+        "Privacy", "fixed", "Divide by the expected weight, or the real one; exact is not private."
+    )
+    sampling: Literal["poisson", "fixed"] = _setting(
+        "Privacy", "poisson", "Cohorts of a fixed size are not private."
+    )
+    schedule: list[Phase] = _setting(
+        "Privacy", [], "A change from a round on, as 80:clip_norm=0.1,noise_multiplier=2."
     )
     accountant: Literal["auto", "moments", "rdp", "pld"] = _setting(
         "Privacy", "auto", "auto reports the tightest that is safe to compute."
@@ -130,6 +165,15 @@ class Settings(BaseModel):
     )
     min_total_weight: Positive | None = _setting(
         "Privacy", None, "The clipped estimator's floor. Default: 90% of the total weight."
+    )
+    projected_users: Count | None = _setting(
+        "Privacy", None, "Also project the ε that the same noise would give in this population."
+    )
+    projected_users_per_round: Positive | None = _setting(
+        "Privacy", None, "That projection's cohort. Default: the one with noise multiplier 1."
+    )
+    ledger: str | None = _setting(
+        "Privacy", None, "A further ledger to charge, which adds up several runs on the same users."
     )
 
     workers: int | None = _setting(
@@ -152,6 +196,7 @@ class Settings(BaseModel):
     diagnostics: bool = _setting(
         "Running", False, "Also write exact, NON-PRIVATE statistics to the run folder."
     )
+    tensorboard: bool = _setting("Running", False, "Also write the metrics for TensorBoard.")
     quiet: bool = _setting("Running", False, "Show no progress.")
 
 
@@ -161,7 +206,7 @@ def group(title: str) -> set[str]:
 
 
 # Settings that mean nothing for a user's own Task.
-TEXT_ONLY = (group("Data") | group("Model")) - {"init", "task"}
+TEXT_ONLY = (group("Data") | group("Model")) - {"init", "init_round", "task"}
 LSTM_ONLY = {
     *("vocabulary", "vocabulary_size", "vocabulary_epsilon", "language"),
     *("embedding_size", "state_size", "input_scale", "initialization"),
@@ -173,6 +218,7 @@ INHERITED = (
     "vocabulary_size",
     "language",
     "held_out",
+    "validation",
     "model",
     "lora_rank",
     "embedding_size",

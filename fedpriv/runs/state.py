@@ -1,6 +1,7 @@
 """The state that a run starts its rounds from: new, taken from another run, or resumed."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,7 +12,8 @@ from fedpriv.errors import InputError
 from fedpriv.runs.checkpoint import Checkpoint, load_model, save_model
 from fedpriv.runs.folder import RunFolder, read_records, write_records
 from fedpriv.runs.opening import OpenRun
-from fedpriv.training.layout import Layout
+from fedpriv.runs.settings import Settings
+from fedpriv.training.layout import Arrays, Layout
 from fedpriv.training.parameters import check_model, load_arrays, to_arrays
 from fedpriv.training.task import Task
 
@@ -33,45 +35,100 @@ class State:
 def open_ledger(run: OpenRun) -> Ledger:
     """Return the run's ledger, which is on disk from the start if the run has a folder."""
     if run.started is not None:
-        return run.started.existing_ledger()
-    return Ledger(run.folder.ledger if run.folder else None)
+        ledger = run.started.existing_ledger()
+    else:
+        ledger = Ledger(run.folder.ledger if run.folder else None)
+    if run.settings.ledger is not None:
+        path = Path(run.settings.ledger)
+        if len(ledger) and not path.exists():
+            raise InputError(f"{path} is missing, so the spent privacy is unknown; restore a copy.")
+        try:
+            shared = Ledger(path)
+        except OSError as error:
+            raise InputError(
+                f"Cannot keep a ledger in {path}: {error.strerror}. Give a file as `ledger`."
+            ) from None
+        ledger.share_with(shared)
+    return ledger
 
 
 def load_state(run: OpenRun, task: Task, ledger: Ledger) -> State:
-    """Return the run's state. For a new run, `store_new_state` then writes it."""
+    """Return the run's state. For a new run, `start_run` then writes it."""
     with torch.random.fork_rng(devices=[], enabled=run.settings.seed is not None):
         if run.settings.seed is not None:
             torch.default_generator.manual_seed(run.settings.seed)
         model = check_model(task.model())
     if run.started is not None:
-        return _resume(run.started, model, ledger)
-    if run.settings.init is not None:
+        state = _resume(run.started, model, ledger)
+        keep_snapshot(run, state.checkpoint)  # in case the run was killed just before it did
+        return state
+    optimizer: Arrays = {}
+    if run.settings.init_round is not None:
+        optimizer = _fork(run.settings, model, ledger)
+    elif run.settings.init is not None:
         ledger.include(_take_over(RunFolder(run.settings.init), model))
     start = Checkpoint(
-        round=0, charges=len(ledger), arrays=to_arrays(model), optimizer={}, record=None
+        round=0, charges=len(ledger), arrays=to_arrays(model), optimizer=optimizer, record=None
     )
     return State(model, ledger, start, [])
 
 
-def store_new_state(folder: RunFolder, state: State) -> None:
-    """Write what resuming needs."""
-    save_model(folder.model, state.model)
-    state.checkpoint.save(folder.checkpoint)
-    write_records(folder.metrics, [])
+def start_run(run: OpenRun, state: State, resolved: dict[str, Any]) -> None:
+    """Write what resuming needs, and then the constants that mark the run as started."""
+    if run.folder is not None:
+        save_model(run.folder.model, state.model)
+        state.checkpoint.save(run.folder.checkpoint)
+        write_records(run.folder.metrics, [])
+    run.manifest.resolved = resolved
+    if run.folder is not None:
+        run.folder.write_manifest(run.manifest)
+
+
+def keep_snapshot(run: OpenRun, checkpoint: Checkpoint) -> None:
+    """Store the checkpoint for good, if its round is one that the settings name."""
+    every = run.settings.snapshot_every
+    if run.folder is not None and every and checkpoint.round and checkpoint.round % every == 0:
+        run.folder.snapshots.mkdir(exist_ok=True)
+        checkpoint.save(run.folder.snapshot(checkpoint.round))
 
 
 def _resume(folder: RunFolder, model: nn.Module, ledger: Ledger) -> State:
     checkpoint = Checkpoint.load(folder.checkpoint)
-    _covering(ledger, folder, checkpoint.charges)
+    if len(ledger) < checkpoint.charges:
+        folder.existing_ledger(checkpoint.charges)  # refuses it
     load_model(folder.model, model)  # for frozen weights and buffers, which no checkpoint has
-    if Layout.of(to_arrays(model)) != Layout.of(checkpoint.arrays):
-        raise InputError("The model's trainable parameters differ from this run's; use its task.")
-    load_arrays(model, checkpoint.arrays)
+    _restore(model, checkpoint)
     history = [line for line in read_records(folder.metrics) if line["round"] < checkpoint.round]
     if checkpoint.record is not None:
         history.append(checkpoint.record)
     write_records(folder.metrics, history)
     return State(model, ledger, checkpoint, history)
+
+
+def _fork(settings: Settings, model: nn.Module, ledger: Ledger) -> Arrays:
+    """Load a snapshot, take on all of its run's charges, and return its optimiser's state."""
+    parent = RunFolder(str(settings.init))
+    path = parent.snapshot(settings.init_round or 0)
+    if not path.is_file():
+        found = sorted(path.stem for path in parent.snapshots.glob("round-*.safetensors"))
+        raise InputError(
+            f"{parent.path} has no snapshot of round {settings.init_round}; it has "
+            f"{', '.join(found) or 'none'}. A run keeps them with `snapshot_every`."
+        )
+    snapshot = Checkpoint.load(path)
+    load_model(parent.model, model)
+    _restore(model, snapshot)
+    # The rounds after the snapshot were released too.
+    released = max(snapshot.charges, len(read_records(parent.metrics)))
+    ledger.include(parent.existing_ledger(released))
+    alike = parent.read_manifest().settings["server_optimizer"] == settings.server_optimizer
+    return snapshot.optimizer if alike else {}
+
+
+def _restore(model: nn.Module, checkpoint: Checkpoint) -> None:
+    if Layout.of(to_arrays(model)) != Layout.of(checkpoint.arrays):
+        raise InputError("The model's trainable parameters differ from this run's; use its task.")
+    load_arrays(model, checkpoint.arrays)
 
 
 def _take_over(parent: RunFolder, model: nn.Module) -> Ledger:
@@ -80,20 +137,10 @@ def _take_over(parent: RunFolder, model: nn.Module) -> Ledger:
     try:
         latest = Checkpoint.load(parent.checkpoint)
     except InputError:
-        return _covering(parent.existing_ledger(), parent, len(read_records(parent.metrics)))
+        return parent.existing_ledger(len(read_records(parent.metrics)))
     weights = {name: torch.from_numpy(array) for name, array in latest.arrays.items()}
     with torch.no_grad():
         for name in weights.keys() & model.state_dict().keys():
             model.get_parameter(name).copy_(weights[name])
     # Read last, since the parent may still be running: its ledger is never behind its model.
-    return _covering(parent.existing_ledger(), parent, latest.charges)
-
-
-def _covering(ledger: Ledger, folder: RunFolder, charges: int) -> Ledger:
-    """Return the folder's ledger, unless it lists less than the run is known to have released."""
-    if len(ledger) < charges:
-        raise InputError(
-            f"{folder.ledger} lists {len(ledger)} releases, but the run has made at least "
-            f"{charges}. Restore the ledger from a copy."
-        )
-    return ledger
+    return parent.existing_ledger(latest.charges)

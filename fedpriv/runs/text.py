@@ -14,7 +14,7 @@ from fedpriv.data.store import TokenStore
 from fedpriv.data.vocabulary import Encoder, Vocabulary
 from fedpriv.data.word_lists import load_words, save_words
 from fedpriv.errors import InputError
-from fedpriv.nextword.metrics import gather_test_set
+from fedpriv.nextword.metrics import evaluate, gather_test_set
 from fedpriv.nextword.model import WordLSTM
 from fedpriv.nextword.pretrained import CausalLM, Subwords
 from fedpriv.nextword.sequences import UserSequences
@@ -30,7 +30,10 @@ from fedpriv.runs.settings import Settings, group
 from fedpriv.training.recipe import Trainer
 
 _TEST_TOKENS_PER_USER = 1600  # fixed, so that runs with other limits are scored on the same words
-_NODE_SETTINGS = group("Model") | {"held_out", "min_tokens", "tokens_per_user", "backend", "device"}
+_NODE_SETTINGS = {
+    *group("Model"),
+    *("held_out", "validation", "min_tokens", "tokens_per_user", "backend", "device"),
+}
 
 
 def text_task(
@@ -121,8 +124,9 @@ def _task(store: TokenStore, vocabulary: int, settings: Settings) -> NextWordTas
     each = min(_TEST_TOKENS_PER_USER, max(settings.eval_tokens // 40, 1))
     test_users = UserSequences(store, held_out, each, settings.unroll)
     test_set = gather_test_set(test_users, settings.eval_tokens)
+    score = test_set and partial(evaluate, test_set=test_set, head_words=settings.head_words)
     if settings.model is not None:
         model = partial(CausalLM, settings.model, settings.lora_rank, settings.unroll)
-        return NextWordTask(model, users, test_set)
+        return NextWordTask(model, users, score)
     shape = _shape(settings, vocabulary)
-    return LstmTask(shape, settings.initialization, users, test_set)
+    return LstmTask(shape, settings.initialization, users, score)

@@ -1,18 +1,19 @@
 """Setting a run up, and taking it through its rounds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from fedpriv.errors import InputError
 from fedpriv.federation.hosted_users import HostedUsers
-from fedpriv.federation.launch import open_grid
+from fedpriv.federation.launch import Workers
 from fedpriv.federation.strategy import DPFedAvg, DPFedSGD
 from fedpriv.nextword.task import LstmTask
 from fedpriv.privacy.clipping import Clipping
 from fedpriv.runs.config import validate
 from fedpriv.runs.constants import resolve_constants
+from fedpriv.runs.course import Course
 from fedpriv.runs.opening import OpenRun
 from fedpriv.runs.own_task import load_task
 from fedpriv.runs.preflight import check_training
@@ -21,10 +22,11 @@ from fedpriv.runs.result import Run, finish
 from fedpriv.runs.rounds import run_rounds
 from fedpriv.runs.scoring import score
 from fedpriv.runs.settings import Settings
-from fedpriv.runs.state import State, load_state, open_ledger, store_new_state
+from fedpriv.runs.state import State, load_state, open_ledger, start_run
+from fedpriv.runs.tensorboard import event_log, require_tensorboard
 from fedpriv.runs.text import describe_task, text_task
 from fedpriv.training.cohort import user_size
-from fedpriv.training.recipe import Recipe
+from fedpriv.training.recipe import Recipe, Rehearsal, Trainer
 from fedpriv.training.task import Task
 
 if TYPE_CHECKING:
@@ -34,12 +36,23 @@ _STRATEGY_SETTINGS = {
     *("users", "users_per_round", "clip_norm", "noise_multiplier", "clipping", "estimator"),
     *("weight_cap", "total_weight", "min_total_weight", "delta", "accountant", "seed"),
     *("server_optimizer", "server_lr", "server_momentum", "diagnostics"),
+    *("clip_quantile", "clip_count_noise", "sampling"),
 }
+Nodes = Callable[[Trainer, Rehearsal | None], "Grid"]
 
 
-def train(run: OpenRun, task: Task | None, data: Sequence[Any], grid: "Grid | None" = None) -> Run:
-    """Train `task`, or the next-word model on `data`, on the given grid or on one of our own."""
-    with Display(run.settings.quiet) as display:
+def train(
+    run: OpenRun,
+    task: Task | None,
+    data: Sequence[Any],
+    nodes: Nodes | None = None,
+    display: Display | None = None,
+) -> Run:
+    """Train `task`, or the next-word model on `data`, on the given nodes or on our own."""
+    if run.settings.tensorboard:
+        require_tensorboard(run.folder is not None)
+    with ExitStack() as stack:
+        display = display or stack.enter_context(Display(run.settings.quiet))
         ledger, description = open_ledger(run), ""
         if task is None and run.settings.task is not None:
             task = load_task(run.settings.task)
@@ -69,28 +82,31 @@ def train(run: OpenRun, task: Task | None, data: Sequence[Any], grid: "Grid | No
             _population=HostedUsers(population, size, recipe, description),
             _run=run.manifest.id,
         )
-        last = _last_round(settings, state, run.manifest.id)
-        planned = strategy.expect_rounds(last - state.checkpoint.round)
+        course = Course(settings, strategy, state.charged_rounds(run.manifest.id))
+        done, last = state.checkpoint.round, _last_round(settings, state, run.manifest.id)
         display.say(
             f"{settings.users:,} users, {settings.users_per_round:,g} a round, noise multiplier "
             f"{settings.noise_multiplier:g}, {trainer.backend} backend; "
-            f"round {last} will end at {planned}"
+            f"round {last} will end at {course.expect(last - done)}"
         )
 
-        workers = 0 if last == state.checkpoint.round else settings.workers
         display.stage("Starting workers")
-        with ExitStack() as stack:
-            nodes = grid or stack.enter_context(
-                open_grid(trainer, workers, settings.device, settings.ray_address, rehearse)
-            )
-            if run.folder is not None and run.started is None:
-                store_new_state(run.folder, state)
-                run.manifest.resolved = resolved
-                run.folder.write_manifest(run.manifest)
-            scores = run_rounds(
-                strategy, nodes, task, state, last, settings.eval_every, run.folder, display
-            )
-        return finish(run, settings, state, strategy.mechanism.release, scores, trainer.backend)
+        workers = Workers(
+            0 if last == done else settings.workers, settings.device, settings.ray_address
+        )
+        grid = (nodes or stack.enter_context(workers).grid)(trainer, rehearse)
+        if run.started is None:
+            start_run(run, state, resolved)
+        log = None
+        if settings.tensorboard and run.folder is not None:
+            log = stack.enter_context(event_log(run.folder, state.history))
+        display.begin(done, last)
+        scores = score(task, state.model) if done == last else {}
+        for spent, scores in run_rounds(run, course, grid, task, state, last):
+            display.round_done(state.checkpoint.round, spent, scores)
+            if log is not None:
+                log(state.history[-1])
+    return finish(run, settings, state, scores, trainer.backend)
 
 
 def _recipe(settings: Settings) -> Recipe:
@@ -102,6 +118,7 @@ def _recipe(settings: Settings) -> Recipe:
         single_step=single_step,
         clipping=Clipping(settings.clip_norm, settings.clipping),
         clip_every_batch=settings.clip_every_batch,
+        l2_penalty=settings.l2_penalty,
     )
 
 

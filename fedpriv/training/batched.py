@@ -134,6 +134,8 @@ class BatchedTrainer(TorchTrainer):
                     seed_generators(np.random.default_rng(step))  # not the last user's stream
                     for name, gradient in vmap(grad(loss))(weights, buffers, batch).items():
                         weights[name].add_(gradient, alpha=-recipe.client_lr)
+                        if recipe.l2_penalty:
+                            weights[name].lerp_(origins[name], 1 - recipe.shrinkage)
                     going_on = [step + 1 < len(plans[row]) for row in rows]
                     if recipe.clip_every_batch and any(going_on):
                         _clip(weights, origins, recipe.clipping, going_on)

@@ -76,6 +76,8 @@ class TorchTrainer:
                 for weight, gradient in zip(weights, gradients, strict=True):
                     if gradient is not None:
                         weight.add_(gradient, alpha=-recipe.client_lr)
+                if recipe.l2_penalty:
+                    torch._foreach_lerp_(weights, origins, 1 - recipe.shrinkage)
                 # The last clip is the one that the guarantee rests on; ClippedSum makes it.
                 if recipe.clip_every_batch and step < len(batches):
                     _clip_in_place(weights, origins, recipe.clipping)

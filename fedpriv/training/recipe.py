@@ -22,6 +22,12 @@ class Recipe:
     single_step: bool
     clipping: Clipping
     clip_every_batch: bool
+    l2_penalty: float = 0.0
+
+    @property
+    def shrinkage(self) -> float:
+        """The factor on the update after each step: the proximal step for the L2 penalty."""
+        return 1 / (1 + self.client_lr * self.l2_penalty)
 
     def batches(self, examples: int, rng: np.random.Generator) -> list[NDArray[np.intp]]:
         """Return the example indices of each step, shuffled anew for every epoch."""

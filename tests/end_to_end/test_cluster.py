@@ -74,9 +74,9 @@ def test_a_cluster_needs_none_of_the_servers_files_and_survives_losing_a_node(
 ):
     settings = tiny | {"seed": 0, "rounds": 3}
     script = (
-        "import shutil, sys, fedpriv.federation.ray_grid as grid, fedpriv.cli.main as cli\n"
-        "pack = grid.pack\n"
-        "grid.pack = lambda *a, **k: (pack(*a, **k), shutil.rmtree('cache'))[0]\n"
+        "import shutil, sys, fedpriv.federation.shipping as ship, fedpriv.cli.main as cli\n"
+        "pack = ship.pack\n"
+        "ship.pack = lambda *a, **k: (pack(*a, **k), shutil.rmtree('cache'))[0]\n"
         "cli.main()"
     )
     on_cluster = flags(settings | {"workers": 2, "ray_address": address, "out": "text"})

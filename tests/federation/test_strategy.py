@@ -257,7 +257,7 @@ def test_fedsgd_asks_for_a_single_step():
     [
         {"users": 0},
         {"users_per_round": 11},
-        {"clipping": "none"},
+        {"clipping": "some"},
         {"estimator": "mean"},
         {"weight_cap": 0},
         {"total_weight": -1},

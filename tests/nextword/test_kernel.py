@@ -66,6 +66,7 @@ def autograd_update(model, batches, recipe):
         loss = next_word_loss(model, tuple(map(torch.from_numpy, batch)))
         steps = zip(weights, start, torch.autograd.grad(loss, weights), strict=True)
         update = [(w - s - recipe.client_lr * g).detach() for w, s, g in steps]
+        update = [part / (1 + recipe.client_lr * recipe.l2_penalty) for part in update]
         norms = torch.stack([part.norm() for part in update])
         norms = norms * 7**0.5 if recipe.clipping.mode == "per-layer" else norms.norm().expand(7)
         if recipe.clip_every_batch and number < len(batches):
@@ -105,6 +106,12 @@ def test_any_model_size(library, dimensions):
         vocabulary=vocabulary, embedding=embedding, state=state, unroll=unroll, input_scale=1
     )
     assert_matches(library, shape, [8, 5])
+
+
+@pytest.mark.parametrize("clip_norm", [0.05, 1e6])
+def test_the_l2_penalty(library, clip_norm):
+    recipe = dataclasses.replace(RECIPE, l2_penalty=0.8, clipping=Clipping(clip_norm))
+    assert_matches(library, SHAPE, [8, 8, 3], recipe)
 
 
 @pytest.mark.parametrize("every_batch", [True, False])

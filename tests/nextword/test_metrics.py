@@ -49,3 +49,13 @@ def test_unknown_words_are_always_wrong_and_padding_is_not_counted():
 @pytest.mark.parametrize("logit", [0.0, math.nan])
 def test_a_model_without_an_opinion_scores_nothing(logit):
     assert evaluate(constant([logit] * 9), sequences("a b c"))["top5"] == 0
+
+
+def test_head_words_are_those_most_frequent_among_the_targets():
+    # Word i is a target 120 - i times. The model prefers words 0 to 2, 20 to 23, 70, 71 and 110.
+    targets = np.repeat(np.arange(120), 120 - np.arange(120)).reshape(-1, 10) + 3
+    logits = np.zeros(123)
+    logits[np.array([0, 1, 2, 20, 21, 22, 23, 70, 71, 110]) + 3] = 1
+    logits[:3] = 5  # special tokens are never suggested
+    scores = evaluate(constant(logits), (targets, targets), head_words=True)
+    assert [scores[f"head{k}"] for k in (10, 50, 100)] == [3, 7, 9]

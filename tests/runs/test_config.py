@@ -30,7 +30,7 @@ def test_noise_and_epsilon_each_clear_the_other_from_a_lower_layer(settle):
 
 
 def test_a_presets_value_goes_when_the_choice_that_it_suits_is_changed(settle):
-    assert settle(server_optimizer="adam").server_lr is None
+    assert settle(server_optimizer="momentum").server_lr is None
     assert settle(vocabulary="words.txt").vocabulary_size is None
     assert settle(preset="paper", tokens_per_user=160).weight_cap == 160
 

@@ -47,7 +47,7 @@ def test_a_vocabulary_is_paid_for_once_by_a_run_and_those_that_continue_it(setti
 
 
 @pytest.mark.parametrize(
-    ("module", "step", "charges"), [(text, "save_words", 2), (training, "store_new_state", 1)]
+    ("module", "step", "charges"), [(text, "save_words", 2), (training, "start_run", 1)]
 )
 def test_a_vocabulary_is_charged_again_only_if_it_was_lost(
     settings, monkeypatch, module, step, charges

@@ -15,36 +15,9 @@ RUN = {"rounds": 4, "users_per_round": 10, "accountant": "rdp", "workers": 0, "e
 NOISY = RUN | {"noise_multiplier": 1}
 
 
-class Crash(BaseException):
-    """Stands for kill -9: no handler of ordinary exceptions sees it."""
-
-
 @pytest.fixture(autouse=True)
 def _no_plots(monkeypatch):
     monkeypatch.setattr(plot, "plot_run", lambda *_: b"")
-
-
-@pytest.fixture
-def crash(monkeypatch):
-    """Run `action` until just before the nth call of `owner.name`; say whether that came."""
-
-    def run(owner, name, nth, action):
-        calls, real = itertools.count(1), getattr(owner, name)
-
-        def fragile(*args):
-            if next(calls) == nth:
-                raise Crash
-            return real(*args)
-
-        with monkeypatch.context() as patch:
-            patch.setattr(owner, name, fragile)
-            try:
-                action()
-            except Crash:
-                return True
-        return False
-
-    return run
 
 
 def logged(folder):

@@ -137,7 +137,7 @@ def test_a_run_that_starts_from_another_carries_its_releases(tiny, tmp_path):
     assert (len(run.ledger), run.summary["charged_rounds"], run.summary["seeded"]) == (8, 4, True)
     assert parent.epsilon < 4.95 < run.epsilon <= 5
     assert len(fedpriv.simulate(**tiny, init=tmp_path / "b").ledger) == 12
-    with pytest.raises(fedpriv.InputError, match="already spent"):
+    with pytest.raises(fedpriv.InputError, match="out of reach"):
         fedpriv.simulate(**child, init=tmp_path / "b")
     with pytest.raises(fedpriv.InputError, match="user_column"):
         fedpriv.simulate(**tiny, init=tmp_path / "a", user_column="other")

@@ -19,6 +19,7 @@ RECIPES = [
     {"batch_size": 3, "local_epochs": 2, "clip_norm": 0.1},
     {"batch_size": 3, "clipping": "per-layer", "clip_norm": 0.1},
     {"batch_size": 2, "clip_every_batch": False, "clip_norm": 0.1, "weight_cap": 5},
+    {"batch_size": 2, "l2_penalty": 3.0},
 ]
 
 

@@ -42,6 +42,8 @@ def slope(data, loss=lambda net, batch: -net(batch[0]).mean()):
         ({"batch_size": 2}, 3),
         ({"single_step": True, "local_epochs": 3}, 1),
         ({"client_lr": 0}, 0),
+        ({"l2_penalty": 1.0}, 31 / 32),  # halved after every step
+        ({"l2_penalty": 4.0, "local_epochs": 5}, 1 / 4),  # the minimum of 2 w^2 - w
         ({"clipping": Clipping(2.0)}, 3),  # back to 2 after every batch; the sum clips the last
         ({"clipping": Clipping(2.0), "clip_every_batch": False}, 5),
     ],

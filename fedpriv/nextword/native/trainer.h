@@ -21,6 +21,7 @@ struct Job {
     const std::int32_t* sequences;  // of each batch
     std::int64_t batches;
     float learning_rate;
+    float shrinkage;  // of the update between batches, for the L2 penalty; 1 for none
     float clip_norm;  // infinite for no clipping between batches
     bool per_layer;
     bool new_start;  // `start` differs from the last job's
@@ -54,7 +55,7 @@ public:
             train_batch(job.inputs + first, job.targets + first, job.sequences[batch], step);
             first += job.sequences[batch] * shape.unroll;
             // The last clip is the one that the guarantee rests on; fedpriv.privacy makes it.
-            if (!step.last) clip(job.clip_norm, job.per_layer);
+            if (!step.last) clip(job);
         }
     }
 
@@ -80,14 +81,17 @@ private:
         embedding.step(step);
     }
 
-    // weights = start + (weights - start) min(1, bound / |weights - start|)
-    void clip(float clip_norm, bool per_layer) {
+    // weights = start + (weights - start) min(shrinkage, bound / |weights - start|)
+    void clip(const Job& job) {
         const auto all = tensors();
         double total = 0;
         for (const Tensor* tensor : all) total += tensor->moved;
         for (Tensor* tensor : all) {
-            const double norm = std::sqrt(per_layer ? tensor->moved * all.size() : total);
-            if (norm > clip_norm) tensor->shrink(clip_norm / norm);
+            const double norm = std::sqrt(job.per_layer ? tensor->moved * all.size() : total);
+            if (norm * job.shrinkage > job.clip_norm)
+                tensor->shrink(job.clip_norm / norm);
+            else if (job.shrinkage < 1)
+                tensor->shrink(job.shrinkage);
         }
     }
 

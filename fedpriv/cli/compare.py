@@ -1,0 +1,86 @@
+"""`fedpriv compare`."""
+
+import shlex
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from fedpriv.cli.options import Json, setting_flags
+from fedpriv.runs.folder import new_folder_name, to_json
+
+if TYPE_CHECKING:
+    from fedpriv.reports.page import Report
+
+
+@setting_flags()
+def compare(
+    config: Annotated[Path | None, Argument(help="A TOML file of settings and sweeps.")] = None,
+    epsilons: Annotated[str | None, Option(help="The budgets. Default: 2,4,8.")] = None,
+    seeds: Annotated[int | None, Option(help="Runs of each. Default: 2.")] = None,
+    trials: Annotated[
+        int | None,
+        Option(help="Tuning runs for each algorithm. Default: 7, or none on the default corpus."),
+    ] = None,
+    baseline: Annotated[
+        bool | None,
+        Option("--baseline/--no-baseline", help="Also run without noise. Default: yes."),
+    ] = None,
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Compare DP-FedAvg and DP-FedSGD at equal ε, or sweep any settings that CONFIG names.
+
+    The same command with the same --out continues after an interruption.
+    """
+    from fedpriv.sweeps.folder import SweepFolder
+    from fedpriv.sweeps.opening import open_sweep
+    from fedpriv.sweeps.plan import read_plan
+
+    options = {"epsilons": epsilons, "seeds": seeds, "trials": trials, "baseline": baseline}
+    asked, sitting = read_plan(config, flags | options)
+    folder = SweepFolder(sitting.pop("out", None) or new_folder_name())
+    try:
+        with open_sweep(asked, folder, resume=sitting.pop("resume", False)) as plan:
+            from fedpriv.sweeps.running import run_sweep
+
+            with redirect_stdout(sys.stderr):
+                report = run_sweep(plan, folder, sitting)
+    except KeyboardInterrupt:
+        if folder.index.exists():
+            command = shlex.join(["fedpriv", "compare", "--resume", "--out", str(folder.path)])
+            print(f"\nInterrupted. Continue with: {command}", file=sys.stderr)
+        raise
+    if json:
+        print(to_json({"out": str(folder.path), "runs": _runs(report), "notes": report.notes}))
+    else:
+        print(_describe(report), f"\nReport: {folder.page}", sep="\n")
+
+
+def _runs(report: "Report") -> list[dict[str, Any]]:
+    return [
+        {
+            "variant": series.variant,
+            "algorithm": run.settings.algorithm,
+            "target_epsilon": run.settings.epsilon,
+            "seed": seed,
+            **vars(run.guarantee),
+            "projection": run.projection,
+            "metrics": run.scores,
+            "out": str(run.folder.path),
+        }
+        for series in report.series
+        for seed, run in series.runs.items()
+    ]
+
+
+def _describe(report: "Report") -> str:
+    from fedpriv.reports.results import results_table
+
+    table = results_table(report.series, most_scores=1)
+    rows = [table.header, *table.rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join(["", *lines, "", *(f"- {note}" for note in report.notes)])

@@ -1,0 +1,1 @@
+"""Figures, tables and the HTML page for finished or unfinished runs. Nothing here trains."""

@@ -1,0 +1,81 @@
+"""Laying charts out, and turning them into image files."""
+
+import io
+import textwrap
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from fedpriv.reports.panels import GUESS, Charts, Panel
+
+_STYLE: dict[Any, Any] = {
+    "font.size": 9.5,
+    "axes.titlesize": 11,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.alpha": 0.25,
+    "lines.linewidth": 1.4,
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "svg.hashsalt": "fedpriv",
+}
+_UNDATED: dict[str, dict[str, Any]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
+_WIDTH, _HEIGHT, _LINE = 4.8, 3.5, 0.19  # inches
+
+
+def render(charts: Charts, panels: Sequence[Panel], formats: Sequence[str]) -> dict[str, bytes]:
+    """Return a figure of the panels, two a row above one legend, in each of the file formats."""
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        figure = _figure(charts, panels)
+        images = {}
+        for kind in formats:
+            image = io.BytesIO()
+            figure.savefig(image, format=kind, dpi=200, metadata=_UNDATED.get(kind))
+            images[kind] = image.getvalue()
+    return images
+
+
+def _figure(charts: Charts, panels: Sequence[Panel]) -> Figure:
+    columns = min(len(panels), 2)
+    rows = -(-len(panels) // columns)
+    keys = _keys(charts) if any(panel.keyed for panel in panels) else []
+    longest = max((len(label) for _, label in keys), default=1)
+    across = max(min(int(columns * _WIDTH / (0.75 + 0.07 * longest)), len(keys)), 1)
+    height = _HEIGHT if keys else max(2.6, 1.4 + 0.28 * len(charts.series))
+    size = (columns * _WIDTH, rows * height + _LINE * -(-len(keys) // across))
+    figure = Figure(figsize=size, layout="constrained")
+    for index, panel in enumerate(panels, start=1):
+        axes = figure.add_subplot(rows, columns, index, title=panel.title)
+        panel.draw(axes)
+        # A name with dollar signs is text, not a formula. Only logarithmic ticks are formulas.
+        named = () if panel.keyed else axes.get_yticklabels()
+        for text in (axes.title, axes.xaxis.label, axes.yaxis.label, *named):
+            text.set_parse_math(False)
+    if keys:
+        handles, labels = zip(*keys, strict=True)
+        legend = figure.legend(
+            handles, labels, loc="outside lower center", ncols=across, handlelength=2.8
+        )
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+    return figure
+
+
+def _keys(charts: Charts) -> list[tuple[Line2D, str]]:
+    styles: list[tuple[dict[str, Any], str]]
+    styles = [(charts.colour(name) | {"markersize": 4}, name) for name in charts.variants]
+    styles += [(charts.dash(level) | {"color": "0.2"}, level) for level in charts.levels]
+    if charts.guess is not None:
+        styles.append((GUESS, "most frequent word"))
+    return [
+        (Line2D([], [], **style), textwrap.fill(name, 55, max_lines=1, placeholder="…"))
+        for style, name in styles
+    ]

@@ -1,0 +1,79 @@
+"""The self-contained HTML page."""
+
+import base64
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from fedpriv.reports.figures import render
+from fedpriv.reports.panels import Charts
+from fedpriv.reports.results import Table, projection_notes, results_table, settings_tables
+from fedpriv.reports.runs import StoredRun
+from fedpriv.reports.series import Series
+from fedpriv.runs.folder import RunFolder
+
+GENERATOR = '<meta name="generator" content="fedpriv">'
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """What a page shows."""
+
+    title: str
+    series: Sequence[Series]
+    notes: Sequence[str] = ()  # on how to read the runs together
+    tuning: Table = field(default_factory=lambda: Table([], []))
+
+
+def report_of_runs(folders: Sequence[RunFolder]) -> Report:
+    """Return the report of separate runs, each named by what sets its path apart."""
+    common = os.path.commonpath([folder.path.parent for folder in folders])
+    series = [
+        Series(variant=str(folder.path.relative_to(common)), runs={0: StoredRun.read(folder)})
+        for folder in folders
+    ]
+    if len(series) == 1:
+        return Report(title=series[0].variant, series=series)
+    alone = "Each ε is one run's alone. Runs on the same users cost more together."
+    return Report(title=f"{len(series)} runs", series=series, notes=[alone])
+
+
+def html_page(report: Report) -> bytes:
+    """Return a page that loads nothing and runs nothing. The template escapes all text."""
+    series, charts = report.series, Charts(report.series)
+    images = [
+        (panel.title, base64.b64encode(render(charts, [panel], ["svg"])["svg"]).decode())
+        for panel in charts.panels()
+    ]
+    differing, shared = settings_tables(series)
+    templates = Environment(
+        loader=PackageLoader("fedpriv.reports"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+    )
+    page = templates.get_template("report.html").render(
+        report=report,
+        results=results_table(series),
+        seeds=max(len(one.runs) for one in series),
+        projections=projection_notes(series),
+        images=images,
+        run_notes=_run_notes(series),
+        differing=differing,
+        shared=shared,
+    )
+    return page.encode(errors="replace")
+
+
+def _run_notes(series: Sequence[Series]) -> list[str]:
+    """Return each of the runs' disclosures once, naming the runs unless it is true of all."""
+    holders: dict[str, dict[str, None]] = {}
+    for one in series:
+        for note in (note for run in one.runs.values() for note in run.notes):
+            holders.setdefault(note, {})[one.label] = None
+    return [
+        note if len(labels) == len(series) else f"{note} ({'; '.join(labels)})"
+        for note, labels in holders.items()
+    ]

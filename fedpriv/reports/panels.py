@@ -1,0 +1,177 @@
+"""The charts of a comparison. Colour marks the variant, and the dash its level of privacy."""
+
+import math
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator, PercentFormatter
+
+from fedpriv.reports.series import Series, is_fraction, score_names, score_title
+
+# Okabe and Ito's colours, which stay distinct for colour-blind readers.
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999933")
+_MARKERS = "osD^vP*X<>h"
+_DASHES = ("-", (0, (5, 1.5)), (0, (1, 1.2)), (0, (5, 1.5, 1, 1.5)), (0, (8, 3)), (0, (2, 3)))
+_HEADS = ("head10", "head50", "head100")
+GUESS = {"color": "0.45", "linewidth": 1.0, "linestyle": (0, (1, 3))}
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One chart."""
+
+    name: str  # of its files
+    title: str
+    draw: Callable[[Axes], None]
+    keyed: bool = True  # by the legend of variants and levels
+
+
+class Charts:
+    """Draws a set of series with the same style in every panel."""
+
+    def __init__(self, series: Sequence[Series]) -> None:
+        self.series = series
+        self.variants = list(dict.fromkeys(s.variant for s in series))
+        by_epsilon = sorted(series, key=lambda s: -s.epsilon)
+        self.levels = list(dict.fromkeys(s.level for s in by_epsilon if s.level))
+        self._scores = score_names(series)
+        self._score = next(iter(self._scores), "")
+        guesses = {s.first.scores.get("baseline_top1") for s in series}
+        self.guess = guesses.pop() if len(guesses) == 1 else None  # if all had one test set
+
+    def panels(self) -> list[Panel]:
+        """Return the charts that there is something to show in."""
+        name = "Accuracy" if is_fraction(self._score) else score_title(self._score)
+        scored, private = bool(self._score), any(math.isfinite(s.epsilon) for s in self.series)
+        several = scored and len(self.series) > 1
+        curve = (
+            several
+            and private
+            and len({round(math.log1p(min(s.epsilon, 1e9)), 1) for s in self.series}) > 1
+        )
+        adapts = any(s.first.curve("clip_norm") for s in self.series)
+        candidates = [
+            (curve, Panel("accuracy-epsilon", f"{name} against ε", self._against_epsilon)),
+            (scored, Panel("accuracy-rounds", f"{name} against rounds", self._against_rounds)),
+            (private, Panel("epsilon-rounds", "ε against rounds", self._epsilon_by_round)),
+            (scored, Panel("accuracy-work", f"{name} against computation", self._against_work)),
+            (several, Panel("final", f"{name} at the end", self._final, keyed=False)),
+            ("head10" in self._scores, Panel("head-words", "Head words", self._heads, keyed=False)),
+            (adapts, Panel("clip-norm", "Clip norm against rounds", self._clip_norm)),
+        ]
+        return [panel for wanted, panel in candidates if wanted]
+
+    def colour(self, variant: str) -> dict[str, Any]:
+        """Return a variant's style. Its marker tells it apart without colour."""
+        index = self.variants.index(variant)
+        return {"color": _COLOURS[index % len(_COLOURS)], "marker": _MARKERS[index % len(_MARKERS)]}
+
+    def dash(self, level: str) -> dict[str, Any]:
+        """Return a level's style."""
+        return {"linestyle": _DASHES[self.levels.index(level) % len(_DASHES) if level else 0]}
+
+    def _against_epsilon(self, axes: Axes) -> None:
+        private = sorted((s for s in self.series if s.epsilon < math.inf), key=lambda s: s.epsilon)
+        for variant in self.variants:
+            own = [s for s in private if s.variant == variant]
+            finals = [s.final(self._score) for s in own]
+            bars = np.abs([[f.mean - f.least for f in finals], [f.most - f.mean for f in finals]])
+            points = ([s.epsilon for s in own], [final.mean for final in finals])
+            axes.errorbar(*points, bars, capsize=3, markersize=5, **self.colour(variant))
+        for series in (s for s in self.series if s.epsilon == math.inf):
+            final, colour = series.final(self._score), self.colour(series.variant)["color"]
+            axes.axhline(final.mean, color=colour, linewidth=1)
+            axes.axhspan(final.least, final.most, color=colour, alpha=0.15, linewidth=0)
+        axes.set(xscale="log", xlabel="True ε of one run" + _at_delta(private))
+        ticks = sorted({float(f"{s.epsilon:.2g}") for s in private})
+        if len(ticks) <= 6 and ticks[-1] < 1000:
+            axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+            axes.xaxis.set_minor_locator(NullLocator())
+        if len(private) < len(self.series):
+            axes.set_xlabel(axes.get_xlabel() + "; level lines: no noise")
+        self._score_axis(axes)
+
+    def _against_rounds(self, axes: Axes) -> None:
+        self._by_round(axes, self._score)
+        self._score_axis(axes)
+
+    def _against_work(self, axes: Axes) -> None:
+        for series in self.series:
+            self._line(axes, series, self._score, series.first.work_per_round)
+        own_task = self.series[0].first.own_task
+        axes.set_xlabel("Passes over a user's data" if own_task else "Words processed, at most")
+        totals = [max(s.first.work_per_round * s.first.rounds, 1) for s in self.series]
+        if max(totals) > 5 * min(totals):
+            axes.set_xscale("log")
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        self._score_axis(axes)
+
+    def _epsilon_by_round(self, axes: Axes) -> None:
+        self._by_round(axes, "epsilon")
+        private = [s for s in self.series if s.epsilon < math.inf]
+        axes.set_ylabel("True ε" + _at_delta(private))
+        if max(s.epsilon for s in private) > 50 * min(s.epsilon for s in private):
+            axes.set_yscale("log")
+        else:
+            axes.set_ylim(bottom=0)
+
+    def _clip_norm(self, axes: Axes) -> None:
+        self._by_round(axes, "clip_norm")
+        axes.set(ylabel="Clip norm", ylim=(0, None))
+
+    def _final(self, axes: Axes) -> None:
+        for row, series in enumerate(self.series):
+            finals = [run.scores.get(self._score, math.nan) for run in series.runs.values()]
+            axes.plot(finals, [row] * len(finals), alpha=0.8, **self.colour(series.variant))
+        self._name_rows(axes)
+        axes.set_xlabel(score_title(self._score) + ", a mark a run")
+        if is_fraction(self._score):
+            axes.xaxis.set_major_locator(MaxNLocator(5))
+            axes.xaxis.set_major_formatter(PercentFormatter(1))
+
+    def _heads(self, axes: Axes) -> None:
+        rows = range(len(self.series))
+        for name, shade in zip(reversed(_HEADS), ("#c6dbef", "#6baed6", "#08519c"), strict=True):
+            means = [series.final(name).mean for series in self.series]
+            axes.barh(rows, means, 0.6, color=shade, label=f"{name[4:]} most frequent")
+        self._name_rows(axes)
+        axes.set(xlim=(0, 10), xlabel="Of the top 10 suggestions")
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), reverse=True)
+
+    def _name_rows(self, axes: Axes) -> None:
+        labels = [textwrap.fill(s.label, 28, max_lines=2, placeholder="…") for s in self.series]
+        axes.set_yticks(range(len(labels)), labels, fontsize=8)
+        axes.set_ylim(len(labels) - 0.5, -0.5)
+
+    def _by_round(self, axes: Axes, name: str) -> None:
+        for series in self.series:
+            self._line(axes, series, name)
+        axes.set(xlabel="Round", xlim=(0, None))
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
+
+    def _line(self, axes: Axes, series: Series, name: str, scale: float = 1) -> None:
+        rounds, values = series.curves(name)
+        style = self.colour(series.variant) | self.dash(series.level)
+        # Each variant marks other points, so that lines which coincide still show.
+        every = max(len(rounds) // 5, 1)
+        marks = (self.variants.index(series.variant) * every // len(self.variants), every)
+        axes.plot(rounds * scale, values.mean(axis=0), markersize=3.5, markevery=marks, **style)
+        bounds = (values.min(axis=0), values.max(axis=0))
+        axes.fill_between(rounds * scale, *bounds, color=style["color"], alpha=0.13, linewidth=0)
+
+    def _score_axis(self, axes: Axes) -> None:
+        axes.set_ylabel(score_title(self._score))
+        if is_fraction(self._score):
+            axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+            axes.yaxis.set_major_formatter(PercentFormatter(1))
+        if self.guess is not None:
+            axes.axhline(self.guess, **GUESS)  # type: ignore[arg-type]
+
+
+def _at_delta(series: Sequence[Series]) -> str:
+    deltas = {s.costliest.guarantee.delta for s in series}
+    return f" at δ = {deltas.pop():.2g}" if len(deltas) == 1 else ", each at its own δ"

@@ -1,0 +1,81 @@
+"""A comparison's numbers as tables for people."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from fedpriv.accounting.accountants import format_epsilon
+from fedpriv.reports.series import Series, score_format, score_names, score_title
+from fedpriv.runs.projection import describe_projection
+from fedpriv.runs.settings import TEXT_ONLY, TRANSIENT
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells of plain text."""
+
+    header: list[str]
+    rows: list[list[str]]
+
+
+def results_table(series: Sequence[Series], most_scores: int | None = None) -> Table:
+    """Return each series' true ε, any projection beside it, and its final scores."""
+    scores = [name for name in score_names(series) if name != "baseline_top1"][:most_scores]
+    projected = any(one.first.projection for one in series)
+    rows = []
+    for one in series:
+        run = one.costliest
+        row = [one.label, format_epsilon(run.guarantee.epsilon), f"{run.guarantee.delta:.3g}"]
+        if projected:
+            row.append(
+                format_epsilon(run.projection["projected_epsilon"]) if run.projection else ""
+            )
+        rows.append([*row, *(_spread(one, name, name == scores[0]) for name in scores)])
+    header = ["Run", "True ε", "δ", *["Projected ε"] * projected, *map(score_title, scores)]
+    return Table(header, rows)
+
+
+def projection_notes(series: Sequence[Series]) -> list[str]:
+    """Return what each projected ε supposes."""
+    runs = ((one.label, one.costliest) for one in series)
+    return [
+        f"{label}: the true {run.guarantee}; {describe_projection(run.projection)}."
+        for label, run in runs
+        if run.projection
+    ]
+
+
+def settings_tables(series: Sequence[Series]) -> tuple[Table, Table]:
+    """Return the settings in which the series differ, and those that they share."""
+    hidden = TRANSIENT | {"seed"} | (TEXT_ONLY if all(s.first.own_task for s in series) else set())
+    values = [one.first.settings.model_dump(exclude=hidden) for one in series]
+    differing = [name for name in values[0] if any(v[name] != values[0][name] for v in values)]
+    rows = [
+        [one.label, *(format_value(own[name]) for name in differing)]
+        for one, own in zip(series, values, strict=True)
+    ]
+    shared = {name: format_value(v) for name, v in values[0].items() if name not in differing}
+    return (
+        Table(["Run", *differing], rows if differing else []),
+        Table(["Setting", "Value"], [[name, text] for name, text in shared.items() if text]),
+    )
+
+
+def format_value(value: Any) -> str:
+    """Return a setting's value as short text."""
+    if isinstance(value, dict):
+        return " ".join(f"{name}={format_value(item)}" for name, item in value.items())
+    if isinstance(value, list):
+        return "; ".join(map(format_value, value))
+    if isinstance(value, bool):
+        return str(value).lower()
+    return "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def _spread(series: Series, score: str, with_range: bool) -> str:
+    if score not in series.first.scores:
+        return ""
+    final, show = series.final(score), score_format(score)
+    if not with_range or len(series.runs) == 1:
+        return show(final.mean)
+    return f"{show(final.mean)} ({show(final.least)} to {show(final.most)})"

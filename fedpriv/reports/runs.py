@@ -1,0 +1,86 @@
+"""A run folder as a report reads it."""
+
+import json
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from fedpriv.accounting.accountants import Guarantee
+from fedpriv.errors import InputError
+from fedpriv.runs.config import validate
+from fedpriv.runs.folder import RESERVED, RunFolder, read_records
+from fedpriv.runs.projection import project
+from fedpriv.runs.settings import Settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredRun:
+    """What a run has released. Its guarantee is computed from the ledger, not taken on trust."""
+
+    folder: RunFolder
+    settings: Settings  # with the derived constants
+    own_task: bool
+    history: list[dict[str, Any]]
+    guarantee: Guarantee
+    projection: dict[str, Any] | None
+    notes: list[str]
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> "StoredRun":
+        """Read a run that has begun its rounds, finished or not."""
+        manifest = folder.read_manifest()
+        if manifest.resolved is None:
+            raise InputError(f"{folder.path} has no round yet; continue the run with `resume`.")
+        settings = validate(manifest.settings | manifest.resolved)
+        history = read_records(folder.metrics)
+        ledger = folder.existing_ledger(at_least=len(history))  # last, so it is never behind
+        return cls(
+            folder=folder,
+            settings=settings,
+            own_task=manifest.own_task,
+            history=history,
+            guarantee=ledger.guarantee(manifest.resolved["delta"], settings.accountant),
+            projection=project(manifest, ledger),
+            notes=_notes(folder),
+        )
+
+    @property
+    def rounds(self) -> int:
+        """The number of rounds that were stored."""
+        return int(self.history[-1]["round"]) if self.history else 0
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """The latest evaluation, in which a score that was not finite is NaN."""
+        evaluated = (line for line in reversed(self.history) if line.keys() - set(RESERVED))
+        last: dict[str, Any] = next(evaluated, {})
+        return {k: math.nan if v is None else v for k, v in last.items() if k not in RESERVED}
+
+    def curve(self, name: str) -> dict[int, float]:
+        """Return a logged value by round, where it is finite."""
+        return {line["round"]: line[name] for line in self.history if line.get(name) is not None}
+
+    @property
+    def work_per_round(self) -> float:
+        """The words that a cohort of the expected size processes at most, or its passes over data.
+
+        It follows from the settings alone, since the users' real amounts are private.
+        """
+        settings = self.settings
+        each = 1 if self.own_task else settings.tokens_per_user
+        if settings.algorithm == "fedavg":
+            each *= settings.local_epochs
+        elif settings.fedsgd_data == "batch" and not self.own_task:
+            each = min(each, settings.batch_size * settings.unroll)
+        return each * (settings.users_per_round or 0.0)
+
+
+def _notes(folder: RunFolder) -> list[str]:
+    try:
+        return list(map(str, json.loads(folder.summary.read_bytes())["notes"]))
+    except FileNotFoundError:
+        return ["This run is unfinished."]
+    except (ValueError, KeyError, TypeError):
+        raise InputError(
+            f"{folder.summary} is damaged; `resume` on this run writes it again."
+        ) from None

@@ -1,0 +1,92 @@
+"""Runs that differ only in their randomness, which a figure draws as one line."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedpriv.reports.runs import StoredRun
+
+_ERRORS = re.compile("loss|perplexity|error|(?<![a-z])(r?mse|mae|nll)(?![a-z])", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Spread:
+    """The mean and the range over seeds."""
+
+    mean: float
+    least: float
+    most: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Series:
+    """One variant of the settings at one level of privacy, with a run for each seed."""
+
+    variant: str
+    level: str = ""  # such as "ε = 4", if the variant ran at several
+    runs: dict[int, StoredRun]  # by seed
+
+    @property
+    def label(self) -> str:
+        """The variant with its level."""
+        return ", ".join(filter(None, (self.variant, self.level)))
+
+    @property
+    def first(self) -> StoredRun:
+        """A run that stands for the settings of all."""
+        return next(iter(self.runs.values()))
+
+    @property
+    def costliest(self) -> StoredRun:
+        """The run whose guarantee holds for each."""
+        return max(self.runs.values(), key=lambda run: run.guarantee.epsilon)
+
+    @property
+    def epsilon(self) -> float:
+        """The true ε of each run alone."""
+        return self.costliest.guarantee.epsilon
+
+    def final(self, score: str) -> Spread:
+        """Return a score's spread at the end of the runs."""
+        values = np.array([run.scores.get(score, math.nan) for run in self.runs.values()])
+        return Spread(float(values.mean()), float(values.min()), float(values.max()))
+
+    def curves(self, name: str) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+        """Return the rounds at which every run logged a value, and the values [runs, rounds]."""
+        curves = [run.curve(name) for run in self.runs.values()]
+        rounds = sorted(set(curves[0]).intersection(*curves))
+        values = [[curve[number] for number in rounds] for curve in curves]
+        return np.array(rounds, dtype=np.int64), np.array(values, dtype=np.float64)
+
+
+def score_names(series: Sequence[Series]) -> list[str]:
+    """Return every score that was logged, with the one to compare by first."""
+    names = dict.fromkeys(name for s in series for run in s.runs.values() for name in run.scores)
+    return sorted(names, key=lambda name: name != "top1")
+
+
+def higher_is_better(score: str) -> bool:
+    """Guess from a score's name which way it improves."""
+    return _ERRORS.search(score) is None
+
+
+def is_fraction(score: str) -> bool:
+    """Say whether a score is one of the next-word accuracies."""
+    return score in ("top1", "top3", "top5", "baseline_top1")
+
+
+def score_format(score: str) -> Callable[[float], str]:
+    """Return how a score is written."""
+    return ("{:.2%}" if is_fraction(score) else "{:.4g}").format
+
+
+def score_title(score: str) -> str:
+    """Return a score's name for people."""
+    titles = {f"top{k}": f"Top-{k} accuracy" for k in (1, 3, 5)}
+    titles |= {f"head{k}": f"Of the top 10, in the first {k}" for k in (10, 50, 100)}
+    titles |= {"perplexity": "Perplexity", "baseline_top1": "Most frequent word"}
+    return titles.get(score, score)

@@ -1,0 +1,47 @@
+"""A comparison's numbers as CSV."""
+
+import csv
+import io
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from fedpriv.reports.series import Series, score_names
+
+_FIRST = ("algorithm", "target_epsilon", "seed", "round", "epsilon", "top1")
+
+
+def curves_csv(series: Sequence[Series]) -> bytes:
+    """Return a row for each evaluation of each run. Without noise, both epsilons are inf."""
+    others = [name for name in score_names(series) if name != "top1"]
+    rows: list[Sequence[Any]] = [(*_FIRST, "delta", "variant", "computation", *others)]
+    for one in series:
+        for seed, run in one.runs.items():
+            settings = run.settings
+            target = settings.epsilon or ("inf" if settings.noise_multiplier == 0 else None)
+            scored = [line for line in run.history if line.keys() & run.scores.keys()]
+            rows += [
+                (
+                    *(settings.algorithm, target, seed, line["round"]),
+                    "inf" if line["epsilon"] is None else line["epsilon"],
+                    *(line.get("top1"), line["delta"], one.variant),
+                    line["round"] * run.work_per_round,
+                    *map(line.get, others),
+                )
+                for line in scored or run.history
+            ]
+    return _write(rows)
+
+
+def _write(rows: Iterable[Sequence[Any]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_cell, row) for row in rows)
+    return text.getvalue().encode(errors="replace")
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    # A spreadsheet would run such text as a formula.
+    if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")):
+        return f"'{value}"
+    return value

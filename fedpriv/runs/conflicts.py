@@ -1,0 +1,42 @@
+"""Settings that are each valid, but not together."""
+
+from itertools import pairwise
+
+from fedpriv.errors import InputError
+from fedpriv.privacy.mechanism import require_accountable
+from fedpriv.runs.settings import Settings
+
+
+def refuse_conflicts(settings: Settings) -> Settings:
+    """Return the settings, unless some contradict each other."""
+    noises = [phase.noise_multiplier for phase in settings.schedule]
+    if any([settings.epsilon, settings.noise_multiplier, settings.noise_std, *noises]):
+        require_accountable(settings.sampling, settings.estimator, settings.clipping)
+    adaptive = settings.clipping == "adaptive"
+    starts = [phase.round for phase in settings.schedule]
+    conflicts = {
+        "`held_out` and `validation` leave no user to train; keep their sum below 1.": (
+            settings.held_out + settings.validation >= 1
+        ),
+        "`init_round` picks a snapshot of another run; name that run with `init`.": (
+            settings.init_round is not None and settings.init is None
+        ),
+        "`projected_users_per_round` needs the population too; give `projected_users`.": (
+            settings.projected_users_per_round is not None and settings.projected_users is None
+        ),
+        f"`clipping` {settings.clipping} needs whole updates; leave out `clip_every_batch`.": (
+            settings.clipping in ("adaptive", "none") and settings.clip_every_batch
+        ),
+        "Under adaptive `clipping` the noise follows the bound; leave out `noise_std`.": (
+            adaptive and bool(settings.noise_std)
+        ),
+        "Adaptive `clipping` sets the bound itself; leave clip_norm out of `schedule`.": (
+            adaptive and any(phase.clip_norm for phase in settings.schedule)
+        ),
+        f"`schedule` has the rounds {starts}; give each once, in order, and within `rounds`.": any(
+            first >= second for first, second in pairwise([*starts, settings.rounds + 1])
+        ),
+    }
+    for message in filter(conflicts.get, conflicts):
+        raise InputError(message)
+    return settings

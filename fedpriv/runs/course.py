@@ -1,0 +1,51 @@
+"""What changes from round to round by a plan that is fixed before the first."""
+
+from dataclasses import replace
+
+from fedpriv.accounting.accountants import Guarantee
+from fedpriv.federation.strategy import DPFedAvg
+from fedpriv.privacy.mechanism import Mechanism
+from fedpriv.runs.phase import rounds_by_noise
+from fedpriv.runs.settings import Settings
+
+
+class Course:
+    """Sets the strategy's clip norm, noise and learning rate before each round.
+
+    Phases are counted in charged rounds, so that rounds lost in a crash do not change what the
+    whole plan costs.
+    """
+
+    def __init__(self, settings: Settings, strategy: DPFedAvg, charged: int) -> None:
+        self._settings, self.strategy, self._charged = settings, strategy, charged
+        self._server_lr = strategy.optimizer.server_lr
+        for phase in settings.schedule:
+            self._mechanism(phase.round)  # refuses an impossible phase now
+
+    def expect(self, rounds: int) -> Guarantee:
+        """Return what the ledger will show after so many more rounds."""
+        rate, first = self.strategy.mechanism.release.cost
+        counts = rounds_by_noise(self._settings.schedule, first, self._charged, rounds)
+        return self.strategy.expect({(rate, noise or 0.0): n for noise, n in counts.items()})
+
+    def advance(self) -> dict[str, float]:
+        """Prepare the next round, and return its public constants if they vary in this run."""
+        self._charged += 1
+        settings, strategy = self._settings, self.strategy
+        mechanism = strategy.mechanism = self._mechanism(self._charged)
+        if settings.server_lr_decay:
+            left = max(settings.rounds + 1 - self._charged, 1) / settings.rounds
+            strategy.optimizer.server_lr = self._server_lr * min(left / settings.server_lr_decay, 1)
+        if not settings.schedule and mechanism.tracker is None:
+            return {}
+        release = mechanism.release
+        return {"clip_norm": release.clip_norm, "noise_multiplier": release.noise_multiplier}
+
+    def _mechanism(self, number: int) -> Mechanism:
+        mechanism = self.strategy.mechanism
+        for phase in self._settings.schedule:
+            if phase.round <= number and phase.clip_norm is not None:
+                mechanism = mechanism.with_clip_norm(phase.clip_norm)
+            if phase.round <= number and phase.noise_multiplier is not None:
+                mechanism = replace(mechanism, noise_multiplier=phase.noise_multiplier)
+        return mechanism

@@ -1,0 +1,46 @@
+"""The paper's small-cohort method: the ε that a run's noise would buy in a larger federation.
+
+A cohort r times as large gets the same noise on its average from an r times larger multiplier.
+That run was not made, so its ε is a projection, and never stands without the true one.
+"""
+
+from collections import Counter
+from typing import Any
+
+from fedpriv.accounting.accountants import Guarantee, account, default_delta
+from fedpriv.accounting.ledger import Ledger
+from fedpriv.runs.folder import Manifest
+
+
+def project(manifest: Manifest, ledger: Ledger) -> dict[str, Any] | None:
+    """Return the projection that the run's settings ask for, if any, from its ledger."""
+    values = manifest.settings | (manifest.resolved or {})
+    users, cohort = values.get("projected_users"), values.get("projected_users_per_round")
+    if users is None or cohort is None:
+        return None
+    schedule: Counter[tuple[float, ...]] = Counter()
+    for charge in ledger:
+        rate, noise, *_ = cost = charge.release.cost
+        if charge.release.kind == "round":
+            cost = (cohort / users, noise * cohort / (rate * values["users"]))
+        schedule[cost] += 1
+    delta = manifest.settings["delta"] or default_delta(users)
+    guarantee = account(schedule, delta, values["accountant"])
+    return {
+        "users": users,
+        "users_per_round": cohort,
+        "projected_epsilon": guarantee.epsilon,
+        "delta": delta,
+        "accountant": guarantee.accountant,
+    }
+
+
+def describe_projection(projection: dict[str, Any]) -> str:
+    """Return the projection as a phrase that says what it is."""
+    guarantee = Guarantee(
+        *(projection[key] for key in ("projected_epsilon", "delta", "accountant"))
+    )
+    return (
+        f"projected {guarantee}, had {projection['users_per_round']:,.0f} of "
+        f"{projection['users']:,} users trained each round with the same noise"
+    )

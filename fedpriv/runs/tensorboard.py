@@ -1,0 +1,42 @@
+"""A run's metrics as TensorBoard events."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import Any
+
+from fedpriv.errors import InputError
+from fedpriv.runs.folder import RunFolder
+
+Record = Mapping[str, Any]
+
+
+def require_tensorboard(has_folder: bool) -> None:
+    """Refuse `tensorboard` where it cannot work."""
+    if not has_folder:
+        raise InputError("`tensorboard` writes into the run folder; give `out`.")
+    if find_spec("tensorboard") is None:
+        raise InputError(
+            "`tensorboard` needs an extra. In fedpriv's checkout, run: pip install '.[tensorboard]'"
+        )
+
+
+@contextmanager
+def event_log(folder: RunFolder, history: Sequence[Record]) -> Iterator[Callable[[Record], None]]:
+    """Write the rounds so far anew, and yield a function that adds one."""
+    from torch.utils.tensorboard import SummaryWriter
+
+    for earlier in folder.tensorboard.glob("events.out.tfevents.*"):
+        earlier.unlink()
+    with SummaryWriter(str(folder.tensorboard), flush_secs=5) as writer:
+
+        def log(record: Record) -> None:
+            step = record["round"]
+            for name, value in record.items():
+                if name not in ("round", "delta") and isinstance(value, float):
+                    # A round's real duration would tell of its cohort.
+                    writer.add_scalar(name, value, step, walltime=step)
+
+        for record in history:
+            log(record)
+        yield log

@@ -1,0 +1,40 @@
+"""Reading a configuration file."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from fedpriv.data.encoding import decode
+from fedpriv.errors import InputError
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """Return the file's tables and keys, however an editor encoded it."""
+    try:
+        with path.open("rb") as file:
+            return tomllib.loads(
+                "\n".join(line.rstrip("\r\n") for line in decode(file, name=str(path)))
+            )
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Give a TOML file.") from None
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Write lines such as rounds = 100 and "
+            "algorithm = 'fedsgd'; data files go after `data`."
+        ) from None
+
+
+def flatten(document: Mapping[str, Any], path: Path) -> dict[str, Any]:
+    """Return the keys, which tables may group, and in which hyphens may stand for underscores."""
+    values: dict[str, Any] = {}
+    for key, entry in document.items():
+        if key in ("sweep", "variants", "compare"):
+            raise InputError(f"{path} describes several runs; give it to 'fedpriv compare'.")
+        is_group = isinstance(entry, dict) and key != "schedule"
+        for spelling, value in (entry if is_group else {key: entry}).items():
+            name = spelling.replace("-", "_")
+            if name in values:
+                raise InputError(f"{path} sets {name!r} twice; keep one.")
+            values[name] = value
+    return values

@@ -1,0 +1,109 @@
+"""A comparison's folder: its plan, its runs and what is drawn from them."""
+
+import json
+import re
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from fedpriv.durable import replace_file
+from fedpriv.errors import InputError
+from fedpriv.reports.figures import render
+from fedpriv.reports.page import Report, html_page
+from fedpriv.reports.panels import Charts
+from fedpriv.reports.results import Table
+from fedpriv.reports.runs import StoredRun
+from fedpriv.reports.series import Series
+from fedpriv.reports.tables import curves_csv
+from fedpriv.runs.folder import RunFolder, to_json
+from fedpriv.sweeps.plan import Plan
+
+FORMAT, VERSION = "fedpriv-comparison", 1
+_IMAGE_FORMATS = ("png", "svg", "pdf")
+
+
+class SweepFolder:
+    """The files of one comparison. docs/compare.md describes them."""
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path)
+        self.index = self.path / "comparison.json"
+        self.page = self.path / "report.html"
+
+    def run_folder(self, kind: str, number: int, label: str) -> RunFolder:
+        """Return the folder of a run or a trial. Its number alone makes it unique."""
+        words = re.findall(r"[a-z0-9]+(?:\.[0-9]+)?", label.lower().replace("ε", "epsilon"))
+        return RunFolder(self.path / kind / "-".join([f"{number:03d}", *words])[:80])
+
+    def read_plan(self) -> Plan:
+        """Return the plan that this comparison began with."""
+        try:
+            return Plan(**self._read()["plan"])
+        except (KeyError, TypeError):
+            raise self._damaged() from None
+
+    def write_plan(self, plan: Plan, results: dict[str, Any] | None = None) -> None:
+        """Store the plan, and once every run has finished, where its results are."""
+        content = {"format": FORMAT, "version": VERSION, "plan": asdict(plan), "results": results}
+        replace_file(self.index, to_json(content, indent=2).encode() + b"\n")
+
+    def write_results(self, plan: Plan, report: Report) -> None:
+        """Write the table, the figures and the page."""
+        replace_file(self.path / "curves.csv", curves_csv(report.series))
+        charts = Charts(report.series)
+        panels = charts.panels()
+        figures = {f"figures/{panel.name}": [panel] for panel in panels}
+        if panels:
+            (self.path / "figures").mkdir(exist_ok=True)
+            figures["curves"] = [panel for panel in panels if panel.keyed][:4]
+        for name, shown in figures.items():
+            for kind, image in render(charts, shown, _IMAGE_FORMATS).items():
+                replace_file(self.path / f"{name}.{kind}", image)
+        replace_file(self.page, html_page(report))
+        series = [
+            {
+                "variant": one.variant,
+                "level": one.level,
+                "runs": {
+                    seed: run.folder.path.relative_to(self.path).as_posix()
+                    for seed, run in one.runs.items()
+                },
+            }
+            for one in report.series
+        ]
+        self.write_plan(
+            plan, {"series": series, "notes": report.notes, "tuning": asdict(report.tuning)}
+        )
+
+    def read_report(self) -> Report:
+        """Return the report of a finished comparison, with its runs read anew."""
+        results = self._read().get("results")
+        if results is None:
+            raise InputError(f"{self.path} is unfinished; continue it with 'fedpriv compare'.")
+        try:
+            series = [
+                Series(variant=one["variant"], level=one["level"], runs=self._runs(one["runs"]))
+                for one in results["series"]
+            ]
+            notes, tuning = results["notes"], Table(**results["tuning"])
+        except (KeyError, TypeError, AttributeError):
+            raise self._damaged() from None
+        return Report(title=self.read_plan().title, series=series, notes=notes, tuning=tuning)
+
+    def _runs(self, paths: dict[str, str]) -> dict[int, StoredRun]:
+        return {int(seed): StoredRun.read(RunFolder(self.path / p)) for seed, p in paths.items()}
+
+    def _read(self) -> dict[str, Any]:
+        try:
+            content: dict[str, Any] = json.loads(self.index.read_bytes())
+            is_ours, version = content["format"] == FORMAT, content["version"]
+        except (ValueError, KeyError, TypeError):
+            is_ours = False
+        if not is_ours:
+            raise self._damaged()
+        if version != VERSION:
+            raise InputError(f"{self.path} has format version {version}; upgrade fedpriv.")
+        return content
+
+    def _damaged(self) -> InputError:
+        return InputError(f"{self.index} is damaged; restore it from a copy.")

@@ -1,0 +1,169 @@
+"""Which runs a comparison makes."""
+
+import itertools
+import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from fedpriv.errors import InputError, require_count, require_number
+from fedpriv.reports.results import format_value
+from fedpriv.runs.config import NOISE_SETTINGS, clean, overlay
+from fedpriv.runs.settings import TRANSIENT
+from fedpriv.runs.toml_files import flatten, read_toml
+
+Values = dict[str, Any]
+
+NO_NOISE: Values = {"noise_multiplier": 0.0}
+_OPTIONS = ("title", "epsilons", "seeds", "trials", "baseline")
+_DEFAULT_EPSILONS, _DEFAULT_SEEDS = (2.0, 4.0, 8.0), 2
+_ALGORITHMS = {"fedavg": "FedAvg", "fedsgd": "FedSGD"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cell:
+    """A variant at one level of privacy. It is run once for each seed."""
+
+    variant: str
+    level: str
+    given: Values  # the settings, but for the seed and what is tuned
+
+    @property
+    def label(self) -> str:
+        """The variant with its level."""
+        return ", ".join(filter(None, (self.variant, self.level)))
+
+    @property
+    def private(self) -> bool:
+        """Whether its runs add noise."""
+        return all(self.given.get(name) != 0 for name in NOISE_SETTINGS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """The part of a comparison that cannot change once it has begun."""
+
+    title: str
+    shared: Values
+    variants: dict[str, Values]
+    levels: list[Values]  # of noise, for the variants that set none themselves
+    seeds: int
+    trials: int | None  # None leaves it to `tuning.trial_count`
+    own_variants: bool  # as against FedAvg and FedSGD
+
+    def cells(self) -> Iterator[Cell]:
+        """Yield each variant at each of its levels."""
+        for name, changes in self.variants.items():
+            given = overlay(self.shared, changes)
+            if changes.keys() & NOISE_SETTINGS:
+                yield Cell(variant=name, level="", given=given)
+                continue
+            for level in self.levels:
+                label = _level_name(level) if len(self.levels) > 1 else ""
+                yield Cell(variant=name, level=label, given=overlay(given, level))
+
+
+def read_plan(
+    config: str | os.PathLike[str] | None, flags: Mapping[str, Any]
+) -> tuple[Plan, Values]:
+    """Return the plan of a configuration and flags, and the settings of this sitting."""
+    path = Path(config or "")
+    document = {} if config is None else read_toml(path)
+    sweep, variants, group = (
+        _table(document, key, path) for key in ("sweep", "variants", "compare")
+    )
+    in_file = flatten(document | {"options": group}, path)
+    in_flags = {name: value for name, value in flags.items() if value is not None}
+    options: Values = {}
+    shared: Values = {}
+    for layer, folder in ((in_file, path.parent), (in_flags, Path.cwd())):
+        if rivals := sorted(layer.keys() & NOISE_SETTINGS):
+            if "epsilons" in layer:
+                raise InputError(f"Give `epsilons` or `{rivals[0]}`, not both.")
+            options.pop("epsilons", None)
+        options |= {name: layer.pop(name) for name in _OPTIONS if name in layer}
+        shared = overlay(shared, clean(layer, folder))
+    named = _variants(variants, sweep, path)
+    for name in sorted({name for changes in named.values() for name in changes}):
+        if name in in_flags or name in TRANSIENT | {"seed"}:
+            raise InputError(f"{path} varies `{name}`, which must be the same for all runs here.")
+    algorithms = [shared["algorithm"]] if "algorithm" in shared else list(_ALGORITHMS)
+    names = (_ALGORITHMS[algorithm] for algorithm in algorithms)
+    seeds, trials = options.get("seeds", _DEFAULT_SEEDS), options.get("trials")
+    require_count("seeds", seeds)
+    require_count("trials", trials or 0, least=0)
+    plan = Plan(
+        title=str(options.get("title") or (path.stem if named else " against ".join(names))),
+        shared={k: v for k, v in shared.items() if k not in TRANSIENT | set(NOISE_SETTINGS)},
+        variants=named or {_ALGORITHMS[name]: {"algorithm": name} for name in algorithms},
+        levels=_levels(options, {name: shared[name] for name in NOISE_SETTINGS if name in shared}),
+        seeds=seeds,
+        trials=trials,
+        own_variants=bool(named),
+    )
+    return plan, {name: value for name, value in shared.items() if name in TRANSIENT}
+
+
+def _table(document: Values, key: str, path: Path) -> Values:
+    table = document.pop(key, {})
+    if not isinstance(table, dict):
+        raise InputError(f"In {path}, {key} must be a table: write [{key}] above its lines.")
+    return table
+
+
+def _variants(variants: Values, sweep: Values, path: Path) -> dict[str, Values]:
+    """Return the named variants, each with every combination of the swept values."""
+    axes: list[list[tuple[str, Values]]] = []
+    if variants:
+        if not all(isinstance(changes, dict) for changes in variants.values()):
+            raise InputError(f"In {path}, write each variant as a table: [variants.NAME].")
+        axes.append([(name, flatten(changes, path)) for name, changes in variants.items()])
+    for spelling, values in sweep.items():
+        name = spelling.replace("-", "_")
+        if not isinstance(values, list) or not values:
+            raise InputError(f"In {path}, sweep {name} over a list, such as {name} = [1, 2].")
+        axes.append([(_value_name(name, value), {name: value}) for value in values])
+    combined: dict[str, Values] = {}
+    for choice in itertools.product(*axes) if axes else ():
+        name = ", ".join(name for name, _ in choice)
+        if name in combined:
+            raise InputError(f"{path} sweeps over {name} twice; keep one.")
+        combined[name] = {}
+        for _, changes in choice:
+            combined[name] = overlay(combined[name], clean(changes, path.parent))
+    return combined
+
+
+def _value_name(name: str, value: Any) -> str:
+    text = format_value(value)
+    return _ALGORITHMS.get(text, text) if name == "algorithm" else f"{name} {text or 'none'}"
+
+
+def _levels(options: Values, noise: Values) -> list[Values]:
+    levels = [noise]
+    if "epsilons" in options or not noise:
+        levels = [{"epsilon": e} for e in _epsilons(options.get("epsilons", _DEFAULT_EPSILONS))]
+    baseline = options.get("baseline", True)
+    if not isinstance(baseline, bool):
+        raise InputError(f"`baseline` is {baseline!r}; give true or false.")
+    return [*levels, NO_NOISE] if baseline and all(levels[0].values()) else levels
+
+
+def _epsilons(given: Any) -> list[float]:
+    try:
+        parts = given.replace(",", " ").split() if isinstance(given, str) else given
+        epsilons = sorted(set(map(float, parts if isinstance(parts, list | tuple) else [parts])))
+    except (TypeError, ValueError):
+        epsilons = []
+    if not epsilons:
+        raise InputError(f"`epsilons` is {given!r}; give budgets such as 2,4,8.")
+    for epsilon in epsilons:
+        require_number("epsilons", epsilon, most=1e6)
+    return epsilons
+
+
+def _level_name(level: Values) -> str:
+    ((name, value),) = level.items()
+    symbols = {"epsilon": "ε", "noise_multiplier": "z", "noise_std": "noise"}
+    return f"{symbols[name]} = {value:g}" if value else "no noise"

@@ -1,0 +1,110 @@
+"""Making a comparison's runs, one after another on the same workers."""
+
+import itertools
+from functools import partial
+
+from fedpriv.errors import InputError
+from fedpriv.federation.launch import Workers
+from fedpriv.reports.page import Report
+from fedpriv.reports.results import Table, format_value
+from fedpriv.reports.runs import StoredRun
+from fedpriv.reports.series import Series, score_title
+from fedpriv.runs.config import validate
+from fedpriv.runs.folder import RunFolder
+from fedpriv.runs.opening import open_run
+from fedpriv.runs.progress import Display, format_scores
+from fedpriv.runs.training import train
+from fedpriv.sweeps import tuning
+from fedpriv.sweeps.folder import SweepFolder
+from fedpriv.sweeps.notes import sweep_notes
+from fedpriv.sweeps.plan import Cell, Plan, Values
+
+_NEVER = 10**8  # as `eval_every`, it leaves only the last round's evaluation
+
+
+def run_sweep(plan: Plan, folder: SweepFolder, sitting: Values) -> Report:
+    """Make the runs that are missing, and write the results."""
+    running = validate(sitting)
+    workers = Workers(running.workers, running.device, running.ray_address)
+    with Display(running.quiet) as display:
+        with workers:
+            report = _Sweep(plan, folder, sitting, workers, display).report()
+        display.heading = ""
+        display.stage("Drawing the figures")
+        folder.write_results(plan, report)
+    return report
+
+
+class _Sweep:
+    def __init__(
+        self, plan: Plan, folder: SweepFolder, sitting: Values, workers: Workers, display: Display
+    ) -> None:
+        self._plan, self._folder, self._sitting = plan, folder, sitting
+        self._workers, self._display = workers, display
+        self._trials = tuning.trial_count(plan)
+        self._log = Table(["Run", *tuning.KNOBS, "Score"], [])
+
+    def report(self) -> Report:
+        plan, cells, numbers = self._plan, list(self._plan.cells()), itertools.count(1)
+        tuned, first = self._tune(), plan.shared.get("seed")
+        series = []
+        for cell in cells:
+            values = tuned.get((cell.variant, cell.private)) or tuning.preset_values(plan, cell)
+            runs = {}
+            for seed in range(first or 0, (first or 0) + plan.seeds):
+                number, label = next(numbers), f"{cell.label}, seed {seed}"
+                given = (values or {}) | cell.given | ({} if first is None else {"seed": seed})
+                heading = f"Run {number}/{len(cells) * plan.seeds}"
+                runs[seed] = self._run(
+                    self._folder.run_folder("runs", number, label), given, heading, label
+                )
+            series.append(Series(variant=cell.variant, level=cell.level, runs=runs))
+        notes = sweep_notes(plan, series, self._trials if tuned else 0)
+        return Report(title=plan.title, series=series, notes=notes, tuning=self._log)
+
+    def _tune(self) -> dict[tuple[str, bool], Values]:
+        cells = tuning.tuning_cells(self._plan) if self._trials else []
+        try:
+            return {
+                (cell.variant, cell.private): tuning.search(
+                    tuning.starting_point(cell),
+                    self._trials,
+                    partial(self._trial, cell, len(cells)),
+                )
+                for cell in cells
+            }
+        except InputError:
+            # Tuning that nobody asked for must not stand in the way, as with too few users to
+            # spare any. What is wrong with the runs themselves will show in the first of them.
+            if self._plan.trials is None and not self._log.rows:
+                return {}
+            raise
+
+    def _trial(self, cell: Cell, cells: int, point: Values) -> float:
+        number = len(self._log.rows) + 1
+        given = cell.given | point | {"eval_every": _NEVER}
+        if "task" not in given:
+            given["validation"] = tuning.VALIDATION
+        folder = self._folder.run_folder("tuning", number, cell.label)
+        heading = f"Trial {number}/{cells * self._trials}"
+        run = self._run(folder, given, heading, f"{cell.label}, {format_value(point)}")
+        if not run.scores:
+            raise InputError("There is nothing to score the trials on; set `trials` to 0.")
+        name = tuning.criterion(list(run.scores))
+        self._log.header[-1] = score_title(name)
+        knobs = (format_value(getattr(run.settings, knob)) for knob in tuning.KNOBS)
+        self._log.rows.append([cell.label, *knobs, f"{run.scores[name]:.4g}"])
+        return tuning.merit(run.scores)
+
+    def _run(self, folder: RunFolder, given: Values, heading: str, label: str) -> StoredRun:
+        """Return a finished run, making or continuing it if need be."""
+        earlier = folder.summary.exists()
+        if not earlier:
+            self._display.heading = heading
+            where = {"out": str(folder.path), "resume": folder.path.exists()}
+            with open_run(given | self._sitting | where, own_task=False) as run:
+                train(run, None, run.settings.data, self._workers.grid, self._display)
+        stored = StoredRun.read(folder)
+        outcome = "finished earlier" if earlier else format_scores(stored.scores, most=1)
+        self._display.announce(f"{heading}  {label}: {stored.guarantee}  {outcome}".rstrip())
+        return stored

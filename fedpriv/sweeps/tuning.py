@@ -1,0 +1,100 @@
+"""Giving each variant its own learning rates and clip norm, with the same effort."""
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+
+from fedpriv.errors import InputError
+from fedpriv.federation.optimizers import DEFAULT_SERVER_LR
+from fedpriv.reports.series import higher_is_better
+from fedpriv.runs.config import complete
+from fedpriv.runs.presets import QUICK_TUNED
+from fedpriv.sweeps.plan import Cell, Plan, Values
+
+KNOBS = {"client_lr": 3.0, "server_lr": 2.0, "clip_norm": 3.0}  # each with its first step
+TRIALS = 7  # the start, and a step each way for each knob
+VALIDATION = 0.1
+
+
+def preset_values(plan: Plan, cell: Cell) -> Values | None:
+    """Return the result of the search that ships with the quick preset, where it applies."""
+    others = cell.given.keys() & {"data", "task", "model", "init", "server_optimizer"}
+    if plan.own_variants or others or cell.given.get("preset", "quick") != "quick":
+        return None
+    return QUICK_TUNED[cell.given["algorithm"], cell.private]
+
+
+def trial_count(plan: Plan) -> int:
+    """Return the trials for each variant: by default none, unless two untuned algorithms meet."""
+    cells = list(plan.cells())
+    if blocking := [
+        name for name in ("init", "validation") if any(c.given.get(name) for c in cells)
+    ]:
+        if plan.trials:
+            raise InputError(
+                f"`trials` need users of their own to score; leave out `{blocking[0]}`."
+            )
+        return 0
+    if plan.trials is not None:
+        return plan.trials
+    untuned = not plan.own_variants and preset_values(plan, cells[0]) is None
+    return TRIALS if untuned and len(plan.variants) > 1 else 0
+
+
+def tuning_cells(plan: Plan) -> list[Cell]:
+    """Return each variant at its middle budget and without noise, if anything is left to tune."""
+    groups: dict[tuple[str, bool], list[Cell]] = {}
+    for cell in plan.cells():
+        groups.setdefault((cell.variant, cell.private), []).append(cell)
+    middles = (cells[len(cells) // 2] for cells in groups.values())
+    return [cell for cell in middles if starting_point(cell)]
+
+
+def starting_point(cell: Cell) -> Values:
+    """Return the knobs that the user left open, at the preset's values."""
+    settings = complete(cell.given, own_task="task" in cell.given)
+    start = settings.model_dump(include=set(KNOBS))
+    start["server_lr"] = settings.server_lr or DEFAULT_SERVER_LR[settings.server_optimizer]
+    if settings.clipping == "none" or settings.noise_std:  # then it would change ε, or nothing
+        del start["clip_norm"]
+    return {name: start[name] for name in KNOBS if name in start and name not in cell.given}
+
+
+def criterion(scores: Sequence[str]) -> str:
+    """Return the score to tune by. Perplexity wobbles less than accuracy."""
+    return "perplexity" if "perplexity" in scores else scores[0]
+
+
+def merit(scores: dict[str, float]) -> float:
+    """Return a trial's score, with higher better and a diverged run the worst."""
+    name = criterion(list(scores))
+    value = scores[name] if higher_is_better(name) else -scores[name]
+    return -math.inf if math.isnan(value) else value
+
+
+def search(start: Values, trials: int, measure: Callable[[Values], float]) -> Values:
+    """Return the best of exactly `trials` points, by steps up or down along one knob at a time."""
+    best, best_merit, tried = start, measure(start), [start]
+    refinement = 1.0
+    while len(tried) < trials:
+        before = best
+        for name in start:
+            for point in itertools.islice(
+                _steps(best, name, refinement, tried), trials - len(tried)
+            ):
+                tried.append(point)
+                if (found := measure(point)) > best_merit:
+                    best, best_merit = point, found
+                    break
+        if best == before:
+            refinement /= 2
+        if refinement < 1e-3:  # every point that three digits can tell apart has been tried
+            break
+    return best
+
+
+def _steps(centre: Values, name: str, refinement: float, tried: list[Values]) -> Iterator[Values]:
+    for sign in (1, -1):
+        value = centre[name] * KNOBS[name] ** (sign * refinement)
+        if (point := centre | {name: float(f"{value:.3g}")}) not in tried:
+            yield point

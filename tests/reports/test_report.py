@@ -1,0 +1,54 @@
+import json
+import re
+
+import pytest
+
+import fedpriv
+from fedpriv.runs import rounds
+from fedpriv.runs.checkpoint import Checkpoint
+
+RUN = {"rounds": 3, "users_per_round": 10, "accountant": "rdp", "workers": 0}
+
+
+def test_a_page_for_several_runs_needs_nothing_else(cli, tiny, regression, tmp_path):
+    text = fedpriv.simulate(**tiny, projected_users=10_000, out=tmp_path / "a/run")
+    task = regression(evaluate=lambda net: {"<i>$_$": float("nan")})
+    fedpriv.simulate(task, **RUN, noise_multiplier=0, out=tmp_path / "b/run")
+    status, out, _ = cli("report", "a/run", "b/run", "--json")
+    assert (status, json.loads(out)) == (0, {"out": str(tmp_path / "report.html")})
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
+    assert "<i>" not in page
+    assert re.search(r"True ε.*Projected ε", page)
+    assert re.search(rf"a/run</th><td>{text.epsilon + 0.0005:.3f}<", page)
+    assert "b/run</th><td>∞<" in page
+
+
+def test_an_unfinished_run_shows_what_its_ledger_has_spent(cli, crash, regression, tmp_path):
+    settings = RUN | {"noise_multiplier": 1, "out": tmp_path / "run"}
+    assert crash(Checkpoint, "save", 4, lambda: fedpriv.simulate(regression(), **settings))
+    assert cli("report", "run")[0] == 0
+    page = (tmp_path / "run/report.html").read_text("utf-8")
+    spent = fedpriv.plan(
+        users=20, users_per_round=10, rounds=3, noise_multiplier=1, accountant="rdp"
+    )
+    assert f"<td>{spent.epsilon + 0.0005:.3f}<" in page
+    assert "unfinished" in page
+
+
+def test_a_run_without_a_stored_round(cli, crash, regression, tmp_path):
+    settings = RUN | {"noise_multiplier": 1, "out": tmp_path / "run"}
+    assert crash(rounds, "train_round", 1, lambda: fedpriv.simulate(regression(), **settings))
+    assert cli("report", "run")[0] == 0
+    assert "<td>0.000<" in (tmp_path / "run/report.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [(["absent"], "not a run folder"), (["run", "--out", "run/ledger.jsonl"], "not a report")],
+)
+def test_refusals(cli, regression, tmp_path, arguments, cause):
+    fedpriv.simulate(regression(), **RUN, noise_multiplier=1, out=tmp_path / "run")
+    status, _, err = cli("report", *arguments)
+    assert (status, cause in err) == (2, True)
+    assert len(fedpriv.Ledger(tmp_path / "run/ledger.jsonl")) == 3

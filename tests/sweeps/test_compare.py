@@ -1,0 +1,117 @@
+import csv
+import json
+
+import pytest
+
+import fedpriv
+from fedpriv.runs import plot, rounds
+from fedpriv.sweeps import folder, running
+
+
+@pytest.fixture(autouse=True)
+def _no_plot_for_each_run(monkeypatch):
+    monkeypatch.setattr(plot, "plot_run", lambda *_: b"")
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    monkeypatch.setattr(folder, "render", lambda *_: {})
+    monkeypatch.setattr("fedpriv.reports.page.render", lambda *_: {"svg": b""})
+
+
+@pytest.fixture
+def small(tiny, flags):
+    settings = {name: value for name, value in tiny.items() if name != "noise_multiplier"}
+    return lambda **changes: flags(settings | {"rounds": 2, "out": "out"} | changes)
+
+
+def rows(path):
+    return list(csv.DictReader((path / "out/curves.csv").open(encoding="utf-8")))
+
+
+def test_both_algorithms_at_equal_epsilon_with_their_figures(cli, small, tmp_path):
+    status, out, err = cli("compare", *small(epsilons="4,8", trials=0, eval_every=1), "--json")
+    assert (status, json.loads(out)["out"]) == (0, str(tmp_path / "out"))
+    assert "Run 12/12" in err
+    table = rows(tmp_path)
+    assert ",".join(table[0]).startswith("algorithm,target_epsilon,seed,round,epsilon,top1,")
+    last = {tuple(row.values())[:3]: row for row in table if row["round"] == "2"}
+    assert len(last) == len(table) / 2 == 12
+    for target in ("4", "8", "inf"):
+        (spent,) = {row["epsilon"] for key, row in last.items() if key[1] == target}
+        assert 0.99 * float(target) <= float(spent) <= float(target)
+    assert last["fedavg", "4", "0"]["perplexity"] != last["fedavg", "4", "1"]["perplexity"]
+    assert (tmp_path / "out/curves.png").read_bytes().startswith(b"\x89PNG")
+    assert (tmp_path / "out/figures/accuracy-work.pdf").read_bytes().startswith(b"%PDF")
+    page = (tmp_path / "out/report.html").read_text()
+    assert page.count("<img") == 5
+    assert "as a whole is not private" in page
+    assert "Tuning is not counted" in page
+
+
+def test_each_algorithm_gets_as_many_trials_and_runs_with_its_best(
+    cli, small, no_figures, tmp_path
+):
+    arguments = small(epsilon=8, seeds=1, trials=3, seed=0, server_lr=0.05)
+    assert cli("compare", *arguments, "--no-baseline")[0] == 0
+    for algorithm in ("fedavg", "fedsgd"):
+        trials = list((tmp_path / "out/tuning").glob(f"*{algorithm}*"))
+        assert len(trials) == 3
+        best = min(trials, key=lambda p: json.loads((p / "summary.json").read_text())["perplexity"])
+        (run,) = (tmp_path / "out/runs").glob(f"*{algorithm}*")
+        tried, used = (json.loads((p / "run.json").read_text())["settings"] for p in (best, run))
+        assert (tried["validation"], used["validation"], used["server_lr"]) == (0.1, 0, 0.05)
+        assert (tried["client_lr"], tried["clip_norm"]) == (used["client_lr"], used["clip_norm"])
+    assert "from 3 trials" in (tmp_path / "out/report.html").read_text()
+
+
+def test_tuning_that_cannot_be_done_is_left_out_unless_it_was_asked_for(cli, small, no_figures):
+    everyone = {"epsilon": 8, "seeds": 1, "users_per_round": 51}
+    status, out, _ = cli("compare", *small(**everyone), "--no-baseline")
+    assert (status, "Nothing was tuned" in out) == (0, True)
+    assert cli("compare", *small(**everyone, trials=2, out="other"))[0] == 2
+
+
+@pytest.mark.parametrize("resume", [True, False])
+def test_an_interrupted_comparison_repeats_no_finished_run(
+    cli, small, crash, no_figures, tmp_path, resume
+):
+    arguments = small(noise_multiplier=1, seeds=1, trials=0, ledger="all.jsonl")
+    assert crash(rounds, "train_round", 6, lambda: cli("compare", *arguments))
+    assert cli("report", "out")[0] == 2
+    assert cli("compare", *arguments, "--rounds=3")[0] == 2
+    status, _, err = cli(
+        "compare", *(["--resume", "--out=out", "--workers=0"] if resume else arguments)
+    )
+    assert (status, err.count("finished earlier")) == (0, 2)
+    assert len(fedpriv.Ledger(tmp_path / "all.jsonl")) == 8
+    assert [row["round"] for row in rows(tmp_path)] == ["2"] * 4
+    before = (tmp_path / "out/report.html").read_bytes()
+    (tmp_path / "out").rename(tmp_path / "moved")
+    assert cli("report", "moved", "--out", "again.html")[0] == 0
+    assert (tmp_path / "again.html").read_bytes() == before
+
+
+def test_a_bad_variant_is_refused_before_any_run(cli, small, monkeypatch, tmp_path):
+    (tmp_path / "study.toml").write_text("[sweep]\nsampling = ['poisson', 'fixed']")
+    with monkeypatch.context() as patch:
+        patch.delattr(running, "train")
+        status, _, err = cli("compare", "study.toml", *small())
+    assert (status, "--sampling fixed" in err) == (2, True)
+    assert cli("compare", *small(data="absent.csv"))[0] == 2
+    assert not (tmp_path / "out").exists()
+    assert "fedpriv compare" in cli("simulate", "study.toml")[2]
+
+
+def test_names_from_a_configuration_stay_text(cli, small, tmp_path):
+    hostile = r"=1+1 <script>alert(1)</script> ../$\frac{$ 名"
+    text = f"title = '</title><b>'\n[variants.'{hostile}']\n[variants._plain]\nhead_words = true"
+    (tmp_path / "study.toml").write_text(text, "utf-8")
+    assert cli("compare", "study.toml", *small(noise_multiplier=0, seeds=1))[0] == 0
+    assert [row["variant"] for row in rows(tmp_path)] == [f"'{hostile}", "_plain"]
+    page = (tmp_path / "out/report.html").read_text("utf-8")
+    assert "<script" not in page
+    assert "<b>" not in page
+    assert "=1+1 &lt;script&gt;" in page
+    assert "<!-- _plain -->" in (tmp_path / "out/curves.svg").read_text("utf-8")
+    assert len(list((tmp_path / "out/runs").iterdir())) == 2
