@@ -74,10 +74,12 @@ def read_plan(
         _table(document, key, path) for key in ("sweep", "variants", "compare")
     )
     in_file = flatten(document | {"options": group}, path)
+    base = path.parent / str(in_file.get("base", ""))
+    in_base = flatten(read_toml(base), base) if in_file.pop("base", "") else {}
     in_flags = {name: value for name, value in flags.items() if value is not None}
     options: Values = {}
     shared: Values = {}
-    for layer, folder in ((in_file, path.parent), (in_flags, Path.cwd())):
+    for layer, folder in ((in_base, base.parent), (in_file, path.parent), (in_flags, Path.cwd())):
         if rivals := sorted(layer.keys() & NOISE_SETTINGS):
             if "epsilons" in layer:
                 raise InputError(f"Give `epsilons` or `{rivals[0]}`, not both.")
