@@ -74,13 +74,17 @@ class Ledger:
         return self._schedule.copy()
 
     def charge(self, release: Release, run: str = "") -> int:
-        """Record a release that is about to be computed, and return its position."""
+        """Record a release that is about to be computed, and return its position.
+
+        Under a shared ledger it is the position there, so that seeded forks draw different noise.
+        """
         charge = Charge(uuid.uuid4().hex, run, release)
-        if self._shared is not None:
-            self._shared.include([charge])
-        with self._writing():
-            self._append([charge])
-            return len(self._charges) - 1
+        positions = []
+        for ledger in (self,) if self._shared is None else (self._shared, self):
+            with ledger._writing():
+                ledger._append([charge])
+                positions.append(len(ledger._charges) - 1)
+        return positions[0]
 
     def include(self, charges: Iterable[Charge]) -> None:
         """Take on the charges behind something that is reused, skipping those already here."""

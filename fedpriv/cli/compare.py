@@ -77,10 +77,11 @@ def _runs(report: "Report") -> list[dict[str, Any]]:
 
 
 def _describe(report: "Report") -> str:
-    from fedpriv.reports.results import results_table
+    from fedpriv.reports.results import projection_notes, results_table
 
     table = results_table(report.series, most_scores=1)
     rows = [table.header, *table.rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    return "\n".join(["", *lines, "", *(f"- {note}" for note in report.notes)])
+    notes = [*projection_notes(report.series), *report.notes]
+    return "\n".join(["", *lines, "", *(f"- {note}" for note in notes)])

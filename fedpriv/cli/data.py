@@ -13,7 +13,7 @@ from fedpriv.runs.folder import to_json
 from fedpriv.runs.progress import Display
 from fedpriv.runs.settings import Settings, group
 
-_UNUSED = {"data", "eval_tokens", "head_words", "validation", "vocabulary_epsilon"}
+_UNUSED = {"data", "eval_tokens", "head_words", "score_on", "validation", "vocabulary_epsilon"}
 _FLAGS = (group("Data") | {"preset", "quiet"}) - _UNUSED
 
 

@@ -15,15 +15,17 @@ def user_key(user: str) -> int:
 
 def split_users(
     store: TokenStore, held_out: float, min_tokens: int, validation: float = 0.0
-) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Return the training users and the held-out users, among those with enough words.
+) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.intp]]:
+    """Return the training, the held-out and the validation users, among those with enough words.
 
-    Each user's side follows from their own id, so every run holds out the same people, and
-    adding a user moves nobody else. With a `validation` fraction, those users are returned in the
-    place of the held-out ones, who are then on neither side.
+    Each user's group follows from their own id, so every run holds out the same people, and
+    adding a user moves nobody else.
     """
     eligible = store.lengths() >= min_tokens
     is_held_out = store.keys < np.uint64(int(held_out * 2**64))
     trains = store.keys >= np.uint64(int((held_out + validation) * 2**64))
-    scored = ~trains & ~is_held_out if validation else is_held_out
-    return np.flatnonzero(eligible & trains), np.flatnonzero(eligible & scored)
+    return (
+        np.flatnonzero(eligible & trains),
+        np.flatnonzero(eligible & is_held_out),
+        np.flatnonzero(eligible & ~trains & ~is_held_out),
+    )

@@ -1,7 +1,6 @@
 """Laying charts out, and turning them into image files."""
 
 import io
-import textwrap
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -10,7 +9,7 @@ import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from fedpriv.reports.panels import GUESS, Charts, Panel
+from fedpriv.reports.panels import GUESS, Charts, Panel, fitted
 
 _STYLE: dict[Any, Any] = {
     "font.size": 9.5,
@@ -75,7 +74,4 @@ def _keys(charts: Charts) -> list[tuple[Line2D, str]]:
     styles += [(charts.dash(level) | {"color": "0.2"}, level) for level in charts.levels]
     if charts.guess is not None:
         styles.append((GUESS, "most frequent word"))
-    return [
-        (Line2D([], [], **style), textwrap.fill(name, 55, max_lines=1, placeholder="…"))
-        for style, name in styles
-    ]
+    return [(Line2D([], [], **style), fitted(name, 55, 1)) for style, name in styles]

@@ -143,7 +143,7 @@ class Charts:
         axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), reverse=True)
 
     def _name_rows(self, axes: Axes) -> None:
-        labels = [textwrap.fill(s.label, 28, max_lines=2, placeholder="…") for s in self.series]
+        labels = [fitted(s.label, 28, 2) for s in self.series]
         axes.set_yticks(range(len(labels)), labels, fontsize=8)
         axes.set_ylim(len(labels) - 0.5, -0.5)
 
@@ -170,6 +170,12 @@ class Charts:
             axes.yaxis.set_major_formatter(PercentFormatter(1))
         if self.guess is not None:
             axes.axhline(self.guess, **GUESS)  # type: ignore[arg-type]
+
+
+def fitted(name: str, width: int, lines: int) -> str:
+    """Return a name that fits a figure, without the control characters that SVG forbids."""
+    printable = "".join(letter if letter.isprintable() else " " for letter in name)
+    return textwrap.fill(printable, width, max_lines=lines, placeholder="…")
 
 
 def _at_delta(series: Sequence[Series]) -> str:

@@ -39,7 +39,7 @@ def projection_notes(series: Sequence[Series]) -> list[str]:
     """Return what each projected ε supposes."""
     runs = ((one.label, one.costliest) for one in series)
     return [
-        f"{label}: the true {run.guarantee}; {describe_projection(run.projection)}."
+        f"{label}: true {run.guarantee}; not a guarantee: {describe_projection(run.projection)}."
         for label, run in runs
         if run.projection
     ]

@@ -1,6 +1,5 @@
 """A run folder as a report reads it."""
 
-import json
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from fedpriv.accounting.accountants import Guarantee
 from fedpriv.errors import InputError
 from fedpriv.runs.config import validate
+from fedpriv.runs.disclosures import disclosures
 from fedpriv.runs.folder import RESERVED, RunFolder, read_records
 from fedpriv.runs.projection import project
 from fedpriv.runs.settings import Settings
@@ -34,14 +34,20 @@ class StoredRun:
         settings = validate(manifest.settings | manifest.resolved)
         history = read_records(folder.metrics)
         ledger = folder.existing_ledger(at_least=len(history))  # last, so it is never behind
+        guarantee = ledger.guarantee(manifest.resolved["delta"], settings.accountant)
+        evaluated = any(line.keys() - set(RESERVED) for line in history)
+        notes = list(disclosures(manifest, ledger, folder, guarantee.epsilon, evaluated=evaluated))
+        if len(history) < settings.rounds:
+            state = "stopped at its budget" if folder.summary.exists() else "is unfinished"
+            notes.insert(0, f"This run {state}, after {len(history)} of {settings.rounds} rounds.")
         return cls(
             folder=folder,
             settings=settings,
             own_task=manifest.own_task,
             history=history,
-            guarantee=ledger.guarantee(manifest.resolved["delta"], settings.accountant),
+            guarantee=guarantee,
             projection=project(manifest, ledger),
-            notes=_notes(folder),
+            notes=notes,
         )
 
     @property
@@ -73,14 +79,3 @@ class StoredRun:
         elif settings.fedsgd_data == "batch" and not self.own_task:
             each = min(each, settings.batch_size * settings.unroll)
         return each * (settings.users_per_round or 0.0)
-
-
-def _notes(folder: RunFolder) -> list[str]:
-    try:
-        return list(map(str, json.loads(folder.summary.read_bytes())["notes"]))
-    except FileNotFoundError:
-        return ["This run is unfinished."]
-    except (ValueError, KeyError, TypeError):
-        raise InputError(
-            f"{folder.summary} is damaged; `resume` on this run writes it again."
-        ) from None

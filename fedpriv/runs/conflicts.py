@@ -18,11 +18,14 @@ def refuse_conflicts(settings: Settings) -> Settings:
         "`held_out` and `validation` leave no user to train; keep their sum below 1.": (
             settings.held_out + settings.validation >= 1
         ),
+        "`score_on` validation needs such users; give `validation`, such as 0.1.": (
+            settings.score_on == "validation" and not settings.validation
+        ),
         "`init_round` picks a snapshot of another run; name that run with `init`.": (
             settings.init_round is not None and settings.init is None
         ),
-        "`projected_users_per_round` needs the population too; give `projected_users`.": (
-            settings.projected_users_per_round is not None and settings.projected_users is None
+        "`projected_users_per_round` needs at least as many `projected_users`.": (
+            (settings.projected_users_per_round or 0) > (settings.projected_users or 0)
         ),
         f"`clipping` {settings.clipping} needs whole updates; leave out `clip_every_batch`.": (
             settings.clipping in ("adaptive", "none") and settings.clip_every_batch

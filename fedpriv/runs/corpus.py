@@ -33,24 +33,20 @@ def listed_vocabulary(settings: Settings) -> Vocabulary:
 def training_users(
     store: TokenStore, settings: Settings
 ) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Return the training users and the held-out ones, refusing data with none to train on."""
-    training, held_out = split_users(
-        store, settings.held_out, settings.min_tokens, settings.validation
-    )
+    """Return the training users and those to score, refusing data with none to train on."""
+    training, held_out, validation = _groups(store, settings)
     if len(training) == 0:
         raise InputError(
             f"No user both has {settings.min_tokens:,} tokens and is not held out. Lower "
             "`min_tokens` or `held_out`, or give more data; 'fedpriv data' shows what was read."
         )
-    return training, held_out
+    return training, validation if settings.score_on == "validation" else held_out
 
 
 def survey(store: TokenStore, settings: Settings) -> dict[str, Any]:
     """Return exact, non-private facts about a corpus and about what a run would use of it."""
     lengths, tally = store.lengths(), store.tally
-    training, held_out = split_users(
-        store, settings.held_out, settings.min_tokens, settings.validation
-    )
+    training, held_out, validation = _groups(store, settings)
     small = lengths < settings.min_tokens
     excess = np.maximum(lengths[training] - settings.tokens_per_user, 0)
     spread = np.percentile(lengths, _PERCENTILES, method="nearest")
@@ -64,9 +60,13 @@ def survey(store: TokenStore, settings: Settings) -> dict[str, Any]:
         "oov_rate": store.count_unknown() / int(lengths.sum()),
         "dropped_users": int(small.sum()),
         "dropped_tokens": int(lengths[small].sum()),
-        "held_out_users": len(held_out),
+        "held_out_users": len(held_out) + len(validation),
         "training_users": len(training),
         "truncated_users": int(np.count_nonzero(excess)),
         "truncated_tokens": int(excess.sum()),
         "training_tokens": int(lengths[training].sum() - excess.sum()),
     }
+
+
+def _groups(store: TokenStore, settings: Settings) -> tuple[NDArray[np.intp], ...]:
+    return split_users(store, settings.held_out, settings.min_tokens, settings.validation)

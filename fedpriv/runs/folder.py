@@ -82,6 +82,7 @@ class RunFolder:
         self.vocabulary = self.path / "vocabulary.txt"
         self.summary = self.path / "summary.json"
         self.plot = self.path / "curves.png"
+        self.lock = self.path / ".run.lock"
         self.snapshots = self.path / "snapshots"
         self.tensorboard = self.path / "tensorboard"
 
@@ -97,7 +98,7 @@ class RunFolder:
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """Create the folder if need be, and keep other processes from running in it."""
-        lock = FileLock(self.path / ".run.lock", timeout=0)
+        lock = FileLock(self.lock, timeout=0)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()

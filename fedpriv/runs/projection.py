@@ -9,6 +9,7 @@ from typing import Any
 
 from fedpriv.accounting.accountants import Guarantee, account, default_delta
 from fedpriv.accounting.ledger import Ledger
+from fedpriv.privacy.release import Release
 from fedpriv.runs.folder import Manifest
 
 
@@ -19,9 +20,12 @@ def project(manifest: Manifest, ledger: Ledger) -> dict[str, Any] | None:
     if users is None or cohort is None:
         return None
     schedule: Counter[tuple[float, ...]] = Counter()
+    own = [_divisor(charge.release) for charge in ledger if charge.run == manifest.id][-1:]
     for charge in ledger:
+        # An earlier run's rounds keep their true cost, unless they had this run's cohort.
+        alike = charge.run == manifest.id or [_divisor(charge.release)] == own
         rate, noise, *_ = cost = charge.release.cost
-        if charge.release.kind == "round":
+        if charge.release.kind == "round" and alike:
             cost = (cohort / users, noise * cohort / (rate * values["users"]))
         schedule[cost] += 1
     delta = manifest.settings["delta"] or default_delta(users)
@@ -33,6 +37,11 @@ def project(manifest: Manifest, ledger: Ledger) -> dict[str, Any] | None:
         "delta": delta,
         "accountant": guarantee.accountant,
     }
+
+
+def _divisor(release: Release) -> str:
+    scale = release.noise_multiplier * release.clip_norm / (release.noise_std or 1)
+    return f"{release.sampling_rate:.6g} {scale:.6g}"
 
 
 def describe_projection(projection: dict[str, Any]) -> str:

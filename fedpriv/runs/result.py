@@ -1,5 +1,6 @@
 """What a finished run returns, and what it must disclose."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -77,7 +78,10 @@ def finish(
         "backend": backend,
         "out": settings.out,
     }
-    summary["notes"] = disclosures(run, summary, evaluated=bool(scores))
+    notes = disclosures(
+        run.manifest, state.ledger, run.folder, spent.epsilon, evaluated=bool(scores)
+    )
+    summary["notes"] = [*_remarks(settings, summary), *notes]
     if run.folder is not None:
         from fedpriv.runs.plot import plot_run
 
@@ -93,3 +97,14 @@ def finish(
         ledger=state.ledger,
         out=run.folder.path if run.folder else None,
     )
+
+
+def _remarks(settings: Settings, summary: dict[str, Any]) -> Iterator[str]:
+    if summary["rounds"] < settings.rounds:
+        yield (
+            f"Stopped after {summary['rounds']} of {settings.rounds} rounds: interrupted rounds "
+            "stay charged, and another would exceed the budget."
+        )
+    is_lstm = settings.preset is not None and settings.model is None
+    if is_lstm and settings.backend == "auto" and summary["backend"] == "pytorch":
+        yield "The native kernel is not built, so this run used the slower PyTorch path."

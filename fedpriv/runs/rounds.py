@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from fedpriv.accounting.accountants import Guarantee
 from fedpriv.federation.stepping import train_round
 from fedpriv.runs.checkpoint import Checkpoint, save_model
 from fedpriv.runs.course import Course
-from fedpriv.runs.folder import append_record, to_json
+from fedpriv.runs.folder import append_record, to_json, write_records
 from fedpriv.runs.opening import OpenRun
 from fedpriv.runs.scoring import score
 from fedpriv.runs.state import State, keep_snapshot
@@ -56,3 +57,14 @@ def run_rounds(
             keep_snapshot(run, state.checkpoint)
         state.history.append(record)
         yield spent, scores
+
+
+def score_last_round(run: OpenRun, task: Task, state: State) -> dict[str, float]:
+    """Evaluate a run that has no round left, as one does whose last was lost in a crash."""
+    scores = score(task, state.model)
+    if run.folder is not None and state.history:
+        state.history[-1] |= json.loads(to_json(scores))
+        state.checkpoint = replace(state.checkpoint, record=state.history[-1])
+        state.checkpoint.save(run.folder.checkpoint)
+        write_records(run.folder.metrics, state.history)
+    return scores

@@ -55,7 +55,10 @@ class Settings(BaseModel):
         "Data", 0.15, "The fraction of users kept for evaluation, unprotected.", ge=0, lt=1
     )
     validation: float = _setting(
-        "Data", 0.0, "For tuning: a further fraction, scored instead of those held out.", ge=0, lt=1
+        "Data", 0.0, "A further fraction of users kept for tuning, unprotected.", ge=0, lt=1
+    )
+    score_on: Literal["held-out", "validation"] = _setting(
+        "Data", "held-out", "Which of those two groups to evaluate on."
     )
     head_words: bool = _setting(
         "Data", False, "Also count the most frequent words among the top 10 predictions."

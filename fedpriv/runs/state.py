@@ -1,6 +1,6 @@
 """The state that a run starts its rounds from: new, taken from another run, or resumed."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,7 @@ from fedpriv.runs.checkpoint import Checkpoint, load_model, save_model
 from fedpriv.runs.folder import RunFolder, read_records, write_records
 from fedpriv.runs.opening import OpenRun
 from fedpriv.runs.settings import Settings
-from fedpriv.training.layout import Arrays, Layout
+from fedpriv.training.layout import Layout
 from fedpriv.training.parameters import check_model, load_arrays, to_arrays
 from fedpriv.training.task import Task
 
@@ -40,6 +40,8 @@ def open_ledger(run: OpenRun) -> Ledger:
         ledger = Ledger(run.folder.ledger if run.folder else None)
     if run.settings.ledger is not None:
         path = Path(run.settings.ledger)
+        if (owner := RunFolder(path.resolve().parent)).manifest.exists():
+            raise InputError(f"`ledger` is inside the run {owner.path}; keep it outside of any.")
         if len(ledger) and not path.exists():
             raise InputError(f"{path} is missing, so the spent privacy is unknown; restore a copy.")
         try:
@@ -62,13 +64,12 @@ def load_state(run: OpenRun, task: Task, ledger: Ledger) -> State:
         state = _resume(run.started, model, ledger)
         keep_snapshot(run, state.checkpoint)  # in case the run was killed just before it did
         return state
-    optimizer: Arrays = {}
     if run.settings.init_round is not None:
-        optimizer = _fork(run.settings, model, ledger)
-    elif run.settings.init is not None:
+        return State(model, ledger, _fork(run.settings, model, ledger), [])
+    if run.settings.init is not None:
         ledger.include(_take_over(RunFolder(run.settings.init), model))
     start = Checkpoint(
-        round=0, charges=len(ledger), arrays=to_arrays(model), optimizer=optimizer, record=None
+        round=0, charges=len(ledger), arrays=to_arrays(model), optimizer={}, record=None
     )
     return State(model, ledger, start, [])
 
@@ -105,8 +106,8 @@ def _resume(folder: RunFolder, model: nn.Module, ledger: Ledger) -> State:
     return State(model, ledger, checkpoint, history)
 
 
-def _fork(settings: Settings, model: nn.Module, ledger: Ledger) -> Arrays:
-    """Load a snapshot, take on all of its run's charges, and return its optimiser's state."""
+def _fork(settings: Settings, model: nn.Module, ledger: Ledger) -> Checkpoint:
+    """Load a snapshot, take on all of its run's charges, and return it as round 0."""
     parent = RunFolder(str(settings.init))
     path = parent.snapshot(settings.init_round or 0)
     if not path.is_file():
@@ -122,7 +123,14 @@ def _fork(settings: Settings, model: nn.Module, ledger: Ledger) -> Arrays:
     released = max(snapshot.charges, len(read_records(parent.metrics)))
     ledger.include(parent.existing_ledger(released))
     alike = parent.read_manifest().settings["server_optimizer"] == settings.server_optimizer
-    return snapshot.optimizer if alike else {}
+    return replace(
+        snapshot,
+        round=0,
+        charges=len(ledger),
+        record=None,
+        optimizer=snapshot.optimizer if alike else {},
+        adapted_clip_norm=snapshot.adapted_clip_norm if settings.clipping == "adaptive" else None,
+    )
 
 
 def _restore(model: nn.Module, checkpoint: Checkpoint) -> None:

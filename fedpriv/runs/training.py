@@ -19,7 +19,7 @@ from fedpriv.runs.own_task import load_task
 from fedpriv.runs.preflight import check_training
 from fedpriv.runs.progress import Display
 from fedpriv.runs.result import Run, finish
-from fedpriv.runs.rounds import run_rounds
+from fedpriv.runs.rounds import run_rounds, score_last_round
 from fedpriv.runs.scoring import score
 from fedpriv.runs.settings import Settings
 from fedpriv.runs.state import State, load_state, open_ledger, start_run
@@ -101,7 +101,7 @@ def train(
         if settings.tensorboard and run.folder is not None:
             log = stack.enter_context(event_log(run.folder, state.history))
         display.begin(done, last)
-        scores = score(task, state.model) if done == last else {}
+        scores = score_last_round(run, task, state) if done == last else {}
         for spent, scores in run_rounds(run, course, grid, task, state, last):
             display.round_done(state.checkpoint.round, spent, scores)
             if log is not None:

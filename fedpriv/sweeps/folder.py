@@ -2,6 +2,7 @@
 
 import json
 import re
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,14 @@ class SweepFolder:
         """Return the folder of a run or a trial. Its number alone makes it unique."""
         words = re.findall(r"[a-z0-9]+(?:\.[0-9]+)?", label.lower().replace("ε", "epsilon"))
         return RunFolder(self.path / kind / "-".join([f"{number:03d}", *words])[:80])
+
+    def discard(self, *, keep_folder: bool) -> None:
+        """Remove what a comparison wrote that was refused before its first run."""
+        self.index.unlink()
+        RunFolder(self.path).lock.unlink(missing_ok=True)
+        for empty in (self.path / "runs", self.path / "tuning", *[self.path] * (not keep_folder)):
+            with suppress(OSError):
+                empty.rmdir()
 
     def read_plan(self) -> Plan:
         """Return the plan that this comparison began with."""

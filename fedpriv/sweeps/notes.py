@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 
+from fedpriv.accounting.ledger import Ledger
 from fedpriv.reports.series import Series
 from fedpriv.sweeps import tuning
 from fedpriv.sweeps.plan import Plan
@@ -15,7 +16,13 @@ def sweep_notes(plan: Plan, series: Sequence[Series], trials: int) -> list[str]:
         alone += "Some have no noise, so this comparison as a whole is not private."
     else:
         alone += "Publishing all of them costs more."
-    return [alone, f"{_how_tuned(plan, series, trials)} Tuning is not counted in any ε."]
+    last = series[-1].first
+    if last.settings.ledger is not None:
+        total = Ledger(last.settings.ledger).guarantee(
+            last.guarantee.delta, last.settings.accountant
+        )
+        alone += f" The shared ledger, with all of them and any tuning, stands at {total}."
+    return [alone, f"{_how_tuned(plan, series, trials)} Tuning is not counted in any run's ε."]
 
 
 def _how_tuned(plan: Plan, series: Sequence[Series], trials: int) -> str:
@@ -26,7 +33,7 @@ def _how_tuned(plan: Plan, series: Sequence[Series], trials: int) -> str:
         scored = (
             "by the task's own evaluation, the same that is reported"
             if series[0].first.own_task
-            else "on validation users, who are not among those reported on"
+            else "on validation users, who neither train nor are reported on"
         )
         return f"{effort} {trials} trials {levels}, scored {scored}."
     if tuning.preset_values(plan, next(plan.cells())) is not None:

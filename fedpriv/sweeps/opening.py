@@ -1,6 +1,5 @@
 """Opening a comparison: checking its plan and claiming its folder, before anything trains."""
 
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -36,13 +35,11 @@ def open_sweep(plan: Plan, folder: SweepFolder, *, resume: bool) -> Iterator[Pla
             complete(cell.given, own_task="task" in cell.given)
     trial_count(plan)
     with place.claimed():
-        if not folder.index.exists():
+        if is_new := not folder.index.exists():
             folder.write_plan(plan)
         try:
             yield plan
         except Exception:
-            if not any(folder.path.glob("*/*/run.json")):  # refused before anything was released
-                shutil.rmtree(folder.path)
-                if existed:
-                    folder.path.mkdir()
+            if is_new and not any(folder.path.glob("*/*/run.json")):  # nothing was released
+                folder.discard(keep_folder=existed)
             raise

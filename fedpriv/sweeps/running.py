@@ -50,10 +50,11 @@ class _Sweep:
         series = []
         for cell in cells:
             values = tuned.get((cell.variant, cell.private)) or tuning.preset_values(plan, cell)
+            values = (values or {}) | (tuning.reserve(cell) if tuned else {})
             runs = {}
             for seed in range(first or 0, (first or 0) + plan.seeds):
                 number, label = next(numbers), f"{cell.label}, seed {seed}"
-                given = (values or {}) | cell.given | ({} if first is None else {"seed": seed})
+                given = values | cell.given | ({} if first is None else {"seed": seed})
                 heading = f"Run {number}/{len(cells) * plan.seeds}"
                 runs[seed] = self._run(
                     self._folder.run_folder("runs", number, label), given, heading, label
@@ -82,9 +83,9 @@ class _Sweep:
 
     def _trial(self, cell: Cell, cells: int, point: Values) -> float:
         number = len(self._log.rows) + 1
-        given = cell.given | point | {"eval_every": _NEVER}
+        given = cell.given | point | tuning.reserve(cell) | {"eval_every": _NEVER}
         if "task" not in given:
-            given["validation"] = tuning.VALIDATION
+            given["score_on"] = "validation"
         folder = self._folder.run_folder("tuning", number, cell.label)
         heading = f"Trial {number}/{cells * self._trials}"
         run = self._run(folder, given, heading, f"{cell.label}, {format_value(point)}")

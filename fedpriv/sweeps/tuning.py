@@ -13,7 +13,7 @@ from fedpriv.sweeps.plan import Cell, Plan, Values
 
 KNOBS = {"client_lr": 3.0, "server_lr": 2.0, "clip_norm": 3.0}  # each with its first step
 TRIALS = 7  # the start, and a step each way for each knob
-VALIDATION = 0.1
+_VALIDATION = 0.1
 
 
 def preset_values(plan: Plan, cell: Cell) -> Values | None:
@@ -27,13 +27,9 @@ def preset_values(plan: Plan, cell: Cell) -> Values | None:
 def trial_count(plan: Plan) -> int:
     """Return the trials for each variant: by default none, unless two untuned algorithms meet."""
     cells = list(plan.cells())
-    if blocking := [
-        name for name in ("init", "validation") if any(c.given.get(name) for c in cells)
-    ]:
+    if any("init" in cell.given for cell in cells):
         if plan.trials:
-            raise InputError(
-                f"`trials` need users of their own to score; leave out `{blocking[0]}`."
-            )
+            raise InputError("`trials` need users whom no run has trained on; leave out `init`.")
         return 0
     if plan.trials is not None:
         return plan.trials
@@ -48,6 +44,11 @@ def tuning_cells(plan: Plan) -> list[Cell]:
         groups.setdefault((cell.variant, cell.private), []).append(cell)
     middles = (cells[len(cells) // 2] for cells in groups.values())
     return [cell for cell in middles if starting_point(cell)]
+
+
+def reserve(cell: Cell) -> Values:
+    """Return the setting that keeps the users who score the trials out of every run's training."""
+    return {} if "task" in cell.given else {"validation": cell.given.get("validation", _VALIDATION)}
 
 
 def starting_point(cell: Cell) -> Values:

@@ -74,7 +74,7 @@ def test_an_interrupted_or_damaged_store_is_prepared_again(save):
 def test_who_is_held_out_depends_on_their_own_id_alone(save):
     def held_out(users):
         store = read(save([(f"u{user}", "one") for user in users]))
-        training, testing = split_users(store, 0.15, 1)
+        training, testing, _ = split_users(store, 0.15, 1)
         assert sorted([*training, *testing]) == list(range(len(users)))
         return set(store.keys[testing].tolist())
 

@@ -25,7 +25,7 @@ def test_a_page_for_several_runs_needs_nothing_else(cli, tiny, regression, tmp_p
 
 
 def test_an_unfinished_run_shows_what_its_ledger_has_spent(cli, crash, regression, tmp_path):
-    settings = RUN | {"noise_multiplier": 1, "out": tmp_path / "run"}
+    settings = RUN | {"noise_multiplier": 1, "seed": 0, "out": tmp_path / "run"}
     assert crash(Checkpoint, "save", 4, lambda: fedpriv.simulate(regression(), **settings))
     assert cli("report", "run")[0] == 0
     page = (tmp_path / "run/report.html").read_text("utf-8")
@@ -34,6 +34,7 @@ def test_an_unfinished_run_shows_what_its_ledger_has_spent(cli, crash, regressio
     )
     assert f"<td>{spent.epsilon + 0.0005:.3f}<" in page
     assert "unfinished" in page
+    assert "Seeded" in page
 
 
 def test_a_run_without_a_stored_round(cli, crash, regression, tmp_path):

@@ -68,6 +68,18 @@ def test_a_budget_covers_the_whole_schedule_even_after_a_crash(crash, tmp_path):
     assert 5.95 < independent_epsilon((0.5, first, 2), (0.5, 2, 2)) <= 6
 
 
+def test_a_run_that_loses_its_last_round_logs_its_final_scores(crash, tmp_path):
+    settings = RUN | {"epsilon": 6, "out": tmp_path}
+    assert crash(rounds.Checkpoint, "save", 5, lambda: fedpriv.simulate(pushing(), **settings))
+    run = fedpriv.simulate(pushing(), **settings, resume=True)
+    assert read_records(tmp_path / "metrics.jsonl")[-1]["first"] == run.metrics["first"]
+
+
+def test_a_shared_ledger_may_not_be_a_runs_own(tmp_path):
+    with pytest.raises(fedpriv.InputError, match="inside the run"):
+        fedpriv.simulate(pushing(), **RUN, out=tmp_path, ledger=tmp_path / "ledger.jsonl")
+
+
 def test_the_servers_rate_falls_over_the_last_rounds():
     everyone = RUN | {"users_per_round": 20, "noise_multiplier": 0}
     run = fedpriv.simulate(pushing(), **everyone, server_lr_decay=0.75)
@@ -81,9 +93,11 @@ def test_an_adaptive_bound_rises_and_survives_a_resume(crash, tmp_path):
     bounds = [bound for bound, _ in releases(whole)]
     assert bounds == pytest.approx([0.1 * math.exp(0.1 * n) for n in range(4)], rel=0.1)
     assert whole.epsilon == pytest.approx(independent_epsilon((0.9, 1, 4)))
-    settings["out"] = tmp_path
+    settings |= {"out": tmp_path, "snapshot_every": 2}
     assert crash(rounds, "train_round", 3, lambda: fedpriv.simulate(pushing(100), **settings))
     assert releases(fedpriv.simulate(pushing(100), **settings, resume=True)) == releases(whole)
+    fork = settings | {"init": tmp_path, "init_round": 2, "out": tmp_path / "fork"}
+    assert releases(fedpriv.simulate(pushing(100), **fork))[4] == releases(whole)[2]
 
 
 def test_the_baseline_of_plain_federated_averaging(tmp_path):
@@ -146,7 +160,7 @@ def test_a_projection_is_labelled_and_never_replaces_the_true_epsilon(cli, tiny,
 def test_forks_start_at_the_snapshot_and_all_branches_compose(tmp_path):
     shared = RUN | {"noise_multiplier": 1, "ledger": tmp_path / "all.jsonl", "eval_every": 1}
     parent = fedpriv.simulate(pushing(size=9), **shared, snapshot_every=2, out=tmp_path / "parent")
-    fork = shared | {"init": tmp_path / "parent", "init_round": 2, "rounds": 1}
+    fork = shared | {"init": tmp_path / "parent", "init_round": 2, "rounds": 1, "seed": 0}
     first, second = (fedpriv.simulate(pushing(size=9), **fork) for _ in range(2))
     assert first.summary["initial_metrics"]["first"] == parent.history[1]["first"]
     assert first.metrics != second.metrics

@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 
 import pytest
 
@@ -60,7 +61,8 @@ def test_each_algorithm_gets_as_many_trials_and_runs_with_its_best(
         best = min(trials, key=lambda p: json.loads((p / "summary.json").read_text())["perplexity"])
         (run,) = (tmp_path / "out/runs").glob(f"*{algorithm}*")
         tried, used = (json.loads((p / "run.json").read_text())["settings"] for p in (best, run))
-        assert (tried["validation"], used["validation"], used["server_lr"]) == (0.1, 0, 0.05)
+        assert (tried["validation"], used["validation"], used["server_lr"]) == (0.1, 0.1, 0.05)
+        assert (tried["score_on"], used["score_on"]) == ("validation", "held-out")
         assert (tried["client_lr"], tried["clip_norm"]) == (used["client_lr"], used["clip_norm"])
     assert "from 3 trials" in (tmp_path / "out/report.html").read_text()
 
@@ -84,6 +86,7 @@ def test_an_interrupted_comparison_repeats_no_finished_run(
         "compare", *(["--resume", "--out=out", "--workers=0"] if resume else arguments)
     )
     assert (status, err.count("finished earlier")) == (0, 2)
+    assert "shared ledger" in (tmp_path / "out/report.html").read_text()
     assert len(fedpriv.Ledger(tmp_path / "all.jsonl")) == 8
     assert [row["round"] for row in rows(tmp_path)] == ["2"] * 4
     before = (tmp_path / "out/report.html").read_bytes()
@@ -101,6 +104,18 @@ def test_a_bad_variant_is_refused_before_any_run(cli, small, monkeypatch, tmp_pa
     assert cli("compare", *small(data="absent.csv"))[0] == 2
     assert not (tmp_path / "out").exists()
     assert "fedpriv compare" in cli("simulate", "study.toml")[2]
+
+
+def test_a_refusal_on_resume_deletes_nothing(cli, small, no_figures, tmp_path):
+    assert cli("compare", *small(noise_multiplier=0, seeds=1, algorithm="fedsgd"))[0] == 0
+    shutil.rmtree(tmp_path / "out/runs")
+    assert (
+        cli("compare", "--resume", "--out=out", "--workers=0", "--device=cuda", "--backend=native")[
+            0
+        ]
+        == 2
+    )
+    assert len(rows(tmp_path)) == 1
 
 
 def test_names_from_a_configuration_stay_text(cli, small, tmp_path):

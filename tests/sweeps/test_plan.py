@@ -99,8 +99,8 @@ def test_lower_losses_win_and_a_diverged_run_loses():
 
 def test_validation_users_neither_train_nor_are_reported_on(corpus):
     store = prepare([str(corpus)], ReadOptions(), Vocabulary(["you"]))
-    training, reported = map(set, split_users(store, 0.15, 1))
-    fewer, scored = map(set, split_users(store, 0.15, 1, 0.2))
+    training, reported, _ = map(set, split_users(store, 0.15, 1))
+    fewer, _, scored = map(set, split_users(store, 0.15, 1, 0.2))
     assert scored
     assert scored == training - fewer
     assert not (scored | fewer) & reported
