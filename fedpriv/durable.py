@@ -4,10 +4,16 @@ import os
 from pathlib import Path
 
 
-def replace_file(path: Path, content: bytes) -> None:
-    """Write `path` so that it holds either its old content or all of the new, even on a crash."""
+def replace_file(path: Path, content: bytes, *, secret: bool = False) -> None:
+    """Write `path` so that it holds either its old content or all of the new, even on a crash.
+
+    A `secret` file is never readable by anyone but its owner.
+    """
     partial = path.with_name(f".{path.name}.partial")
     try:
+        if secret:
+            partial.unlink(missing_ok=True)
+            partial.touch(0o600, exist_ok=False)
         _write(partial, "wb", content)
         partial.replace(path)
     finally:

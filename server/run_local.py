@@ -18,16 +18,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fedpriv.data.prepare import cache_folder
+from fedpriv.deploy.services import free_port
 from fedpriv.federation.launch import usable_cores
 from fedpriv.federation.offline import offline_environment
 from fedpriv.runs.folder import RunFolder, new_folder_name
 
 PROJECT = Path(__file__).resolve().parents[1]
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return int(server.getsockname()[1])
 
 
 @contextlib.contextmanager

@@ -19,6 +19,7 @@ PHRASES = ["what is your name", "i want to go home", "thank you very much", "how
 @pytest.fixture(autouse=True, scope="session")
 def _private_cache(tmp_path_factory):
     os.environ["FEDPRIV_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["FEDPRIV_STATE"] = str(tmp_path_factory.mktemp("state"))
     torch.set_num_threads(1)
 
 

@@ -61,13 +61,18 @@ def account(
     gaussians: Counter[tuple[float, float]] = Counter()
     for (rate, noise, *_), rounds in schedule.items():
         gaussians[rate, noise] += rounds
+    unsampled = {step: rounds for step, rounds in gaussians.items() if step[0] == 1 and step[1] > 0}
+    if len(unsampled) > 1:  # together they are exactly one Gaussian, however many there are
+        gaussians.subtract(unsampled)
+        precision = math.fsum(rounds / noise / noise for (_, noise), rounds in unsampled.items())
+        gaussians[1.0, precision**-0.5 if precision else 1.0] += bool(precision)
     # Extra deltas add up, and come out of the delta that is asked for.
     left = delta - sum(rounds * sum(step[2:]) for step, rounds in schedule.items())
     if left <= 0:
         return Guarantee(math.inf, delta, "rdp" if accountant == "auto" else accountant)
     grid = _PLD_GRID
     if rough:  # a round's privacy loss spreads over about q / z, which eight cells resolve
-        spread = min((rate / max(noise, _NO_NOISE) for rate, noise in gaussians), default=0)
+        spread = min((rate / max(noise, _NO_NOISE) for rate, noise in +gaussians), default=0)
         grid = min(max(spread / 8, _PLD_GRID), 1e-2)
     steps = tuple(sorted((+gaussians).items()))
     return replace(_account(steps, left, accountant, grid), delta=delta)

@@ -1,11 +1,13 @@
 """Solving for the one unknown among cohort size, noise, rounds and epsilon."""
 
+from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import partial
 
 from fedpriv.accounting.accountants import Guarantee, Schedule, account, default_delta
-from fedpriv.errors import InputError, require_count, require_number
+from fedpriv.errors import InputError, require_choice, require_count, require_number
+from fedpriv.privacy.blt import MOST_ROUNDS, Limits
 
 _NOISE_STEP = 10_000  # noise multipliers are solved to four decimals
 _NOISE_SLACK = 0.002  # and may leave this much of the budget unspent
@@ -24,6 +26,9 @@ class Plan:
     epsilon: float
     delta: float
     accountant: str
+    mechanism: str
+    min_separation: int | None = None  # DP-FTRL's limits
+    max_participations: int | None = None
 
 
 def plan(
@@ -35,6 +40,9 @@ def plan(
     epsilon: float | None = None,
     delta: float | None = None,
     accountant: str = "auto",
+    mechanism: str = "poisson",
+    min_separation: int | None = None,
+    max_participations: int | None = None,
 ) -> Plan:
     """Given three of `users_per_round`, `noise_multiplier`, `rounds` and `epsilon`, find the last.
 
@@ -49,21 +57,32 @@ def plan(
         "epsilon": epsilon,
     }
     _check(users, given)
+    require_choice("mechanism", mechanism, ("poisson", "ftrl"))
+    if mechanism == "poisson" and (min_separation, max_participations) != (None, None):
+        raise InputError("`min_separation` and `max_participations` need `mechanism` ftrl.")
     delta = default_delta(users) if delta is None else delta
     cohort, noise, length = users_per_round or 0, noise_multiplier or 0.0, rounds or 0
 
-    def schedule(cohort: float, length: int) -> Schedule:
-        return {(cohort / users, noise): length}
+    def limits(cohort: float, length: int) -> Limits | None:
+        if mechanism == "poisson":
+            return None
+        return Limits.choose(users, cohort, length, min_separation, max_participations)
+
+    def schedule(cohort: float, noise: float, length: int) -> Schedule:
+        return planned_cost(cohort / users, noise, length, limits(cohort, length))
 
     if epsilon is not None:
         budget = Guarantee(epsilon, delta, accountant)
         if noise_multiplier is None:
-            noise = calibrate_noise({}, cohort / users, length, budget)
+            noise = calibrate_noise({}, lambda z: schedule(cohort, z, length), budget)
         elif rounds is None:
-            length = _boldest(lambda n: schedule(cohort, n), 1, _MOST_ROUNDS, budget)
+            most = _MOST_ROUNDS if mechanism == "poisson" else MOST_ROUNDS
+            length = _boldest(lambda n: schedule(cohort, noise, n), 1, most, budget)
         else:
-            cohort = _boldest(lambda n: schedule(n, length), 1, users, budget)
-    guarantee = account(schedule(cohort, length), delta, accountant)
+            most = max(users // (min_separation or 1), 1)  # a larger cohort could not be filled
+            cohort = _boldest(lambda n: schedule(n, noise, length), 1, most, budget)
+    guarantee = account(schedule(cohort, noise, length), delta, accountant)
+    chosen = limits(cohort, length)
     return Plan(
         users=users,
         users_per_round=int(cohort) if cohort == int(cohort) else cohort,
@@ -72,11 +91,22 @@ def plan(
         epsilon=guarantee.epsilon,
         delta=delta,
         accountant=guarantee.accountant,
+        mechanism=mechanism,
+        **(asdict(chosen) if chosen else {}),
     )
 
 
-def calibrate_noise(spent: Schedule, sampling_rate: float, rounds: int, budget: Guarantee) -> float:
-    """Return a noise multiplier with which `spent` and `rounds` more just fit the budget."""
+def planned_cost(
+    sampling_rate: float, noise: float, rounds: int, limits: Limits | None
+) -> Schedule:
+    """Return the cost of so many sampled rounds, or with `limits`, of as many of DP-FTRL."""
+    if limits is None or rounds == 0:
+        return {(sampling_rate, noise): rounds}
+    return {(1.0, noise / limits.sensitivity(rounds)): 1}
+
+
+def calibrate_noise(spent: Schedule, cost: Callable[[float], Schedule], budget: Guarantee) -> float:
+    """Return a noise multiplier with which `spent` and its own `cost` just fit the budget."""
     before = account(spent, budget.delta, budget.accountant)
     if before.epsilon > 0.98 * budget.epsilon:
         raise InputError(
@@ -85,8 +115,7 @@ def calibrate_noise(spent: Schedule, sampling_rate: float, rounds: int, budget: 
         )
 
     def schedule(steps: int) -> Schedule:
-        step = (sampling_rate, steps / _NOISE_STEP)
-        return {**spent, step: spent.get(step, 0) + rounds}
+        return Counter(spent) + Counter(cost(steps / _NOISE_STEP))
 
     return _boldest(schedule, _MOST_NOISE * _NOISE_STEP, 1, budget, _NOISE_SLACK) / _NOISE_STEP
 

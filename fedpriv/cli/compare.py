@@ -1,14 +1,11 @@
 """`fedpriv compare`."""
 
-import shlex
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from fedpriv.cli.options import Json, setting_flags
+from fedpriv.cli.options import Json, resumable, setting_flags
 from fedpriv.runs.folder import new_folder_name, to_json
 
 if TYPE_CHECKING:
@@ -42,17 +39,11 @@ def compare(
     options = {"epsilons": epsilons, "seeds": seeds, "trials": trials, "baseline": baseline}
     asked, sitting = read_plan(config, flags | options)
     folder = SweepFolder(sitting.pop("out", None) or new_folder_name())
-    try:
-        with open_sweep(asked, folder, resume=sitting.pop("resume", False)) as plan:
-            from fedpriv.sweeps.running import run_sweep
+    resume = sitting.pop("resume", False)
+    with resumable(folder.index, "compare"), open_sweep(asked, folder, resume=resume) as plan:
+        from fedpriv.sweeps.running import run_sweep
 
-            with redirect_stdout(sys.stderr):
-                report = run_sweep(plan, folder, sitting)
-    except KeyboardInterrupt:
-        if folder.index.exists():
-            command = shlex.join(["fedpriv", "compare", "--resume", "--out", str(folder.path)])
-            print(f"\nInterrupted. Continue with: {command}", file=sys.stderr)
-        raise
+        report = run_sweep(plan, folder, sitting)
     if json:
         print(to_json({"out": str(folder.path), "runs": _runs(report), "notes": report.notes}))
     else:

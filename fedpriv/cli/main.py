@@ -10,6 +10,7 @@ from typing import Annotated, NoReturn
 import click
 import typer
 
+from fedpriv.cli import deploy
 from fedpriv.cli.compare import compare
 from fedpriv.cli.data import data
 from fedpriv.cli.plan import plan
@@ -21,6 +22,7 @@ from fedpriv.errors import InputError
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
 for command in (simulate, compare, report, plan, data, predict):
     app.command()(command)
+app.add_typer(deploy.app, name="deploy")
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,16 +1,39 @@
-"""Flags that several commands share."""
+"""Flags and output that several commands share."""
 
 import inspect
+import shlex
+import sys
 import types
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import typer
 
+from fedpriv.runs.folder import to_json
 from fedpriv.runs.settings import Settings
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Command = Callable[..., None]
+
+
+def answer(json: bool, facts: Mapping[str, Any], text: str) -> None:
+    """Print a command's result, for a program or for a person."""
+    print(to_json(facts) if json else text)
+
+
+@contextmanager
+def resumable(index: Path, *command: str) -> Iterator[None]:
+    """Keep standard output clean, and after Ctrl-C say how to continue the folder of `index`."""
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    except KeyboardInterrupt:
+        if index.exists():
+            again = shlex.join(["fedpriv", *command, "--resume", "--out", str(index.parent)])
+            print(f"\nInterrupted. Continue with: {again}", file=sys.stderr)
+        raise
 
 
 def setting_flags(names: Collection[str] = Settings.model_fields) -> Callable[[Command], Command]:

@@ -19,6 +19,11 @@ def plan(
     epsilon: Annotated[float | None, Option(help="The budget.")] = None,
     delta: Annotated[float | None, Option(help="Default: users ** -1.1, at most 0.001.")] = None,
     accountant: Annotated[str, Option(help="auto | moments | rdp | pld.")] = "auto",
+    mechanism: Annotated[str, Option(help="poisson | ftrl, which needs no sampling.")] = "poisson",
+    min_separation: Annotated[
+        int | None, Option(help="ftrl: rounds between a user's turns.")
+    ] = None,
+    max_participations: Annotated[int | None, Option(help="ftrl: a user's most turns.")] = None,
     json: Json = False,
 ) -> None:
     """Given three of cohort, noise, rounds and ε, solve for the fourth. Needs no data."""
@@ -30,6 +35,9 @@ def plan(
         epsilon=epsilon,
         delta=delta,
         accountant=accountant,
+        mechanism=mechanism,
+        min_separation=min_separation,
+        max_participations=max_participations,
     )
     if json:
         print(to_json(asdict(found)))
@@ -43,5 +51,8 @@ def plan(
         ("Projected privacy", str(guarantee), epsilon),
     ]:
         print(f"{label:<19}{value}{'  <- solved' if given is None else ''}")
+    if mechanism == "ftrl":
+        turns, gap = found.max_participations, found.min_separation
+        print(f"Each user takes part at most {turns:,} times, at least {gap:,} rounds apart.")
     if found.delta > 1 / users:
         print("Note: δ is above 1 / users, which allows a whole user's data to be exposed.")

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from fedpriv.cli.options import Json
+from fedpriv.cli.options import Json, answer
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
-from fedpriv.runs.folder import RunFolder, to_json
+from fedpriv.runs.folder import RunFolder
 
 if TYPE_CHECKING:
     from fedpriv.reports.page import Report
@@ -37,7 +37,7 @@ def report(
         replace_file(page, html_page(content))
     except OSError as error:
         raise InputError(f"Cannot write {page}: {error.strerror}. Choose another `out`.") from None
-    print(to_json({"out": str(page)}) if json else f"Report: {page}")
+    answer(json, {"out": str(page)}, f"Report: {page}")
 
 
 def _read(folders: list[Path]) -> "Report":

@@ -1,17 +1,18 @@
 """`fedpriv simulate`."""
 
-import shlex
-import sys
-from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument
 
-from fedpriv.cli.options import Json, setting_flags
+from fedpriv.cli.options import Json, resumable, setting_flags
+from fedpriv.errors import InputError
 from fedpriv.runs import simulation
 from fedpriv.runs.config import gather
 from fedpriv.runs.folder import RunFolder, new_folder_name, to_json
+
+if TYPE_CHECKING:
+    from fedpriv.runs.result import Run
 
 
 @setting_flags()
@@ -24,19 +25,24 @@ def simulate(
 
     Flags override CONFIG, a TOML file of settings, which overrides the preset.
     """
+    given = given_settings(config, flags)
+    with resumable(RunFolder(given["out"]).manifest, "simulate"):
+        run = simulation.simulate(**given)
+    print_run(run, json)
+
+
+def given_settings(config: Path | None, flags: dict[str, Any]) -> dict[str, Any]:
+    """Return the settings that the user gave, with a run folder."""
     given = gather(config, flags)
-    if not given.get("resume"):
-        given.setdefault("out", new_folder_name())
-    try:
-        with redirect_stdout(sys.stderr):
-            run = simulation.simulate(**given)
-    except KeyboardInterrupt:
-        if RunFolder(given["out"]).manifest.exists():
-            command = shlex.join(["fedpriv", "simulate", "--resume", "--out", given["out"]])
-            print(f"\nInterrupted. Continue with: {command}", file=sys.stderr)
-        raise
+    if given.get("resume") and "out" not in given:
+        raise InputError("`resume` needs the run's folder as `out`.")
+    return {"out": new_folder_name()} | given
+
+
+def print_run(run: "Run", json: bool, **more: Any) -> None:
+    """Print a finished run's summary."""
     if json:
-        print(to_json(run.summary))
+        print(to_json(run.summary | more))
         return
     from fedpriv.runs.closing import closing_summary
 

@@ -31,6 +31,7 @@ class ReadOptions:
     encoding: str | None = None
     split: str | None = None
     dataset_config: str | None = None
+    one_user: bool = False  # all files are one person's plain text, as on a device
 
 
 @dataclass(frozen=True)

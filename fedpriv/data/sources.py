@@ -28,7 +28,7 @@ def open_sources(data: Sequence[Any], options: ReadOptions, detected: Counter[st
     """Return the sources behind paths, Hub ids and `datasets` objects, or the default corpus."""
     if not data:
         fingerprint = f"chitchat-dataset {version('chitchat-dataset')}"
-        return [Source(fingerprint, lambda: _read_chitchat(detected))]
+        return [Source(fingerprint, lambda: read_chitchat(detected))]
     sources: dict[object, Source] = {}  # by place, so that a file named twice is read once
     files: list[DataFile] = []
     for item in data:
@@ -43,7 +43,8 @@ def open_sources(data: Sequence[Any], options: ReadOptions, detected: Counter[st
         else:
             found = find_files(origin)
             files += found
-            require_one_roster(files)
+            if not options.one_user:
+                require_one_roster(files)
             sources |= {file.path.resolve(): _file_source(file, origin) for file in found}
     return list(sources.values())
 
@@ -59,7 +60,8 @@ def _digest(path: Path) -> str:
 def _file_source(file: DataFile, origin: Origin) -> Source:
     origin = replace(origin, name=str(file.path))
     fingerprint = f"{_digest(file.path)} {file.user!r}"
-    return Source(fingerprint, lambda: read_file(file.path, origin, file.user))
+    user = "this user" if origin.options.one_user else file.user
+    return Source(fingerprint, lambda: read_file(file.path, origin, user))
 
 
 def _hub_source(name: str, origin: Origin) -> Source:
@@ -90,7 +92,7 @@ def _loaded_source(loaded: Any, origin: Origin) -> Source:
     return Source(digest.hexdigest(), lambda: read_dataset(dataset, origin))
 
 
-def _read_chitchat(detected: Counter[str]) -> Iterator[RawRow]:
+def read_chitchat(detected: Counter[str]) -> Iterator[RawRow]:
     """Yield the messages of the Chit-Chat Challenge (Myers, Etchart and Fulda 2020; MIT)."""
     import chitchat_dataset
 

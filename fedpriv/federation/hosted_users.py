@@ -4,16 +4,21 @@ import heapq
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
+import numpy as np
 from flwr.app import Message, RecordDict
 from flwr.serverapp import Grid
+from numpy.typing import NDArray
 
+from fedpriv.federation.availability import Availability
 from fedpriv.federation.messages import instruction
 from fedpriv.federation.population import OpenRound
 from fedpriv.federation.shards import Shard, read_sum
 from fedpriv.training.recipe import Recipe
 
 _LONGEST_WAIT = 120.0  # seconds, for the first node
+_ALWAYS = Availability()
 
 
 @dataclass(frozen=True)
@@ -29,8 +34,15 @@ class HostedUsers:
     """
 
     def __init__(
-        self, users: int, cost: Callable[[int], float], recipe: Recipe, task: str = ""
+        self,
+        users: int,
+        cost: Callable[[int], float],
+        recipe: Recipe,
+        task: str = "",
+        key: Callable[[int], int] = int,
+        availability: Availability = _ALWAYS,
     ) -> None:
+        self._key, self._availability = key, availability
         self._users, self._cost, self._recipe, self._task = users, cost, recipe, task
         self._nodes: list[int] = []
         self._running: dict[int, _Attempt] = {}
@@ -45,9 +57,22 @@ class HostedUsers:
         self._nodes = nodes
         return self._users
 
+    def available(self, grid: Grid, number: int) -> tuple[NDArray[np.intp], NDArray[np.uint64]]:
+        """Return the users who are awake in a round, and their keys."""
+        self.count(grid)
+        users = np.flatnonzero(self._availability.online(self._keys, number))
+        return users, self._keys[users]
+
+    @cached_property
+    def _keys(self) -> NDArray[np.uint64]:
+        return np.fromiter(map(self._key, range(self._users)), np.uint64, self._users)
+
     def instruct(self, opened: OpenRound) -> list[Message]:
         """Give each node about the same amount of work."""
-        shares = _balance(opened.private.cohort.tolist(), self._cost, len(self._nodes))
+        number, seed = int(str(opened.config["server-round"])), opened.private.local_seed
+        cohort = opened.private.cohort.tolist()
+        present = [u for u in cohort if self._availability.answers(self._key(u), number, seed)]
+        shares = _balance(present, self._cost, len(self._nodes))
         return self._dispatch(opened, [_Attempt(users) for users in shares if users])
 
     def collect(self, opened: OpenRound, replies: Iterable[Message]) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Message
 from flwr.serverapp import Grid
 from numpy.typing import NDArray
@@ -36,3 +37,10 @@ class Population(Protocol):
 
     def collect(self, opened: OpenRound, replies: Iterable[Message]) -> None:
         """Add each sampled user's update to the round's sum, at most once."""
+
+
+class Roster(Population, Protocol):
+    """A population whose users keep their keys from round to round, as DP-FTRL needs."""
+
+    def available(self, grid: Grid, number: int) -> tuple[NDArray[np.intp], NDArray[np.uint64]]:
+        """In the place of `count`, return the users who are online in a round, and their keys."""

@@ -43,6 +43,7 @@ def write_sum(total: ClippedSum) -> RecordDict:
     counts = MetricRecord(
         {
             "weight": total.weight,
+            "votes": total.votes,
             "nonprivate_users": total.nonprivate_users,
             "nonprivate_clipped_users": total.nonprivate_clipped_users,
         }
@@ -60,7 +61,7 @@ def read_sum(content: RecordDict, sizes: Sequence[int]) -> ClippedSum:
     array = read_array(content.array_records["sum"]["total"], total.total.shape)
     total.total = array.astype(np.float64, copy=False)
     counts: dict[str, Any] = dict(content.metric_records["counts"])
-    total.weight = counts["weight"]
+    total.weight, total.votes = counts["weight"], counts["votes"]
     total.nonprivate_users = counts["nonprivate_users"]
     total.nonprivate_clipped_users = counts["nonprivate_clipped_users"]
     return total

@@ -3,7 +3,7 @@
 import os
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from logging import INFO
 
@@ -24,7 +24,7 @@ from fedpriv.federation.user_nodes import UserNodes
 from fedpriv.privacy.adaptive import QuantileTracker
 from fedpriv.privacy.clipping import Clipping
 from fedpriv.privacy.estimators import choose_estimator
-from fedpriv.privacy.mechanism import Mechanism, Round
+from fedpriv.privacy.mechanism import Charger, Mechanism, Round
 from fedpriv.privacy.randomness import Randomness
 from fedpriv.training.layout import Layout
 
@@ -102,6 +102,10 @@ class DPFedAvg(Strategy):
         if self.mechanism.release.seeded:
             log(INFO, "\t     Seeded: for simulation only, unfit for real private data.")
 
+    def costs(self, rounds: int) -> Counter[tuple[float, ...]]:
+        """Return what the next rounds will be charged, if the mechanism stays as it is."""
+        return Counter({self.mechanism.release.cost: rounds})
+
     def expect(self, rounds: Schedule) -> Guarantee:
         """Return what the ledger will show after these further rounds, and tighten `guarantee`."""
         self._planned = self.ledger.schedule() + Counter(rounds)
@@ -122,7 +126,7 @@ class DPFedAvg(Strategy):
             raise InputError("The model has no floating-point array, so nothing can be trained.")
         charge = partial(self.ledger.charge, run=self._run)
         self._opened = OpenRound(
-            private=Round(self.mechanism, charge, self._population.count(grid), layout.sizes),
+            private=self._open_round(server_round, grid, charge, layout.sizes),
             grid=grid,
             arrays=arrays,
             config=ConfigRecord({**config, **self._local_step(), "server-round": server_round}),
@@ -181,7 +185,7 @@ class DPFedAvg(Strategy):
     ) -> Result:
         """Run as Flower's strategies do, but log ε and neither cohort sizes nor timings."""
         require_count("num_rounds", num_rounds, least=0)
-        planned = self.expect({self.mechanism.release.cost: num_rounds})
+        planned = self.expect(self.costs(num_rounds))
         log(INFO, "%s: %d rounds will reach %s", type(self).__name__, num_rounds, planned)
         self.summary()
         result, config = Result(arrays=initial_arrays), train_config or ConfigRecord()
@@ -196,6 +200,9 @@ class DPFedAvg(Strategy):
                 result.evaluate_metrics_serverapp[server_round] = scores
                 log(INFO, "\t└──> %s", scores)
         return result
+
+    def _open_round(self, number: int, grid: Grid, charge: Charger, sizes: Sequence[int]) -> Round:
+        return Round(self.mechanism, charge, self._population.count(grid), sizes)
 
     def _local_step(self) -> dict[str, int]:
         return {}

@@ -55,15 +55,19 @@ class ClippedSum:
         self._bounds = clipping.bounds(sizes)
         self.total = np.zeros(sum(sizes))
         self.weight = 0.0
+        self.votes = 0.0  # +1/2 for each user who was within the bound, -1/2 for each who was not
         self.nonprivate_users = 0
         self.nonprivate_clipped_users = 0
 
-    def add(self, update: Update, weight: float) -> None:
+    def add(self, update: Update, weight: float, vote: float | None = None) -> None:
         """Clip one user's update, then weight it and add it.
 
+        A user who has clipped their own update gives their `vote` too.
+
         Assumes: it is called at most once for each user.
-        Guarantees: whatever the arguments hold, `total` moves by at most w * clip_norm and
-        `weight` by w, for some w in [0, 1]. A malformed or non-finite update moves neither.
+        Guarantees: whatever the arguments hold, `total` moves by at most w * clip_norm,
+        `weight` by w, for some w in [0, 1], and `votes` by at most 1/2. A malformed or non-finite
+        update moves none.
         """
         if update.shape != self.total.shape:
             return
@@ -79,13 +83,9 @@ class ClippedSum:
             for total, block in zip(_blocks(self.total[part]), _blocks(update[part]), strict=True):
                 total += block if scale == 1 else np.multiply(block, scale, dtype=np.float64)
         self.weight += weight
+        self.votes += 0.5 - clipped if vote is None else vote if vote in (0.5, -0.5) else 0.0
         self.nonprivate_users += 1
         self.nonprivate_clipped_users += clipped
-
-    @property
-    def votes(self) -> float:
-        """The sum of +1/2 for each user who was within the bound and -1/2 for each who was not."""
-        return self.nonprivate_users / 2 - self.nonprivate_clipped_users
 
     def merge(self, other: "ClippedSum") -> None:
         """Add a sum that the server's own worker made of other users."""
@@ -93,6 +93,7 @@ class ClippedSum:
             raise RuntimeError("A worker clipped to another bound than the noise is scaled to.")
         self.total += other.total
         self.weight += other.weight
+        self.votes += other.votes
         self.nonprivate_users += other.nonprivate_users
         self.nonprivate_clipped_users += other.nonprivate_clipped_users
 

@@ -98,15 +98,15 @@ class Round:
     def __init__(
         self, mechanism: Mechanism, charge: Charger, population: int, sizes: Sequence[int]
     ) -> None:
-        self.mechanism = mechanism
+        self.mechanism, self.release = mechanism, mechanism.release
         # The streams follow the charge, not the round number: a seeded round that is repeated
         # after a crash gets a fresh cohort and fresh noise too.
-        index = charge(mechanism.release)
-        sampling, local, self._noise = (
+        index = charge(self.release)
+        self._sampling, local, self._noise = (
             mechanism.randomness.stream(purpose, index) for purpose in ("cohort", "local", "noise")
         )
         sample = SAMPLERS[mechanism.sampling]
-        self.cohort: NDArray[np.intp] = sample(population, mechanism.sampling_rate, sampling)
+        self.cohort: NDArray[np.intp] = sample(population, mechanism.sampling_rate, self._sampling)
         self.local_seed = int(local.words(1)[0]) >> 1  # safe to show to users
         self.sum = ClippedSum(mechanism.clipping, sizes)
         self.successor = mechanism  # for the next round; `finish` may adapt its bound
@@ -128,6 +128,9 @@ class Round:
         average = self.sum.total / divisor
         if mechanism.noise_multiplier == 0:
             return average
-        average += gaussian_noise(average.size, mechanism.noise_std, self._noise)
+        average += self._draw_noise(average.size)
         # Rounding drops the low bits, which say the most about how the noise was drawn.
         return average.astype(np.float32)
+
+    def _draw_noise(self, size: int) -> NDArray[np.float64]:
+        return gaussian_noise(size, self.mechanism.noise_std, self._noise)

@@ -1,6 +1,7 @@
 """What the accountant needs to know about one published quantity."""
 
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,6 +20,7 @@ class Release:
     clipping: str
     estimator: str
     seeded: bool
+    ftrl: dict[str, Any] | None = None  # for a step of DP-FTRL: its mechanism, number and limits
 
     @property
     def cost(self) -> tuple[float, ...]:

@@ -39,7 +39,7 @@ class Checkpoint:
         state = to_json(
             facts | {"adapted_clip_norm": self.adapted_clip_norm, "order": list(self.arrays)}
         )
-        metadata = {"version": _VERSION, "state": state, "checksum": _checksum(state, tensors)}
+        metadata = {"version": _VERSION, "state": state, "checksum": checksum(state, tensors)}
         replace_file(path, safetensors.numpy.save(tensors, metadata))
 
     @classmethod
@@ -49,7 +49,7 @@ class Checkpoint:
             with safetensors.safe_open(path, "numpy") as file:
                 metadata = file.metadata() or {}
                 tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
-            intact = metadata["checksum"] == _checksum(metadata["state"], tensors)
+            intact = metadata["checksum"] == checksum(metadata["state"], tensors)
         except (OSError, safetensors.SafetensorError, KeyError):
             intact = False
         if not intact:
@@ -63,11 +63,12 @@ class Checkpoint:
         return cls(arrays=arrays, optimizer=optimizer, **state)
 
 
-def _checksum(state: str, tensors: Arrays) -> str:
-    checksum = zlib.crc32(state.encode())
+def checksum(state: str, tensors: Arrays) -> str:
+    """Return a code that shows accidental damage to the text or to any tensor."""
+    code = zlib.crc32(state.encode())
     for name in sorted(tensors):
-        checksum = zlib.crc32(tensors[name].ravel().data, zlib.crc32(name.encode(), checksum))
-    return f"{checksum:08x}"
+        code = zlib.crc32(tensors[name].ravel().data, zlib.crc32(name.encode(), code))
+    return f"{code:08x}"
 
 
 def save_model(path: Path, model: nn.Module) -> None:

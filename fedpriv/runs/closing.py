@@ -28,6 +28,9 @@ def closing_summary(run: Run) -> str:
         ),
         ("Model", f"{facts['parameters']:,} parameters, {facts['backend']} backend"),
     ]
+    if facts["mechanism"] == "ftrl":
+        turns, gap = facts["max_participations"], facts["min_separation"]
+        rows.insert(2, ("", f"DP-FTRL: at most {turns} turns a user, {gap} or more rounds apart"))
     if "ledger_epsilon" in facts:
         rows.insert(1, ("", f"ε = {format_epsilon(facts['ledger_epsilon'])} in the shared ledger"))
     if facts["projection"]:

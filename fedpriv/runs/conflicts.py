@@ -14,7 +14,22 @@ def refuse_conflicts(settings: Settings) -> Settings:
         require_accountable(settings.sampling, settings.estimator, settings.clipping)
     adaptive = settings.clipping == "adaptive"
     starts = [phase.round for phase in settings.schedule]
+    ftrl = settings.mechanism == "ftrl"
+    unlike_ftrl = {
+        "adaptive `clipping`": adaptive,
+        "another `estimator`": settings.estimator != "fixed",
+        "`sampling`": settings.sampling != "poisson",
+        "`schedule`": settings.schedule,
+        "`projected_users`": settings.projected_users,
+    }
     conflicts = {
+        **{
+            f"`mechanism` ftrl does not work with {name}; leave that out.": ftrl and bool(used)
+            for name, used in unlike_ftrl.items()
+        },
+        "`min_separation` and `max_participations` need `mechanism` ftrl.": (
+            not ftrl and bool(settings.min_separation or settings.max_participations)
+        ),
         "`held_out` and `validation` leave no user to train; keep their sum below 1.": (
             settings.held_out + settings.validation >= 1
         ),

@@ -3,11 +3,13 @@
 import math
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import asdict
 from typing import Any
 
 from fedpriv.accounting.accountants import Guarantee, Schedule, default_delta
-from fedpriv.accounting.planning import calibrate_noise
+from fedpriv.accounting.planning import calibrate_noise, planned_cost
 from fedpriv.errors import InputError
+from fedpriv.privacy.blt import Limits
 from fedpriv.privacy.clipping import user_weight
 from fedpriv.privacy.estimators import ExactAverage, choose_estimator
 from fedpriv.runs.phase import rounds_by_noise
@@ -53,7 +55,14 @@ def resolve_constants(
     if settings.total_weight is None and settings.weight_cap is not None:
         total_weight = math.fsum(user_weight(size, settings.weight_cap) for size in sizes)
     constants["total_weight"] = total_weight
-    constants["noise_multiplier"] = noise = _noise_multiplier(settings, constants, spent)
+    limits = None
+    if settings.mechanism == "ftrl":
+        population_and_run = (constants["users"], constants["users_per_round"], settings.rounds)
+        limits = Limits.choose(
+            *population_and_run, settings.min_separation, settings.max_participations
+        )
+        constants |= asdict(limits)
+    constants["noise_multiplier"] = noise = _noise_multiplier(settings, constants, spent, limits)
     if settings.projected_users is not None and noise > 0:
         cohort = settings.projected_users_per_round or round(
             constants["users_per_round"] / noise, 6
@@ -67,13 +76,19 @@ def resolve_constants(
     return constants
 
 
-def _noise_multiplier(settings: Settings, constants: dict[str, Any], spent: Schedule) -> float:
+def _noise_multiplier(
+    settings: Settings, constants: dict[str, Any], spent: Schedule, limits: Limits | None
+) -> float:
     rate = constants["users_per_round"] / constants["users"]
     if settings.epsilon is not None:
         counts = rounds_by_noise(settings.schedule, None, 0, settings.rounds)
         scheduled = Counter({(rate, z): n for z, n in counts.items() if z is not None})
         budget = Guarantee(settings.epsilon, constants["delta"], settings.accountant)
-        return calibrate_noise(Counter(spent) + scheduled, rate, counts[None], budget)
+        return calibrate_noise(
+            Counter(spent) + scheduled,
+            lambda z: planned_cost(rate, z, counts[None], limits),
+            budget,
+        )
     weights = (constants["total_weight"], settings.min_total_weight)
     estimator = choose_estimator(settings.estimator, *weights)
     if not settings.noise_std or isinstance(estimator, ExactAverage):

@@ -1,5 +1,6 @@
 """What changes from round to round by a plan that is fixed before the first."""
 
+from bisect import bisect
 from dataclasses import replace
 
 from fedpriv.accounting.accountants import Guarantee
@@ -24,9 +25,22 @@ class Course:
 
     def expect(self, rounds: int) -> Guarantee:
         """Return what the ledger will show after so many more rounds."""
+        if not self._settings.schedule:
+            return self.strategy.expect(self.strategy.costs(rounds))
         rate, first = self.strategy.mechanism.release.cost
         counts = rounds_by_noise(self._settings.schedule, first, self._charged, rounds)
         return self.strategy.expect({(rate, noise or 0.0): n for noise, n in counts.items()})
+
+    def rounds_left(self, done: int) -> int:
+        """Return how many rounds to run. A budget has paid for those lost in a crash too."""
+        settings, budget = self._settings, self._settings.epsilon
+        if budget is None:
+            return settings.rounds - done
+        left = max(settings.rounds - self._charged, 0)
+        if self.expect(left).epsilon <= budget:
+            return left
+        # DP-FTRL has begun a new mechanism, whose rounds cost more than those that were planned.
+        return bisect(range(1, left), budget, key=lambda rounds: self.expect(rounds).epsilon)
 
     def advance(self) -> dict[str, float]:
         """Prepare the next round, and return its public constants if they vary in this run."""

@@ -26,11 +26,22 @@ def disclosures(
         yield "Other forks of the same run are not counted; one shared ledger would add them."
     if any(release.kind == "vocabulary" for release in releases):
         yield "ε and δ include the private vocabulary."
+    if mechanisms := {release.ftrl["id"] for release in releases if release.ftrl}:
+        yield "Under DP-FTRL, ε protects a user's data but not the fact that they took part."
+    if len(mechanisms) > 1:
+        yield f"ε composes {len(mechanisms)} DP-FTRL mechanisms, each with its own limits."
+    if manifest.deployment is not None:
+        yield "The server saw each device's clipped update, and is trusted."
+        if settings.mechanism == "poisson" and constants["users_per_round"] < constants["users"]:
+            yield "ε does not hold against anyone who saw the cohorts, as in the server's traffic."
+        if manifest.deployment["closed_early"]:
+            yield "Rounds closed early: ε assumes that this did not change who was online later."
     if constants["delta"] > 1 / constants["users"]:
         yield "δ is above 1 / users, which allows a whole user's data to be exposed."
     names = {"users": "number", "total_weight": "total weight"}
+    source = "the data" if manifest.deployment is None else "the roster"
     if counted := [word for name, word in names.items() if name in manifest.counted]:
-        yield f"The training users' {' and '.join(counted)} came from the data: assumed public."
+        yield f"The training users' {' and '.join(counted)} came from {source}: assumed public."
     if evaluated:
         scored = "validation and evaluation" if settings.validation else "evaluation"
         yield f"The users held out for {scored} are not protected."

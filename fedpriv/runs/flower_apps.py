@@ -11,6 +11,7 @@ from fedpriv.runs.closing import closing_summary
 from fedpriv.runs.config import gather
 from fedpriv.runs.folder import new_folder_name
 from fedpriv.runs.opening import open_run
+from fedpriv.runs.sites import simulated
 from fedpriv.runs.text import described_trainer
 from fedpriv.runs.training import train
 
@@ -36,11 +37,11 @@ def _simulate(grid: "Grid", run_config: Mapping[str, Any]) -> None:
     if not in_engine():
         raise RuntimeError(
             "This app is a simulation: it tells its nodes who was sampled and trusts their sums. "
-            "With real devices, use fedpriv.DPFedAvg in a ServerApp of your own."
+            "With real devices, use 'fedpriv deploy'."
         )
     flags = {name: value for name, value in run_config.items() if value != ""}
     given = gather(flags.pop("config", None), flags)
     if not given.get("resume"):
         given.setdefault("out", new_folder_name())
     with open_run(given, own_task=False) as run:
-        print(closing_summary(train(run, None, run.settings.data, lambda *_: grid)))
+        print(closing_summary(train(run, None, run.settings.data, simulated(lambda *_: grid))))

@@ -35,6 +35,7 @@ class Manifest:
     # The constants that this run, or one that it started from, counted in the data.
     counted: list[str] = field(default_factory=list)
     initial_metrics: dict[str, float] | None = None  # of a model that did not start at random
+    deployment: dict[str, Any] | None = None  # of a run on devices: whether rounds closed early
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def to_toml(self) -> str:
@@ -94,6 +95,14 @@ class RunFolder:
         """Say whether the folder holds nothing but locks and unfinished writes."""
         scraps = (".lock", ".partial")
         return all(p.name[0] == "." and p.name.endswith(scraps) for p in self.path.iterdir())
+
+    def require_unused(self) -> None:
+        """Refuse a folder that holds anything."""
+        if self.path.is_dir() and not self.is_empty():
+            remedy = (
+                "Continue its run with `resume`, or choose" if self.manifest.exists() else "Choose"
+            )
+            raise InputError(f"{self.path} already holds files. {remedy} another `out`.")
 
     @contextmanager
     def claimed(self) -> Iterator[None]:

@@ -39,12 +39,12 @@ def open_run(given: Mapping[str, Any], *, own_task: bool) -> Iterator[OpenRun]:
     folder = RunFolder(out)
     existed = folder.path.exists()
     if not resume:
-        _require_unused(folder)  # before claiming, which would leave a lock file in it
+        folder.require_unused()  # before claiming, which would leave a lock file in it
     with folder.claimed():
         if resume and not folder.is_empty():
             yield _resumed_run(given, own_task, folder)
             return
-        _require_unused(folder)
+        folder.require_unused()
         run = None
         try:
             run = _new_run(given, own_task, folder)
@@ -54,14 +54,6 @@ def open_run(given: Mapping[str, Any], *, own_task: bool) -> Iterator[OpenRun]:
             if run is None or not (run.started or folder.has_charged(run.manifest.id)):
                 folder.discard(keep_folder=existed)
             raise
-
-
-def _require_unused(folder: RunFolder) -> None:
-    if folder.path.is_dir() and not folder.is_empty():
-        remedy = (
-            "Continue its run with `resume`, or choose" if folder.manifest.exists() else "Choose"
-        )
-        raise InputError(f"{folder.path} already holds files. {remedy} another `out`.")
 
 
 def _new_run(given: Mapping[str, Any], own_task: bool, folder: RunFolder | None) -> OpenRun:

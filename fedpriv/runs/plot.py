@@ -27,6 +27,8 @@ def plot_run(history: Sequence[Mapping[str, Any]], summary: Mapping[str, Any]) -
         axes.grid(alpha=0.3)
         axes.spines[["top", "right"]].set_visible(False)
     name = {"fedavg": "DP-FedAvg", "fedsgd": "DP-FedSGD"}[summary["algorithm"]]
+    if summary["mechanism"] == "ftrl":
+        name = "DP-FTRL"
     figure.suptitle(
         f"{name}: {summary['users_per_round']:,g} of {summary['users']:,} users a round, "
         f"noise multiplier {summary['noise_multiplier']:g}" + " (seeded)" * summary["seeded"]

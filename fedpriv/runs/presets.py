@@ -38,11 +38,12 @@ _QUICK = {
     "server_momentum": 0.6,
 }
 # What `fedpriv compare --trials 7` found for it, by algorithm and by whether there is noise.
+# All four searches started from the first line's values.
 QUICK_TUNED: dict[tuple[str, bool], dict[str, Any]] = {
     ("fedavg", True): {"client_lr": 0.3, "server_lr": 0.02, "clip_norm": 0.25},
-    ("fedsgd", True): {"client_lr": 0.3, "server_lr": 0.02, "clip_norm": 0.25},
-    ("fedavg", False): {"client_lr": 0.3, "server_lr": 0.02, "clip_norm": 0.25},
-    ("fedsgd", False): {"client_lr": 0.3, "server_lr": 0.02, "clip_norm": 0.25},
+    ("fedsgd", True): {"client_lr": 2.7, "server_lr": 0.02, "clip_norm": 0.0833},
+    ("fedavg", False): {"client_lr": 0.3, "server_lr": 0.04, "clip_norm": 0.25},
+    ("fedsgd", False): {"client_lr": 2.7, "server_lr": 0.04, "clip_norm": 0.25},
 }
 
 # A pretrained model, for a few minutes on a CPU. Adam's step does not depend on the gradient's

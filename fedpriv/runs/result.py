@@ -67,6 +67,12 @@ def finish(
         "imported_releases": sum(charge.run != run.manifest.id for charge in state.ledger),
         "private_vocabulary": any(charge.release.kind == "vocabulary" for charge in state.ledger),
         **{name: getattr(release, name) for name in _RELEASE_FACTS},
+        "mechanism": settings.mechanism,
+        **{
+            name: value
+            for name, value in (release.ftrl or {}).items()
+            if name not in ("id", "step")
+        },
         "seeded": any(charge.release.seeded for charge in state.ledger),
         "parameters": sum(array.size for array in state.checkpoint.arrays.values()),
         **vars(spent),

@@ -122,6 +122,14 @@ class Settings(BaseModel):
         "Training", None, "Rounds between snapshots, which other runs can fork from."
     )
 
+    dropout: float = _setting(
+        "Rehearsal", 0.0, "The chance that a chosen user's update never arrives.", ge=0, le=1
+    )
+    availability: Positive = _setting(
+        "Rehearsal", 1.0, "The share of each day for which a user is online.", le=1
+    )
+    rounds_per_day: Count = _setting("Rehearsal", 24, "The length of that day.")
+
     noise_multiplier: float | None = _setting(
         "Privacy", None, "Noise over sensitivity; 0 is not private.", ge=0, le=1e5
     )
@@ -133,6 +141,15 @@ class Settings(BaseModel):
     )
     delta: float | None = _setting(
         "Privacy", None, "Default: users ** -1.1, at most 0.001.", gt=0, lt=1
+    )
+    mechanism: Literal["poisson", "ftrl"] = _setting(
+        "Privacy", "poisson", "Secret samples of users, or DP-FTRL, which takes whoever is online."
+    )
+    min_separation: Count | None = _setting(
+        "Privacy", None, "DP-FTRL's rounds between a user's turns. Default: users / cohort."
+    )
+    max_participations: Count | None = _setting(
+        "Privacy", None, "DP-FTRL's most turns of a user. Default: as many as fit."
     )
     clip_norm: Positive = _setting("Privacy", 1.0, "The bound on one user's update.")
     clipping: Literal["flat", "per-layer", "adaptive", "none"] = _setting(

@@ -22,8 +22,13 @@ def require_tensorboard(has_folder: bool) -> None:
 
 
 @contextmanager
-def event_log(folder: RunFolder, history: Sequence[Record]) -> Iterator[Callable[[Record], None]]:
-    """Write the rounds so far anew, and yield a function that adds one."""
+def event_log(
+    folder: RunFolder | None, history: Sequence[Record]
+) -> Iterator[Callable[[Record], None]]:
+    """Write the rounds so far anew, and yield a function that adds one; or do nothing."""
+    if folder is None:
+        yield lambda _: None
+        return
     from torch.utils.tensorboard import SummaryWriter
 
     for earlier in folder.tensorboard.glob("events.out.tfevents.*"):

@@ -19,7 +19,8 @@ _VALIDATION = 0.1
 def preset_values(plan: Plan, cell: Cell) -> Values | None:
     """Return the result of the search that ships with the quick preset, where it applies."""
     others = cell.given.keys() & {"data", "task", "model", "init", "server_optimizer"}
-    if plan.own_variants or others or cell.given.get("preset", "quick") != "quick":
+    choices = (cell.given.get("preset", "quick"), cell.given.get("mechanism", "poisson"))
+    if plan.own_variants or others or choices != ("quick", "poisson"):
         return None
     return QUICK_TUNED[cell.given["algorithm"], cell.private]
 

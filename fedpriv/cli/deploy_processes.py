@@ -1,0 +1,79 @@
+"""`fedpriv deploy server` and `fedpriv deploy device`."""
+
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from fedpriv.cli.options import Json, answer, setting_flags
+from fedpriv.data.origin import ReadOptions
+from fedpriv.deploy.device_folder import DeviceFolder
+from fedpriv.deploy.server_folder import ServerFolder
+from fedpriv.deploy.services import Service
+from fedpriv.errors import InputError
+from fedpriv.runs.config import validate
+
+ServerPath = Annotated[Path, Argument(help="The server's folder.")]
+Detach = Annotated[bool, Option("--detach", help="Return once it runs in the background.")]
+
+
+def server(folder: ServerPath, detach: Detach = False, json: Json = False) -> None:
+    """On the server: run Flower's SuperLink on loopback, behind nginx, until stopped."""
+    home = ServerFolder(folder)
+    home.read()
+    if detach:
+        _detach(home.server, json)
+        return
+    from fedpriv.deploy.server import serve
+
+    with suppress(KeyboardInterrupt):
+        serve(home)
+    answer(json, {"running": False}, "Stopped.")
+
+
+@setting_flags({"user_column", "text_column", "format", "encoding"})
+def device(
+    folder: Annotated[Path, Argument(help="The device's folder.")],
+    data: Annotated[
+        list[Path] | None, Option(help="This user's text: a file or a folder; may be repeated.")
+    ] = None,
+    user: Annotated[str | None, Option(help="Whose rows to use, in a table of several.")] = None,
+    task: Annotated[
+        str | None, Option(help="Or a Task with this one user, as module:name.")
+    ] = None,
+    detach: Detach = False,
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """On a device: train on its own data whenever the server asks, until stopped."""
+    home = DeviceFolder(folder)
+    home.read()
+    if bool(data) == bool(task):
+        raise InputError("Give either `data`, this user's text, or `task`.")
+    validate(flags)
+    if detach:
+        _detach(home.device, json)
+        return
+    from fedpriv.deploy.device import take_part
+    from fedpriv.deploy.local_data import LocalText, own_task
+
+    with suppress(KeyboardInterrupt), home.device.claimed():
+        if task:
+            trainer = own_task(task)
+            take_part(home, lambda _: trainer)
+        else:
+            options, cache = ReadOptions(**flags), home.secrets / "cache"
+            text = LocalText(paths=data or [], options=options, user=user, cache=cache)
+            text.check()
+            take_part(home, text)
+    answer(json, {"running": False}, "Stopped.")
+
+
+def _detach(service: Service, json: bool) -> None:
+    arguments = [argument for argument in sys.argv[1:] if argument not in ("--detach", "--json")]
+    process = service.launch(arguments, detached=True)
+    service.await_ready(process)
+    facts = {"running": True, "pid": process.pid, "log": str(service.log)}
+    answer(json, facts, f"The {service.name} is running. Its log is {service.log}")

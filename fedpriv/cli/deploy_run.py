@@ -1,0 +1,72 @@
+"""`fedpriv deploy run` and `fedpriv deploy demo`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from fedpriv.cli.deploy_processes import ServerPath
+from fedpriv.cli.options import Json, resumable, setting_flags
+from fedpriv.cli.simulate import given_settings, print_run
+from fedpriv.deploy.running import SIMULATION_ONLY, run_on_devices
+from fedpriv.deploy.server_folder import ServerFolder
+from fedpriv.errors import require_count
+from fedpriv.runs.config import complete
+from fedpriv.runs.folder import RunFolder
+from fedpriv.runs.progress import Display
+from fedpriv.runs.settings import Settings
+
+Config = Annotated[Path | None, Argument(help="A TOML file of settings, as for simulate.")]
+_FLAGS = Settings.model_fields.keys() - SIMULATION_ONLY
+_DEMO_ROUNDS, _DEMO_DEADLINE = 2, 60.0
+
+
+@setting_flags(_FLAGS)
+def run(
+    folder: ServerPath,
+    config: Config = None,
+    deadline: Annotated[float, Option(help="Seconds that a round lasts.")] = 60.0,
+    close_early: Annotated[
+        bool, Option("--close-early", help="End a round once its whole cohort has answered.")
+    ] = False,
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """On the server: train on the enrolled devices, with the settings of simulate.
+
+    --data is the server's own text, whose held-out users the model is scored on.
+    """
+    given = given_settings(config, flags)
+    again = [
+        "deploy",
+        "run",
+        str(folder),
+        f"--deadline={deadline:g}",
+        *["--close-early"] * close_early,
+    ]
+    with resumable(RunFolder(given["out"]).manifest, *again):
+        finished = run_on_devices(ServerFolder(folder), given, deadline, close_early=close_early)
+    print_run(finished, json)
+
+
+@setting_flags(_FLAGS - {"resume", "task", "model", "lora_rank"})
+def demo(
+    config: Config = None,
+    devices: Annotated[int, Option(help="How many, each with one Chit-Chat user's text.")] = 3,
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Run a server, its proxy and some devices on loopback, train, and remove them again."""
+    from fedpriv.deploy.demo import demo_deployment, updates_sent
+
+    given = {"rounds": _DEMO_ROUNDS, "users_per_round": devices} | given_settings(config, flags)
+    require_count("devices", devices)
+    if "init" not in given:
+        complete(given, own_task=False)
+    RunFolder(given["out"]).require_unused()
+    with demo_deployment(devices, Display(bool(given.get("quiet"))).say) as (server, folders):
+        finished = run_on_devices(server, given, _DEMO_DEADLINE, close_early=True)
+        sent = updates_sent(folders)
+    print_run(finished, json, devices=devices, nonprivate_updates_sent=sent)
+    if not json:
+        print(f"\nThe {devices} devices sent {sent} updates. A real run needs hundreds of devices.")

@@ -1,0 +1,104 @@
+"""The deployment's certificate authority, its server's certificate and its devices' keys."""
+
+import ipaddress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from fedpriv.data.encoding import decode
+from fedpriv.errors import InputError
+
+_AUTHORITY = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "fedpriv deployment")])
+_SERVER = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "fedpriv server")])
+_LIFE = timedelta(days=3650)
+
+
+def new_key(form: PrivateFormat = PrivateFormat.PKCS8) -> bytes:
+    """Return a new P-384 private key."""
+    key = ec.generate_private_key(ec.SECP384R1())
+    return key.private_bytes(Encoding.PEM, form, serialization.NoEncryption())
+
+
+def authority_certificate(key: bytes) -> bytes:
+    """Return the self-signed certificate that devices trust."""
+    signing = x509.KeyUsage(*[False] * 5, True, True, False, False)  # certificates and CRLs only
+    return _issue(_AUTHORITY, key, key, [x509.BasicConstraints(True, 0), signing])
+
+
+def server_certificate(key: bytes, authority_key: bytes, host: str) -> bytes:
+    """Return a certificate for the host, and for the loopback hop behind the proxy."""
+    names = x509.SubjectAlternativeName(map(_name, dict.fromkeys([host, "localhost", "127.0.0.1"])))
+    usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
+    return _issue(_SERVER, key, authority_key, [x509.BasicConstraints(False, None), names, usage])
+
+
+def read_public_key(path: Path) -> str:
+    """Return a device's public key in its one canonical spelling, or say what the file is."""
+    try:
+        with path.open("rb") as file:
+            text = decode(file, name=str(path)).read(10_000).strip()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. Give a device.pub.") from None
+    if "PRIVATE KEY" in text:
+        raise InputError(
+            f"{path} is a private key, which must stay on its device; give device.pub."
+        )
+    try:
+        key = serialization.load_ssh_public_key(text.encode())
+    except (ValueError, UnsupportedAlgorithm):
+        key = None
+    if not isinstance(key, ec.EllipticCurvePublicKey):
+        raise InputError(f"{path} is not a device.pub, which 'fedpriv deploy join' writes.")
+    return spell_public_key(key)
+
+
+def spell_public_key(key: ec.EllipticCurvePublicKey) -> str:
+    """Return a key as one line in OpenSSH's format."""
+    return key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
+
+
+def as_pem(public_key: str) -> bytes:
+    """Return such a line as the bytes by which Flower knows a node."""
+    key = serialization.load_ssh_public_key(public_key.encode())
+    return key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+
+
+def _name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)
+
+
+def _issue(
+    subject: x509.Name, key: bytes, authority_key: bytes, extensions: list[x509.ExtensionType]
+) -> bytes:
+    own, signer = (serialization.load_pem_private_key(pem, None) for pem in (key, authority_key))
+    if not (
+        isinstance(own, ec.EllipticCurvePrivateKey)
+        and isinstance(signer, ec.EllipticCurvePrivateKey)
+    ):
+        raise ValueError("not a key that fedpriv made")
+    now = datetime.now(UTC)
+    builder = x509.CertificateBuilder(
+        _AUTHORITY,
+        subject,
+        own.public_key(),
+        x509.random_serial_number(),
+        now - timedelta(days=1),  # for devices whose clocks are behind
+        now + _LIFE,
+    )
+    identifiers = [
+        x509.SubjectKeyIdentifier.from_public_key(own.public_key()),
+        x509.AuthorityKeyIdentifier.from_issuer_public_key(signer.public_key()),
+    ]
+    for extension in (*extensions, *identifiers):
+        critical = isinstance(extension, x509.BasicConstraints | x509.KeyUsage)
+        builder = builder.add_extension(extension, critical)
+    return builder.sign(signer, hashes.SHA384()).public_bytes(Encoding.PEM)

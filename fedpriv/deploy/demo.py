@@ -1,0 +1,66 @@
+"""A whole deployment on loopback, with real processes, certificates and the proxy."""
+
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from fedpriv.data.holdout import user_key
+from fedpriv.data.sources import read_chitchat
+from fedpriv.deploy.certificates import read_public_key
+from fedpriv.deploy.device_folder import DeviceFolder
+from fedpriv.deploy.server import find_nginx
+from fedpriv.deploy.server_folder import ServerFolder
+from fedpriv.deploy.services import ending, free_port
+from fedpriv.errors import require_number
+
+_MOST_DEVICES = 100  # each is two processes
+
+
+@contextmanager
+def demo_deployment(
+    count: int, say: Callable[[str], None]
+) -> Iterator[tuple[ServerFolder, list[DeviceFolder]]]:
+    """Run a server and devices for the block, and then remove them with all their files."""
+    require_number("devices", count, most=_MOST_DEVICES)
+    find_nginx()
+    with ExitStack() as stack:
+        root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedpriv")))
+        server = ServerFolder(root / "server")
+        server.create("127.0.0.1", free_port(), None)
+        devices = [DeviceFolder(root / f"device-{number + 1}") for number in range(count)]
+        for device in devices:
+            device.create(server.invitation)
+            with server.changing_roster() as roster:
+                roster.enrol(device.path.name, read_public_key(device.public_key))
+        say(f"Made a certificate authority, and enrolled {count} devices with keys of their own.")
+        services = [(server.server, ["server", str(server.path)])]
+        for device, text in zip(devices, _texts(count), strict=True):
+            (device.path / "messages.txt").write_text(text, "utf-8", "replace")
+            data = f"--data={device.path / 'messages.txt'}"
+            services.append((device.device, ["device", str(device.path), data]))
+        started = [
+            stack.enter_context(ending(service.launch(["deploy", *arguments], detached=False)))
+            for service, arguments in services
+        ]
+        for (service, _), process in zip(services, started, strict=True):
+            service.await_ready(process)
+        say(f"The server is behind nginx at {server.read().at('127.0.0.1')}, over TLS.")
+        yield server, devices
+        for process in started[1:]:
+            process.terminate()  # all at once, while they can still take leave of the server
+
+
+def updates_sent(devices: list[DeviceFolder]) -> int:
+    """Count the updates in the devices' own logs, which a real server could not read."""
+    return sum(device.device.log.read_text("utf-8").count("clipped update") for device in devices)
+
+
+def _texts(count: int) -> list[str]:
+    """Return the messages of Chit-Chat users whose hashes are the furthest from being held out."""
+    messages: defaultdict[str, list[str]] = defaultdict(list)
+    for user, text in read_chitchat(Counter()):
+        messages[str(user)].append(str(text))
+    talkative = [user for user, own in messages.items() if len(own) >= 200]
+    return ["\n".join(messages[user]) for user in sorted(talkative, key=user_key)[-count:]]

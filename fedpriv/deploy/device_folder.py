@@ -1,0 +1,88 @@
+"""A device's folder: its key, its invitation and its own record of taking part."""
+
+import ssl
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
+from cryptography.hazmat.primitives.serialization import PrivateFormat, load_ssh_private_key
+
+from fedpriv.deploy import certificates
+from fedpriv.deploy.documents import create_folder, read_document, write_document
+from fedpriv.deploy.server_folder import Invitation
+from fedpriv.deploy.services import Service
+from fedpriv.durable import replace_file
+from fedpriv.errors import InputError
+from fedpriv.privacy.blt import Limits
+
+
+@dataclass
+class Turns:
+    """The steps of one DP-FTRL mechanism that this device took part in, and its limits."""
+
+    limits: Limits
+    steps: list[int]
+
+
+@dataclass
+class Participation:
+    """By the mechanism's id."""
+
+    FORMAT: ClassVar[str] = "fedpriv-participation"
+    mechanisms: dict[str, Turns] = field(default_factory=dict)
+
+
+class DeviceFolder:
+    """The files of one device. docs/deploy.md describes them."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path.absolute()
+        self.index = self.path / "server.json"
+        self.public_key = self.path / "device.pub"
+        self.secrets = self.path / "secrets"
+        self.key = self.secrets / "device.key"
+        self.device = Service(self.secrets, "device")
+        self._participation = self.secrets / "participation.json"
+
+    def create(self, invitation_file: Path) -> None:
+        """Make this device's key, which never needs to leave the folder."""
+        remedy = "Give the invitation.json in the server's folder."
+        invitation = read_document(invitation_file, Invitation, remedy)
+        try:
+            ssl.create_default_context(cadata=invitation.authority or "none")
+        except (ssl.SSLError, TypeError):
+            raise InputError(f"{invitation_file} has a damaged certificate. {remedy}") from None
+        create_folder(self.path)
+        replace_file(self.key, certificates.new_key(PrivateFormat.OpenSSH), secret=True)
+        line = certificates.spell_public_key(self.private_key().public_key())
+        replace_file(self.public_key, f"{line}\n".encode())
+        write_document(self._participation, Participation(), secret=True)
+        write_document(self.index, invitation)
+
+    def read(self) -> Invitation:
+        """Return the server's address and certificate, refusing a folder that is no device's."""
+        return read_document(self.index, Invitation, "Give the folder of 'fedpriv deploy join'.")
+
+    def private_key(self) -> EllipticCurvePrivateKey:
+        """Return the key that signs this device's requests."""
+        try:
+            key = load_ssh_private_key(self.key.read_bytes(), None)
+        except (OSError, ValueError):
+            key = None
+        if not isinstance(key, EllipticCurvePrivateKey):
+            raise InputError(f"{self.key} is missing or damaged; join anew, in a new folder.")
+        return key
+
+    def admit(self, ftrl: dict[str, Any]) -> None:
+        """Durably record a step of DP-FTRL, or raise if it would break the limits first stated."""
+        record = read_document(self._participation, Participation, "Restore it from a copy.")
+        limits = Limits(**{name: ftrl[name] for name in ("min_separation", "max_participations")})
+        turns = record.mechanisms.setdefault(str(ftrl["id"]), Turns(limits, []))
+        step = int(ftrl["step"])
+        gap = step - max(turns.steps, default=0)
+        if not turns.limits.allow(np.array(len(turns.steps)), np.array(gap)):
+            raise InputError("Taking part now would break DP-FTRL's limits.")
+        turns.steps.append(step)
+        write_document(self._participation, record, secret=True)

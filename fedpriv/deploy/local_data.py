@@ -1,0 +1,96 @@
+"""A device's own text or Task as a trainer, for whichever model the server describes."""
+
+import json
+import shutil
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedpriv.data.files import TEXT_SUFFIXES
+from fedpriv.data.holdout import user_key
+from fedpriv.data.origin import ReadOptions
+from fedpriv.data.prepare import prepare
+from fedpriv.data.store import TokenStore
+from fedpriv.data.vocabulary import Vocabulary
+from fedpriv.errors import InputError
+from fedpriv.nextword.kernel import NativeTrainer, available_builds
+from fedpriv.nextword.sequences import UserSequences
+from fedpriv.nextword.shape import ModelShape
+from fedpriv.training.recipe import Trainer
+
+
+def describe_model(shape: ModelShape, vocabulary: Vocabulary, least: int, most: int) -> str:
+    """Return what a device needs to know of the next-word model, and of a user's amount of text."""
+    words = {"words": vocabulary.words, "language": vocabulary.language}
+    return json.dumps({"shape": asdict(shape), **words, "least": least, "most": most})
+
+
+@dataclass(frozen=True, kw_only=True)
+class LocalText:
+    """Plain text, all of it this user's, or their rows of a table. It is read for every round."""
+
+    paths: Sequence[Path]
+    options: ReadOptions
+    user: str | None
+    cache: Path
+
+    def check(self) -> None:
+        """Refuse text that cannot be read."""
+        self._read(Vocabulary([]))
+
+    def __call__(self, description: str) -> Trainer:
+        if not description:
+            raise InputError("The server trains a Task of its own; start this device with `task`.")
+        model = json.loads(description)
+        shape, vocabulary = (
+            ModelShape(**model["shape"]),
+            Vocabulary(model["words"], model["language"]),
+        )
+        store, own = self._read(vocabulary)
+        if store.lengths()[own[0]] < model["least"]:
+            raise InputError(f"This run needs at least {model['least']:,} words of a user.")
+        users = UserSequences(store, own, model["most"], shape.unroll)
+        if builds := available_builds():
+            return NativeTrainer(users, shape, builds[0])
+        from fedpriv.nextword.task import LstmTask  # which needs torch
+
+        task = LstmTask(shape, "pytorch", users, None)
+        return task.trainer(task.model())
+
+    def _read(self, vocabulary: Vocabulary) -> tuple[TokenStore, NDArray[np.intp]]:
+        options = self.options
+        if options.format is None and all(map(_is_plain, self.paths)):
+            options = replace(options, format="text")
+        plain = options.format == "text"
+        self.cache.mkdir(exist_ok=True)
+        store = prepare(self.paths, replace(options, one_user=plain), vocabulary, cache=self.cache)
+        for stale in self.cache.iterdir():
+            if stale.stem != store.folder.name:  # text that has been deleted must not linger
+                shutil.rmtree(stale, ignore_errors=True)
+                stale.unlink(missing_ok=True)
+        own = np.arange(len(store))
+        if self.user is not None and not plain:
+            own = np.flatnonzero(store.keys == np.uint64(user_key(self.user)))
+        if len(own) != 1:
+            found = f"has {len(own):,} authors" if len(own) else f"has no row by {self.user!r}"
+            raise InputError(f"The data {found}; name this device's own with `user`.")
+        return store, own
+
+
+def own_task(reference: str) -> Trainer:
+    """Return the trainer of a Task that holds this device's one user."""
+    from fedpriv.runs.own_task import load_task
+    from fedpriv.training.parameters import check_model
+
+    task = load_task(reference)
+    if len(task.data) != 1:
+        raise InputError(f"`task` has {len(task.data)} users; on a device it holds just its own.")
+    return task.trainer(check_model(task.model()))
+
+
+def _is_plain(path: Path) -> bool:
+    files = path.rglob("*") if path.is_dir() else [path]
+    return any(file.suffix.lower() in TEXT_SUFFIXES for file in files)

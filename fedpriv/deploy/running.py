@@ -1,0 +1,56 @@
+"""A run on the enrolled devices, with the settings of a simulation."""
+
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fedpriv.deploy.server_folder import ServerFolder
+from fedpriv.errors import InputError, require_number
+from fedpriv.runs.opening import OpenRun, open_run
+from fedpriv.runs.progress import Display
+from fedpriv.runs.settings import group
+
+if TYPE_CHECKING:
+    from fedpriv.runs.result import Run
+
+# A configuration may keep these; they say how users are simulated, and devices need no telling.
+SIMULATION_ONLY = group("Rehearsal") | {"workers", "ray_address", "device", "backend"}
+
+
+def run_on_devices(
+    folder: ServerFolder, given: Mapping[str, Any], deadline: float, *, close_early: bool
+) -> "Run":
+    """Train on the roster. The settings' `data` are the server's own, and only evaluated on."""
+    require_number("deadline", deadline, most=40_000)  # Flower's messages expire after 12 hours
+    given = {name: value for name, value in given.items() if name not in SIMULATION_ONLY}
+    if not folder.roster().devices:
+        raise InputError("No device is enrolled; add some with 'fedpriv deploy enrol'.")
+    if not (folder.server.state() or {}).get("ready"):
+        raise InputError("The server is not running; start it with 'fedpriv deploy server'.")
+    if Path(given["out"]).resolve().is_relative_to(folder.secrets.resolve()):
+        raise InputError("A run folder is for sharing; choose an `out` outside the secrets.")
+    with folder.run.claimed(), open_run(given, own_task=False) as run:
+        _mark_deployed(run, close_early)
+        folder.run.publish(out=given["out"])
+        from fedpriv.deploy.site import devices_site
+        from fedpriv.runs.training import train
+
+        with Display(run.settings.quiet) as display:
+            place = partial(devices_site, folder, deadline, close_early, display.say)
+            return train(run, None, run.settings.data, place, display)
+
+
+def _mark_deployed(run: OpenRun, close_early: bool) -> None:
+    settings, before = run.settings, run.manifest.deployment
+    if run.started is not None and before is None:
+        raise InputError("That run is a simulation; continue it with 'fedpriv simulate'.")
+    if settings.vocabulary == "private" and settings.init is None:
+        raise InputError("Devices send no words, so `vocabulary` must be public or a file.")
+    if settings.model is not None:
+        raise InputError("Devices download no pretrained `model`; give both sides a `task`.")
+    run.manifest.deployment = {
+        "closed_early": close_early or bool(before and before["closed_early"])
+    }
+    if run.folder is not None:
+        run.folder.write_manifest(run.manifest)

@@ -1,0 +1,163 @@
+"""Long-running processes: one of each to a folder, with children that die with it."""
+
+import ctypes
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO, Any
+
+from filelock import FileLock, Timeout
+
+from fedpriv.durable import replace_file
+from fedpriv.errors import InputError
+
+_DIE_WITH_PARENT = 1  # Linux's PR_SET_PDEATHSIG
+_GRACE = 10.0  # seconds
+_OFFLINE = {
+    "FLWR_TELEMETRY_ENABLED": "0",
+    "FLWR_DISABLE_UPDATE_CHECK": "1",
+    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+    "FLWR_LOG_LEVEL": "WARNING",  # at INFO the logs would list every cohort
+}
+
+
+class Service:
+    """A lock that shows whether a process is alive, and a file in which it says how it is."""
+
+    def __init__(self, secrets: Path, name: str) -> None:
+        self.name, self.log = name, secrets / f"{name}.log"
+        self._lock, self._state = secrets / f".{name}.lock", secrets / f".{name}.json"
+
+    @contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Be this service for the block. A request to stop acts like Ctrl-C."""
+        lock = FileLock(self._lock, timeout=1, mode=0o600)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise InputError(
+                f"This {self.name} is already running; 'fedpriv deploy stop' ends it."
+            ) from None
+        previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        try:
+            self.publish()
+            yield
+        finally:
+            signal.signal(signal.SIGTERM, previous)
+            self._state.unlink(missing_ok=True)
+            lock.release()
+
+    def publish(self, **facts: Any) -> None:
+        """Say how the service is."""
+        replace_file(self._state, json.dumps({"pid": os.getpid(), **facts}).encode(), secret=True)
+
+    def state(self) -> dict[str, Any] | None:
+        """Return what the service last published, or None if it is not running."""
+        try:
+            with FileLock(self._lock, timeout=0, mode=0o600):
+                self._state.unlink(missing_ok=True)  # a killed process left it
+                return None
+        except Timeout:
+            pass
+        try:
+            return dict(json.loads(self._state.read_bytes()))
+        except FileNotFoundError:
+            return None
+
+    def stop(self) -> bool:
+        """End the service and wait for that; say whether it was running."""
+        if (state := self.state()) is None:
+            return False
+        with suppress(ProcessLookupError):
+            os.kill(state["pid"], signal.SIGTERM)
+        with FileLock(self._lock, timeout=6 * _GRACE, mode=0o600):
+            return True
+
+    def launch(self, arguments: Sequence[str], *, detached: bool) -> "subprocess.Popen[bytes]":
+        """Start a fedpriv command that is this service, writing to its log."""
+        return spawn(
+            [sys.executable, "-P", "-m", "fedpriv", *arguments], self.log, detached=detached
+        )
+
+    def await_ready(self, process: "subprocess.Popen[bytes]") -> None:
+        """Return once the launched service is ready, or raise what it said if it ends."""
+        while not ((state := self.state() or {}).get("ready") and state["pid"] == process.pid):
+            if process.poll() is not None:
+                kind = InputError if process.returncode == 2 else RuntimeError
+                raise kind(last_line(self.log).removeprefix("Error: "))
+            time.sleep(0.2)
+
+
+def spawn(
+    command: Sequence[str | Path], log: Path, *, detached: bool = False
+) -> "subprocess.Popen[bytes]":
+    """Start a process in a session of its own. Unless detached, it ends when this one does."""
+    prctl = None if detached or sys.platform != "linux" else ctypes.CDLL(None).prctl
+    with _open_log(log) as output:
+        return subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            env={**os.environ, **_OFFLINE, "FLWR_HOME": str(log.parent / "flower")},
+            start_new_session=True,
+            preexec_fn=prctl and (lambda: prctl(_DIE_WITH_PARENT, signal.SIGTERM)),
+        )
+
+
+@contextmanager
+def ending(process: "subprocess.Popen[bytes]") -> Iterator["subprocess.Popen[bytes]"]:
+    """Stop the process after the block, politely at first."""
+    try:
+        yield process
+    finally:
+        process.terminate()
+        try:
+            process.wait(_GRACE)
+        except subprocess.TimeoutExpired:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+def flower_command(program: str, *arguments: str | Path | int) -> list[str]:
+    """Return the command of flower-superlink or flower-supernode.
+
+    After an error a SuperNode's web server would keep it alive, so it is ended outright.
+    """
+    entry = f"flwr.{program}.cli"
+    code = (
+        f"import os, sys, traceback; from {entry} import flower_{program} as main\n"
+        f"sys.argv[0] = 'flower-{program}'\n"
+        "try: main()\nexcept Exception: traceback.print_exc()\nfinally: os._exit(1)"
+    )
+    return [sys.executable, "-P", "-u", "-c", code, *map(str, arguments)]
+
+
+def free_port() -> int:
+    """Return a loopback port that nothing listens on."""
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return int(server.getsockname()[1])
+
+
+def last_line(log: Path) -> str:
+    """Return a process's last words."""
+    with log.open("rb") as file:
+        file.seek(max(file.seek(0, os.SEEK_END) - 4096, 0))
+        lines = file.read().decode(errors="replace").strip().splitlines()
+    return lines[-1] if lines else f"{log} is empty"
+
+
+def tell(text: str) -> None:
+    """Write a line to the service's own log, which is standard error."""
+    print(f"{time.strftime('%F %T')}  {text}", file=sys.stderr, flush=True)
+
+
+def _open_log(path: Path) -> IO[bytes]:
+    return open(path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600))

@@ -1,0 +1,90 @@
+"""A grid of enrolled devices behind a SuperLink, whose rounds keep to a clock."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+from flwr.app import Message
+
+from fedpriv.federation.exchange import open_exchange
+from fedpriv.federation.grids import OwnGrid
+from fedpriv.federation.runtime_api import Endpoint
+from fedpriv.federation.superlink import SuperLink, Unreachable
+
+_POLL = 0.5  # seconds
+
+
+@dataclass(kw_only=True)
+class LinkGrid(OwnGrid):
+    """Its node ids are the roster's keys. Devices and the SuperLink may come and go.
+
+    A round lasts until its deadline unless `close_early`. If it ended with its last reply, its
+    length would tell of its cohort, and would change who is online in later rounds.
+    """
+
+    endpoint: Callable[[], Endpoint | None]  # None while the server is down
+    roster: Callable[[], Mapping[int, bytes]]  # each device's public key
+    deadline: float
+    close_early: bool
+    say: Callable[[str], None]
+    _last_seen: Endpoint | None = None
+
+    def get_node_ids(self) -> list[int]:
+        """Return the devices that are online, waiting for as long as the server is down.
+
+        After a start of the server or of this run, devices get one deadline to connect.
+        """
+        told, patience = False, None
+        while True:
+            try:
+                with SuperLink(endpoint := self._reach()) as link:
+                    roster, online = self.roster(), link.online()
+                    present = [key for key, public in roster.items() if public in online]
+                    if endpoint != self._last_seen:
+                        link.stop_all_runs()
+                        self._last_seen, patience = endpoint, time.monotonic() + self.deadline
+                if patience is None or len(present) == len(roster) or time.monotonic() > patience:
+                    return present
+            except Unreachable:
+                if not told:
+                    self.say("The server is down. No round begins until it is back.")
+                told = True
+            time.sleep(_POLL)
+
+    def _deliver(self, messages: list[Message]) -> Iterator[Message]:
+        closes = time.monotonic() + self.deadline
+        waiting = {message.metadata.dst_node_id: message for message in messages}
+        while time.monotonic() < closes and (waiting or not self.close_early):
+            try:
+                if waiting:
+                    yield from self._gather(waiting, closes)
+                else:
+                    time.sleep(max(closes - time.monotonic(), 0))
+            except Unreachable:
+                time.sleep(_POLL)
+
+    def _gather(self, waiting: dict[int, Message], closes: float) -> Iterator[Message]:
+        """Ask each waiting device whenever it connects, and yield its first answer."""
+        asked: dict[str, int] = {}  # devices, by the id of a message to them
+        sessions: dict[int, str] = {}  # a device that has reconnected has lost its message
+        endpoint = self._reach()
+        with SuperLink(endpoint) as link, open_exchange(endpoint, link) as exchange:
+            while waiting:
+                last_look = time.monotonic() >= closes
+                roster, online = self.roster(), link.online()
+                nodes = {key: online[roster[key]] for key in waiting if roster.get(key) in online}
+                due = {k: n for k, n in nodes.items() if sessions.get(k) != n.last_activated_at}
+                sessions |= {key: node.last_activated_at for key, node in due.items()}
+                ids = exchange.send({node.node_id: waiting[key] for key, node in due.items()})
+                asked.update(zip(ids, due, strict=True))
+                for sent, content in exchange.replies():
+                    if asked.get(sent) in waiting:
+                        yield Message(content, reply_to=waiting.pop(asked[sent]))
+                if last_look:
+                    return
+                time.sleep(min(_POLL, max(closes - time.monotonic(), 0)))
+
+    def _reach(self) -> Endpoint:
+        if (endpoint := self.endpoint()) is None:
+            raise Unreachable("the server is not running")
+        return endpoint

@@ -1,0 +1,87 @@
+"""Where a run's users are. A simulation's are here; `fedpriv.deploy` has the devices'."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from torch import nn
+
+from fedpriv.data.vocabulary import Encoder
+from fedpriv.federation.availability import Availability
+from fedpriv.federation.hosted_users import HostedUsers
+from fedpriv.federation.population import Roster
+from fedpriv.nextword.task import LstmTask, NextWordTask
+from fedpriv.privacy.clipping import Clipping
+from fedpriv.runs.ftrl_state import state_folder
+from fedpriv.runs.preflight import check_training
+from fedpriv.runs.settings import Settings
+from fedpriv.runs.text import describe_task
+from fedpriv.training.cohort import user_size
+from fedpriv.training.recipe import Recipe, Rehearsal, Trainer
+from fedpriv.training.task import Task
+
+if TYPE_CHECKING:
+    from flwr.serverapp import Grid
+
+
+@dataclass(frozen=True, kw_only=True)
+class Site:
+    """A population, and the way to it."""
+
+    users: int
+    sizes: Iterable[float]  # of their data; read only if the total weight is needed
+    population: Roster
+    backend: str
+    connect: Callable[[], "Grid"]
+    secrets: Path  # a folder for what must outlast a sitting but never be shared
+
+
+# Gets the settings, the task, its model, and the next-word task's encoder.
+Placement = Callable[[Settings, Task, nn.Module, Encoder | None], Site]
+
+
+def simulated(nodes: Callable[[Trainer, Rehearsal | None], "Grid"]) -> Placement:
+    """Return the placement of a task's own users on nodes that are given their trainer."""
+
+    def place(settings: Settings, task: Task, model: nn.Module, encoder: Encoder | None) -> Site:
+        trainer, recipe = (
+            task.trainer(model, settings.backend, settings.device),
+            recipe_of(settings),
+        )
+        users, size = len(task.data), partial(user_size, trainer)
+        rehearse, description = None, ""
+        if not isinstance(task, LstmTask):
+            rehearse = check_training(trainer, model, users, recipe)
+        if isinstance(task, NextWordTask) and encoder is not None:
+            description = describe_task(task, encoder, settings)
+        availability = Availability(
+            share=settings.availability,
+            rounds_per_day=settings.rounds_per_day,
+            dropout=settings.dropout,
+        )
+        return Site(
+            users=users,
+            sizes=map(size, range(users)),
+            population=HostedUsers(users, size, recipe, description, trainer.key, availability),
+            backend=trainer.backend,
+            connect=partial(nodes, trainer, rehearse),
+            secrets=state_folder(),
+        )
+
+    return place
+
+
+def recipe_of(settings: Settings) -> Recipe:
+    """Return what each sampled user is asked to do."""
+    single_step = settings.algorithm == "fedsgd"
+    return Recipe(
+        client_lr=settings.client_lr,
+        batch_size=None if single_step and settings.fedsgd_data == "all" else settings.batch_size,
+        local_epochs=settings.local_epochs,
+        single_step=single_step,
+        clipping=Clipping(settings.clip_norm, settings.clipping),
+        clip_every_batch=settings.clip_every_batch,
+        l2_penalty=settings.l2_penalty,
+    )
