@@ -12,10 +12,10 @@ run: $(READY)  ## Train the default federation; pass flags as ARGS="--epsilon 4"
 	$(BIN)/fedpriv simulate $(ARGS)
 
 test: $(READY)  ## Run every test
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
 
 quick: $(READY)  ## Run the tests that start no Ray, Flower or compiler
-	$(BIN)/pytest -m "not slow" $(ARGS)
+	$(BIN)/pytest -n 2 --dist worksteal -m "not slow" $(ARGS)
 
 lint: $(READY)  ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
@@ -36,5 +36,5 @@ $(READY): pyproject.toml constraints.txt $(NATIVE)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	@echo "Installing into $(VENV), which takes a few minutes the first time."
 	$(PIP) install --quiet torch==2.13.0
-	$(PIP) install --quiet --constraint constraints.txt --editable ".[dev,tensorboard,transformers]"
+	$(PIP) install --quiet --constraint constraints.txt --editable ".[dev,onnx,tensorboard,transformers]"
 	touch $@

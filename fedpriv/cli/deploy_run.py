@@ -59,7 +59,8 @@ def demo(
     """Run a server, its proxy and some devices on loopback, train, and remove them again."""
     from fedpriv.deploy.demo import demo_deployment, updates_sent
 
-    given = {"rounds": _DEMO_ROUNDS, "users_per_round": devices} | given_settings(config, flags)
+    given = given_settings(config, flags)
+    given = {"rounds": _DEMO_ROUNDS, "users_per_round": devices, **given}
     require_count("devices", devices)
     if "init" not in given:
         complete(given, own_task=False)

@@ -13,6 +13,7 @@ import typer
 from fedpriv.cli import deploy
 from fedpriv.cli.compare import compare
 from fedpriv.cli.data import data
+from fedpriv.cli.export import export
 from fedpriv.cli.plan import plan
 from fedpriv.cli.predict import predict
 from fedpriv.cli.report import report
@@ -20,7 +21,7 @@ from fedpriv.cli.simulate import simulate
 from fedpriv.errors import InputError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
-for command in (simulate, compare, report, plan, data, predict):
+for command in (simulate, compare, report, plan, data, predict, export):
     app.command()(command)
 app.add_typer(deploy.app, name="deploy")
 

@@ -4,7 +4,7 @@ import html
 import re
 import unicodedata
 from functools import cache
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import regex
@@ -44,6 +44,19 @@ def tokenize(text: str, language: str = "en") -> list[str]:
         text = _LINK.sub("<url>", text)
     text = _SENTENCE_END.sub(BREAK, text)
     return _ASCII_TOKEN.findall(text) if text.isascii() else _compiled(_TOKEN).findall(text)
+
+
+def portable_rules(language: str) -> dict[str, Any]:
+    """Return what another program needs to cut text alike; docs/export.md has the order."""
+    substitutions = [[_LINK.pattern, "<url>"], [_SENTENCE_END.pattern, BREAK]]
+    return {
+        "language": language,
+        "spelling": {chr(code): spelt for code, spelt in _SPELLING.items()},
+        "substitutions": [[_ELISION.pattern, r"\1 "]] * (language in _ELIDING) + substitutions,
+        "token": _TOKEN,
+        "sentence_break": BREAK,
+        "unspaced": _UNSPACED_RUN if language in _UNSPACED else None,
+    }
 
 
 @cache

@@ -27,7 +27,7 @@ def new_key(form: PrivateFormat = PrivateFormat.PKCS8) -> bytes:
 
 def authority_certificate(key: bytes) -> bytes:
     """Return the self-signed certificate that devices trust."""
-    signing = x509.KeyUsage(*[False] * 5, True, True, False, False)  # certificates and CRLs only
+    signing = x509.KeyUsage(False, False, False, False, False, True, True, False, False)  # CA use
     return _issue(_AUTHORITY, key, key, [x509.BasicConstraints(True, 0), signing])
 
 

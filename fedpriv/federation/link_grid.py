@@ -11,7 +11,7 @@ from fedpriv.federation.grids import OwnGrid
 from fedpriv.federation.runtime_api import Endpoint
 from fedpriv.federation.superlink import SuperLink, Unreachable
 
-_POLL = 0.5  # seconds
+_POLL, _TIME_TO_CONNECT = 0.5, 20.0  # seconds
 
 
 @dataclass(kw_only=True)
@@ -32,9 +32,9 @@ class LinkGrid(OwnGrid):
     def get_node_ids(self) -> list[int]:
         """Return the devices that are online, waiting for as long as the server is down.
 
-        After a start of the server or of this run, devices get one deadline to connect.
+        After a start of the server or of this run, devices get a moment to connect.
         """
-        told, patience = False, None
+        told, patience, wait = False, None, min(self.deadline, _TIME_TO_CONNECT)
         while True:
             try:
                 with SuperLink(endpoint := self._reach()) as link:
@@ -42,7 +42,7 @@ class LinkGrid(OwnGrid):
                     present = [key for key, public in roster.items() if public in online]
                     if endpoint != self._last_seen:
                         link.stop_all_runs()
-                        self._last_seen, patience = endpoint, time.monotonic() + self.deadline
+                        self._last_seen, patience = endpoint, time.monotonic() + wait
                 if patience is None or len(present) == len(roster) or time.monotonic() > patience:
                     return present
             except Unreachable:

@@ -50,7 +50,8 @@ class Limits:
 
     def allow(self, count: NDArray[np.int64], gap: NDArray[np.int64]) -> NDArray[np.bool_]:
         """Say who may take part, from how often they have and how many rounds ago they last did."""
-        return (count == 0) | ((count < self.max_participations) & (gap >= self.min_separation))
+        rested = (count < self.max_participations) & (gap >= self.min_separation)
+        return np.asarray((count == 0) | rested)
 
     def influence(self, first: int, rounds: int) -> NDArray[np.float64]:
         """Return m_t = sum over j < k of c_(t - j b), for so many steps t from `first`.

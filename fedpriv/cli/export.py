@@ -1,0 +1,21 @@
+"""`fedpriv export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from fedpriv.cli.options import Json, answer
+from fedpriv.runs.export import export_model
+from fedpriv.runs.folder import RunFolder
+
+
+def export(
+    run: Annotated[Path, Argument(help="A run folder.")],
+    out: Annotated[Path, Option(help="A new folder for the model.")],
+    json: Json = False,
+) -> None:
+    """Write a run's next-word model as ONNX, in float32 and int8, with its vocabulary."""
+    sizes = export_model(RunFolder(run), out)
+    lines = [f"{size / 1000:>9,.0f} kB  {out / name}" for name, size in sizes.items()]
+    answer(json, {"out": str(out.absolute()), "bytes": sizes}, "\n".join(lines))

@@ -1,0 +1,64 @@
+import json
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import fedpriv
+from fedpriv.data.tokens import portable_rules, tokenize
+
+pytest.importorskip("onnx")
+EXAMPLE = Path(__file__).parents[2] / "clients/suggest.py"
+TEXTS = ["", "I want to", "Thanks! How ARE", "see www.a.b/c. zzz what", "a b. " + "you " * 14]
+
+
+@pytest.fixture(scope="module")
+def example():
+    return runpy.run_path(EXAMPLE)
+
+
+@pytest.fixture(scope="module")
+def trained(tiny, tmp_path_factory):
+    out = tmp_path_factory.mktemp("export") / "run"
+    return fedpriv.simulate(**tiny | {"rounds": 20, "noise_multiplier": 0.05}, out=out)
+
+
+@pytest.mark.parametrize(("name", "tolerance"), [("model.onnx", 1e-4), ("model.int8.onnx", 0.15)])
+def test_stepping_with_explicit_state_gives_the_models_logits(
+    cli, trained, example, tmp_path, name, tolerance
+):
+    status, out, _ = cli("export", trained.out, "--out", "export", "--json")
+    assert (status, json.loads(out)["out"]) == (0, str(tmp_path / "export"))
+    session = example["onnxruntime"].InferenceSession(tmp_path / "export" / name)
+    inputs = np.random.default_rng(0).integers(0, 303, (7, 10))
+    expected = trained.model(torch.from_numpy(inputs)).detach().numpy()
+    assert expected.std() > 1
+    hidden = cell = np.zeros((7, 12), np.float32)
+    for step, word in enumerate(inputs.T):
+        logits, hidden, cell = session.run(None, {"word": word, "hidden": hidden, "cell": cell})
+        assert np.sqrt(np.mean((logits - expected[:, step]) ** 2)) < tolerance
+
+
+def test_the_example_suggests_what_predict_does_without_torch(cli, trained, example, tmp_path):
+    cli("export", trained.out, "--out", "export")
+    for text in TEXTS:
+        predicted = json.loads(cli("predict", trained.out, text, "--json")[1])["suggestions"]
+        assert example["suggest"](tmp_path / "export", text) == predicted
+    blocked = "import runpy, sys; sys.modules.update(torch=None, fedpriv=None); sys.argv.pop(0); "
+    command = [sys.executable, "-c", blocked + "runpy.run_path(sys.argv[0], run_name='__main__')"]
+    out = subprocess.check_output([*command, EXAMPLE, "export", text], text=True)
+    assert out.split() == predicted
+    about = json.loads((tmp_path / "export/model.json").read_text())
+    assert about["privacy"]["epsilon"] == trained.epsilon
+    assert cli("export", trained.out, "--out", "export")[0] == 2
+
+
+@pytest.mark.parametrize("language", ["en", "fr", "de", "hi"])
+def test_the_exported_rules_cut_text_as_training_did(example, language):
+    rules = json.loads(json.dumps(portable_rules(language)))
+    text = "L’été &amp;amp; I’m GROẞ… see https://x.y/z?! 3.14 ﬁne\r\n<user> नमस्ते। a_b"
+    assert example["tokenize"](text, rules) == tokenize(text, language)

@@ -1,0 +1,86 @@
+import itertools
+import json
+
+import numpy as np
+import pytest
+from scipy.linalg import toeplitz
+
+import fedpriv
+from fedpriv.privacy.blt import DECAYS, SCALES, BltRound, History, Limits
+from fedpriv.privacy.clipping import Clipping
+from fedpriv.privacy.estimators import FixedDenominator
+from fedpriv.privacy.mechanism import Mechanism
+from fedpriv.privacy.randomness import Randomness
+
+LIMITS = Limits(min_separation=3, max_participations=2)
+
+
+def strategy_matrix(rounds):
+    column = [1.0, *(SCALES @ DECAYS**i for i in range(rounds - 1))]
+    return np.tril(toeplitz(column))
+
+
+def steps(rounds, size=1, users=12):
+    """Return the finished rounds of cohorts of 4 with noise of size 0.5, and the ledger."""
+    mechanism = Mechanism(
+        sampling_rate=4 / users,
+        noise_multiplier=2.0,
+        clipping=Clipping(1.0),
+        estimator=FixedDenominator(users),
+        randomness=Randomness(0),
+    )
+    ledger, history, keys = fedpriv.Ledger(), History(id="a"), np.arange(users, dtype=np.uint64)
+    arguments = {"limits": LIMITS, "history": history, "size": 4, "store": lambda _: None}
+    opened = [
+        BltRound(mechanism, ledger.charge, [size], candidates=keys[::-1], **arguments)
+        for _ in range(rounds)
+    ]
+    return opened, ledger
+
+
+def test_published_values(cli):
+    rho = Limits(min_separation=50, max_participations=2).sensitivity(100) ** 2 / 2
+    assert rho == pytest.approx(3.17226586)
+    flags = "--mechanism ftrl --users 1000000 --users-per-round 100 --rounds 2000 --delta 1e-10"
+    flags += " --min-separation 400 --max-participations 5 --noise-multiplier 7.379 --json"
+    assert json.loads(cli("plan", *flags.split())[1])["epsilon"] == pytest.approx(3.9264, abs=1e-4)
+
+
+@pytest.mark.parametrize(("separation", "most"), [(1, 11), (1, 3), (3, 2), (4, 9), (20, 1)])
+def test_no_allowed_pattern_of_participation_exceeds_the_sensitivity(separation, most):
+    limits = Limits(min_separation=separation, max_participations=most)
+    for rounds in (1, 4, 11):
+        matrix = strategy_matrix(rounds)
+        patterns = itertools.chain(
+            *(itertools.combinations(range(rounds), n + 1) for n in range(most))
+        )
+        allowed = (p for p in patterns if np.all(np.diff(p) >= separation))
+        worst = max(np.linalg.norm(matrix[:, pattern].sum(axis=1)) for pattern in allowed)
+        assert limits.sensitivity(rounds) == pytest.approx(worst, rel=1e-9)
+
+
+def test_the_released_noise_is_white_noise_of_the_charged_size_behind_the_matrix():
+    opened, ledger = steps(6, size=200_000)
+    white = strategy_matrix(6) @ np.array([one.finish() for one in opened])
+    assert np.cov(white) == pytest.approx(0.25 * np.eye(6), abs=0.004)
+    one_gaussian = {"users": 1, "users_per_round": 1, "rounds": 1, "delta": 1e-6}
+    planned = fedpriv.plan(**one_gaussian, noise_multiplier=2 / LIMITS.sensitivity(6))
+    assert ledger.epsilon(1e-6) == pytest.approx(planned.epsilon, rel=1e-9)
+
+
+def test_cohorts_keep_to_the_limits_and_then_run_dry():
+    cohorts = [one.cohort.tolist() for one in steps(8)[0]]
+    assert list(map(len, cohorts)) == [4] * 6 + [0] * 2
+    for user in range(12):
+        first, second = (step for step, cohort in enumerate(cohorts) if user in cohort)
+        assert second - first >= 3
+    assert [len(one.cohort) for one in steps(5, users=5)[0]] == [4, 1, 0, 4, 1]
+
+
+@pytest.mark.parametrize("unknown", ["noise_multiplier", "rounds", "users_per_round"])
+def test_plan_solves_for_each_unknown(unknown):
+    given = {"users_per_round": 100, "rounds": 300, "noise_multiplier": 6.0, "epsilon": 5}
+    found = fedpriv.plan(users=10_000, mechanism="ftrl", **given | {unknown: None})
+    assert 4.8 < found.epsilon <= 5
+    assert found.min_separation == 10_000 // found.users_per_round
+    assert found.max_participations == -(-found.rounds // found.min_separation)

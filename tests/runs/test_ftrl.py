@@ -1,0 +1,129 @@
+"""DP-FTRL in simulations, and the rehearsal of devices that come and go."""
+
+import shutil
+
+import pytest
+import torch
+from torch import nn
+
+import fedpriv
+from fedpriv.runs import plot, rounds
+from fedpriv.runs.checkpoint import Checkpoint
+
+RUN = {"mechanism": "ftrl", "rounds": 6, "users_per_round": 4, "workers": 0, "delta": 1e-6}
+TALLY = {"workers": 0, "noise_multiplier": 0, "client_lr": 1, "clip_norm": 2, "eval_every": 1}
+
+
+@pytest.fixture(autouse=True)
+def state(monkeypatch, tmp_path):
+    monkeypatch.setattr(plot, "plot_run", lambda *_: b"")
+    monkeypatch.setenv("FEDPRIV_STATE", str(tmp_path / "state"))
+    return tmp_path / "state"
+
+
+def tally(users=12):
+    """A task in which user i adds 1 to weight i; the score counts the users so far."""
+
+    def model():
+        net = nn.Linear(users, 1, bias=False)
+        nn.init.zeros_(net.weight)
+        return net
+
+    data = [torch.tensor([user]) for user in range(users)]
+    return fedpriv.Task(
+        model, data, lambda net, i: -net.weight[0, i], lambda net: {"sum": net.weight.sum().item()}
+    )
+
+
+def mechanisms(run):
+    return len({charge.release.ftrl["id"] for charge in run.ledger})
+
+
+def test_a_run_spends_what_plan_says_and_keeps_to_its_limits():
+    run = fedpriv.simulate(tally(), **RUN, epsilon=3)
+    given = {name: RUN[name] for name in RUN if name != "workers"}
+    planned = fedpriv.plan(users=12, epsilon=3, **given)
+    assert run.summary["noise_multiplier"] == planned.noise_multiplier
+    assert run.epsilon == pytest.approx(planned.epsilon)
+    assert run.history[0]["epsilon"] < run.history[3]["epsilon"] < run.epsilon <= 3
+    turns = fedpriv.simulate(tally(), **RUN | TALLY | {"max_participations": 1}).model.weight * 4
+    assert turns.tolist() == [[1] * 12]
+
+
+def test_secrets_stay_outside_the_run_folder_and_go_when_it_ends(crash, state, tmp_path):
+    settings = RUN | {"noise_multiplier": 1, "seed": 0}
+    whole, settings["out"] = fedpriv.simulate(tally(), **settings), tmp_path / "run"
+    assert crash(rounds, "train_round", 4, lambda: fedpriv.simulate(tally(), **settings))
+    (secrets,) = state.iterdir()
+    assert (secrets.stat().st_mode & 0o777, state.stat().st_mode & 0o777) == (0o600, 0o700)
+    assert not any(b"buffers" in path.read_bytes() for path in settings["out"].iterdir())
+    resumed = fedpriv.simulate(tally(), **settings, resume=True)
+    assert (resumed.metrics, resumed.epsilon, mechanisms(resumed)) == (
+        whole.metrics,
+        whole.epsilon,
+        1,
+    )
+    assert not list(state.iterdir())
+
+
+def test_a_round_lost_in_a_crash_keeps_its_charge_and_its_turns(crash, tmp_path):
+    settings = RUN | TALLY | {"out": tmp_path / "run", "max_participations": 1}
+    assert crash(Checkpoint, "save", 3, lambda: fedpriv.simulate(tally(), **settings))
+    run = fedpriv.simulate(tally(), **settings, resume=True)
+    assert [charge.release.ftrl["step"] for charge in run.ledger] == list(range(7))
+    assert sorted((run.model.weight * 4)[0].tolist()) == [0] * 4 + [1] * 8
+
+
+@pytest.mark.parametrize("fault", ["lost", "damaged", "older"])
+def test_without_its_buffers_a_run_composes_a_new_mechanism_within_budget(
+    crash, state, tmp_path, fault
+):
+    settings = RUN | {"epsilon": 3, "out": tmp_path / "run", "max_participations": 1}
+    assert crash(rounds, "train_round", 3, lambda: fedpriv.simulate(tally(), **settings))
+    (secrets,) = state.iterdir()
+    shutil.copy(secrets, tmp_path / "copy")
+    settings["resume"] = True
+    assert crash(rounds, "train_round", 2, lambda: fedpriv.simulate(tally(), **settings))
+    secrets.write_bytes(
+        (tmp_path / "copy").read_bytes() if fault == "older" else secrets.read_bytes()[:-1] + b"!"
+    )
+    if fault == "lost":
+        secrets.unlink()
+    run = fedpriv.simulate(tally(), **settings | {"resume": True})
+    assert run.epsilon <= 3
+    assert run.summary["rounds"] == 3  # a new mechanism's first step alone would pass the budget
+
+
+def test_a_new_mechanism_is_charged_from_its_first_step(crash, state, tmp_path):
+    settings = RUN | {"noise_multiplier": 1, "out": tmp_path / "run"}
+    assert crash(rounds, "train_round", 3, lambda: fedpriv.simulate(tally(), **settings))
+    shutil.rmtree(state)
+    run = fedpriv.simulate(tally(), **settings, resume=True)
+    assert [charge.release.ftrl["step"] for charge in run.ledger] == [0, 1, 0, 1, 2, 3]
+    assert any("2 DP-FTRL mechanisms" in note for note in run.summary["notes"])
+
+
+@pytest.mark.parametrize(
+    "change", [{"clipping": "adaptive"}, {"estimator": "clipped"}, {"schedule": "2:clip_norm=2"}]
+)
+def test_what_its_analysis_does_not_cover_is_refused(change):
+    with pytest.raises(fedpriv.InputError, match="ftrl does not work"):
+        fedpriv.simulate(tally(), **RUN, **change)
+
+
+def arrivals(**settings):
+    run = fedpriv.simulate(tally(200), **TALLY, rounds=8, seed=0, **settings)
+    sums = torch.tensor([0, *(line["sum"] for line in run.history)]) * settings["users_per_round"]
+    return sums.diff().round()
+
+
+def test_dropouts_are_not_replaced():
+    assert arrivals(users_per_round=200, dropout=0.3).mean() == pytest.approx(140, abs=12)
+
+
+def test_day_and_night_thin_a_sample_but_ftrl_takes_whoever_is_awake():
+    night = {"availability": 0.5, "rounds_per_day": 8}
+    awake = arrivals(users_per_round=200, **night)
+    assert awake.tolist() == pytest.approx([150, 100, 50, 0, 50, 100, 150, 200], abs=2)
+    recruited = arrivals(users_per_round=20, mechanism="ftrl", min_separation=1, **night)
+    assert recruited.tolist() == awake.clamp(max=20).tolist()
