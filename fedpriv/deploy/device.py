@@ -34,7 +34,7 @@ def take_part(folder: DeviceFolder, find_trainer: Callable[[str], Trainer]) -> N
         endpoint = Endpoint(port=free_port(), secret=os.urandom(32))
         replace_file(secrets / "tasks.secret", endpoint.secret, secret=True)
         command = flower_command(
-            "supernode",
+            "flower-supernode",
             *("--superlink", invitation.address, "--root-certificates", secrets / "ca.crt"),
             *("--auth-supernode-private-key", folder.key, "--max-wait-time", _LONGEST_OUTAGE),
             *("--host", "127.0.0.1", "--port", endpoint.port, "--isolation", "process"),
@@ -42,6 +42,9 @@ def take_part(folder: DeviceFolder, find_trainer: Callable[[str], Trainer]) -> N
         )
         with ending(spawn(command, secrets / "supernode.log")) as node:
             answer_tasks(endpoint, app, lambda: node.poll() is None, tell)
+        folder.device.publish(ready=True, connected=False)
+        tell(f"The connection ended; see {secrets / 'supernode.log'}.")
+        time.sleep(_RETRY)
 
 
 def _connect(folder: DeviceFolder) -> None:

@@ -82,6 +82,8 @@ class DeviceFolder:
         turns = record.mechanisms.setdefault(str(ftrl["id"]), Turns(limits, []))
         step = int(ftrl["step"])
         gap = step - max(turns.steps, default=0)
+        if turns.steps and gap == 0:
+            return  # asked again after a lost connection; the server counts one reply
         if not turns.limits.allow(np.array(len(turns.steps)), np.array(gap)):
             raise InputError("Taking part now would break DP-FTRL's limits.")
         turns.steps.append(step)

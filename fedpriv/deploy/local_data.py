@@ -65,6 +65,8 @@ class LocalText:
         if options.format is None and all(map(_is_plain, self.paths)):
             options = replace(options, format="text")
         plain = options.format == "text"
+        if plain and self.user is not None:
+            raise InputError("`user` picks rows of a table. As plain text, give only their files.")
         self.cache.mkdir(exist_ok=True)
         store = prepare(self.paths, replace(options, one_user=plain), vocabulary, cache=self.cache)
         for stale in self.cache.iterdir():
@@ -72,7 +74,7 @@ class LocalText:
                 shutil.rmtree(stale, ignore_errors=True)
                 stale.unlink(missing_ok=True)
         own = np.arange(len(store))
-        if self.user is not None and not plain:
+        if self.user is not None:
             own = np.flatnonzero(store.keys == np.uint64(user_key(self.user)))
         if len(own) != 1:
             found = f"has {len(own):,} authors" if len(own) else f"has no row by {self.user!r}"

@@ -42,15 +42,14 @@ def run_on_devices(
 
 
 def _mark_deployed(run: OpenRun, close_early: bool) -> None:
-    settings, before = run.settings, run.manifest.deployment
-    if run.started is not None and before is None:
+    settings, manifest = run.settings, run.manifest
+    if run.started is not None and not manifest.on_devices:
         raise InputError("That run is a simulation; continue it with 'fedpriv simulate'.")
     if settings.vocabulary == "private" and settings.init is None:
         raise InputError("Devices send no words, so `vocabulary` must be public or a file.")
     if settings.model is not None:
         raise InputError("Devices download no pretrained `model`; give both sides a `task`.")
-    run.manifest.deployment = {
-        "closed_early": close_early or bool(before and before["closed_early"])
-    }
+    manifest.on_devices = True
+    manifest.caveats = sorted({*manifest.caveats, "devices", *["closed-early"] * close_early})
     if run.folder is not None:
         run.folder.write_manifest(run.manifest)

@@ -78,7 +78,7 @@ def _serve_once(folder: ServerFolder, deployment: Deployment, nginx: str) -> Non
     (secrets / "proxy").mkdir(exist_ok=True)
     # Its state stays in memory, so that no cohort and no update reaches the disk.
     superlink = flower_command(
-        "superlink",
+        "flower-superlink",
         *("--host", "127.0.0.1", "--port", port, "--enable-supernode-auth"),
         *("--ssl-ca-certfile", folder.authority, "--ssl-certfile", folder.certificate),
         *("--ssl-keyfile", folder.key, "--disable-runtime-dependency-installation"),

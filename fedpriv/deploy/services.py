@@ -114,30 +114,21 @@ def spawn(
 
 @contextmanager
 def ending(process: "subprocess.Popen[bytes]") -> Iterator["subprocess.Popen[bytes]"]:
-    """Stop the process after the block, politely at first."""
+    """Stop the process and its group after the block, politely at first."""
     try:
         yield process
     finally:
         process.terminate()
-        try:
+        with suppress(subprocess.TimeoutExpired):
             process.wait(_GRACE)
-        except subprocess.TimeoutExpired:
+        with suppress(ProcessLookupError):  # such as the worker of an nginx that was killed
             os.killpg(process.pid, signal.SIGKILL)
-            process.wait()
+        process.wait()
 
 
-def flower_command(program: str, *arguments: str | Path | int) -> list[str]:
-    """Return the command of flower-superlink or flower-supernode.
-
-    After an error a SuperNode's web server would keep it alive, so it is ended outright.
-    """
-    entry = f"flwr.{program}.cli"
-    code = (
-        f"import os, sys, traceback; from {entry} import flower_{program} as main\n"
-        f"sys.argv[0] = 'flower-{program}'\n"
-        "try: main()\nexcept Exception: traceback.print_exc()\nfinally: os._exit(1)"
-    )
-    return [sys.executable, "-P", "-u", "-c", code, *map(str, arguments)]
+def flower_command(*arguments: str | Path | int) -> list[str]:
+    """Return the command of flower-superlink or flower-supernode."""
+    return [sys.executable, "-P", "-u", "-m", "fedpriv.federation.programs", *map(str, arguments)]
 
 
 def free_port() -> int:

@@ -54,13 +54,15 @@ class LinkGrid(OwnGrid):
     def _deliver(self, messages: list[Message]) -> Iterator[Message]:
         closes = time.monotonic() + self.deadline
         waiting = {message.metadata.dst_node_id: message for message in messages}
-        while time.monotonic() < closes and (waiting or not self.close_early):
+        # With nobody to ask, rounds that closed at once would spend the budget in a moment.
+        early = self.close_early and bool(messages)
+        while time.monotonic() < closes and (waiting or not early):
             try:
                 if waiting:
                     yield from self._gather(waiting, closes)
                 else:
                     time.sleep(max(closes - time.monotonic(), 0))
-            except Unreachable:
+            except (Unreachable, ValueError):  # the second is Flower's word for a broken response
                 time.sleep(_POLL)
 
     def _gather(self, waiting: dict[int, Message], closes: float) -> Iterator[Message]:

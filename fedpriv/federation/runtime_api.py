@@ -5,6 +5,7 @@ long-lived process takes the tasks itself, so nothing is loaded twice and no cod
 """
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 
 from flwr.app import Message
@@ -19,7 +20,7 @@ from flwr.supercore.inflatable.inflatable_object import (
     no_object_id_recompute,
 )
 from flwr.supercore.inflatable.inflatable_protobuf_utils import make_push_object_fn_protobuf
-from flwr.supercore.inflatable.inflatable_utils import push_objects
+from flwr.supercore.inflatable.inflatable_utils import ObjectPushError, push_objects
 from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor, SuperExecAuthHttpInterceptor
 from flwr.supercore.protobuf.client import ProtobufClientInterceptor
 from flwr.supercore.runtime import RuntimeHttpClient
@@ -88,5 +89,10 @@ def push(client: RuntimeHttpClient, messages: list[Message]) -> list[str]:
         upload = make_push_object_fn_protobuf(
             client.PushObject, Node(node_id=sender.src_node_id), sender.run_id, accepted.session_id
         )
-        push_objects(objects, upload, object_ids_to_push=set(accepted.objects_to_push))
+
+        def offer(name: str, content: bytes) -> None:
+            with suppress(ObjectPushError):  # a device can delete its own message meanwhile
+                upload(name, content)
+
+        push_objects(objects, offer, object_ids_to_push=set(accepted.objects_to_push))
     return list(accepted.message_ids)

@@ -50,8 +50,8 @@ def check_in(
                     fleet.DeactivateNode(DeactivateNodeRequest(node_id=last_node))
             node = fleet.ActivateNode(request).node_id
         except httpx.HTTPStatusError as error:
-            if error.response.status_code > httpx.codes.INTERNAL_SERVER_ERROR:
-                return None  # the proxy is up, and the SuperLink is not
+            if error.response.is_server_error or error.response.status_code in (408, 429):
+                return None  # such as a proxy whose SuperLink is down
             raise InputError(
                 f"The server at {address} refuses this device. Its key is not enrolled, has been "
                 "revoked or is in use elsewhere, or this machine's clock is wrong."

@@ -30,16 +30,16 @@ def disclosures(
         yield "Under DP-FTRL, ε protects a user's data but not the fact that they took part."
     if len(mechanisms) > 1:
         yield f"ε composes {len(mechanisms)} DP-FTRL mechanisms, each with its own limits."
-    if manifest.deployment is not None:
+    if "devices" in manifest.caveats:
         yield "The server saw each device's clipped update, and is trusted."
-        if settings.mechanism == "poisson" and constants["users_per_round"] < constants["users"]:
+        if any(release.sampling_rate < 1 for release in releases):
             yield "ε does not hold against anyone who saw the cohorts, as in the server's traffic."
-        if manifest.deployment["closed_early"]:
-            yield "Rounds closed early: ε assumes that this did not change who was online later."
+    if "closed-early" in manifest.caveats:
+        yield "Rounds closed early: ε assumes that this did not change who was online later."
     if constants["delta"] > 1 / constants["users"]:
         yield "δ is above 1 / users, which allows a whole user's data to be exposed."
     names = {"users": "number", "total_weight": "total weight"}
-    source = "the data" if manifest.deployment is None else "the roster"
+    source = "the roster" if manifest.on_devices else "the data"
     if counted := [word for name, word in names.items() if name in manifest.counted]:
         yield f"The training users' {' and '.join(counted)} came from {source}: assumed public."
     if evaluated:

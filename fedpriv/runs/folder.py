@@ -35,7 +35,9 @@ class Manifest:
     # The constants that this run, or one that it started from, counted in the data.
     counted: list[str] = field(default_factory=list)
     initial_metrics: dict[str, float] | None = None  # of a model that did not start at random
-    deployment: dict[str, Any] | None = None  # of a run on devices: whether rounds closed early
+    on_devices: bool = False
+    # "devices" and "closed-early", if they are true of this run or of one that it started from.
+    caveats: list[str] = field(default_factory=list)
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def to_toml(self) -> str:

@@ -58,9 +58,11 @@ def open_run(given: Mapping[str, Any], *, own_task: bool) -> Iterator[OpenRun]:
 
 def _new_run(given: Mapping[str, Any], own_task: bool, folder: RunFolder | None) -> OpenRun:
     own_task, counted = own_task or "task" in given, set()
+    caveats = []
     if "init" in given:
         parent = _manifest(RunFolder(given["init"]), own_task)
         counted.update(parent.counted)
+        caveats = parent.caveats
         if not own_task:
             inherited = validate(parent.settings).model_dump(include=set(INHERITED))
             if set(given.get("data", [])) & set(parent.settings["data"]):
@@ -77,7 +79,9 @@ def _new_run(given: Mapping[str, Any], own_task: bool, folder: RunFolder | None)
         counted.add("users")
     if settings.weight_cap is not None and settings.total_weight is None:
         counted.add("total_weight")
-    manifest = Manifest(settings.model_dump(exclude=TRANSIENT), own_task, counted=sorted(counted))
+    manifest = Manifest(
+        settings.model_dump(exclude=TRANSIENT), own_task, counted=sorted(counted), caveats=caveats
+    )
     return OpenRun(settings, manifest, folder)
 
 

@@ -44,9 +44,11 @@ def train(
     display: Display | None = None,
 ) -> Run:
     """Train `task`, or the next-word model on `data`; by default on workers of our own."""
-    given = run.settings
+    given, finished = run.settings, run.folder is not None and run.folder.summary.exists()
     if given.tensorboard:
         require_tensorboard(run.folder is not None)
+    if run.manifest.on_devices and place is None and not finished:
+        raise InputError("This run is on devices; continue it with 'fedpriv deploy run'.")
     with ExitStack() as stack:
         display = display or stack.enter_context(Display(given.quiet))
         workers = stack.enter_context(Workers(given.workers, given.device, given.ray_address))
@@ -72,7 +74,7 @@ def train(
         strategy = _strategy(run, settings, ledger, site, secrets)
         course = Course(settings, strategy, state.charged_rounds(run.manifest.id))
         done = state.checkpoint.round
-        last = done + course.rounds_left(done)
+        last = done if finished else done + course.rounds_left(done)
         display.say(
             f"{settings.users:,} users, {settings.users_per_round:,g} a round, noise multiplier "
             f"{settings.noise_multiplier:g}, {site.backend} backend; "
@@ -81,12 +83,10 @@ def train(
         if done == last:
             scores = score_last_round(run, task, state)
         else:
-            if run.manifest.deployment is not None and place is None:
-                raise InputError("This run is on devices; continue it with 'fedpriv deploy run'.")
             scores = _advance(run, course, site, task, state, last, resolved, display)
     if settings.mechanism == "ftrl":
         secrets.delete()
-    backend = site.backend if run.manifest.deployment is None else "devices"
+    backend = "devices" if run.manifest.on_devices else site.backend
     return finish(run, settings, state, scores, backend)
 
 
@@ -95,7 +95,7 @@ def _strategy(
 ) -> DPFedAvg:
     arguments = settings.model_dump(include=_STRATEGY_SETTINGS)
     arguments |= {"ledger": ledger, "_population": site.population, "_run": run.manifest.id}
-    if run.manifest.deployment is not None:
+    if run.manifest.on_devices:
         arguments["seed"] = None  # on devices a seed sets the first model, and never the noise
     if settings.mechanism == "poisson":
         return (DPFedSGD if settings.algorithm == "fedsgd" else DPFedAvg)(**arguments)

@@ -99,7 +99,7 @@ def test_a_device_enforces_the_limits_from_its_own_record(deploy, tmp_path):
             return False
         return True
 
-    assert [admits(step) for step in (1, 1, 3, 0, 4, 9)] == [True, False, False, False, True, False]
+    assert [admits(step) for step in (1, 1, 3, 0, 4, 9)] == [True, True, False, False, True, False]
     assert not admits(20, max_participations=9)
     assert admits(0, "another")
     (tmp_path / "a/secrets/participation.json").write_text("{")
@@ -129,6 +129,9 @@ def test_all_plain_text_is_the_one_users_and_is_read_anew(tmp_path):
 def test_other_peoples_rows_are_never_trained_on(tmp_path):
     (tmp_path / "chat.csv").write_text("sender,message\nme,a b\nfriend,b b b\nme,a\n")
     assert local(tmp_path, tmp_path / "chat.csv", user="me").examples(0) == 3
+    (tmp_path / "friend.txt").write_text("b")
+    with pytest.raises(InputError, match="only their files"):
+        local(tmp_path, tmp_path / "friend.txt", user="me")
     with pytest.raises(InputError, match="2 authors"):
         local(tmp_path, tmp_path / "chat.csv")
 

@@ -1,0 +1,35 @@
+"""Flower's own programs, as a deployment runs them: python -m ... flower-supernode ARGUMENTS"""
+
+import os
+import sys
+import traceback
+from unittest.mock import patch
+
+
+def _superlink() -> None:
+    from flwr.server.superlink.linkstate import InMemoryLinkState
+    from flwr.superlink.cli import flower_superlink
+
+    # Any device can read a run's totals of traffic and time, which would tell it the cohort's size.
+    for tally in ("store_traffic", "add_clientapp_runtime"):
+        patch.object(InMemoryLinkState, tally, lambda *_, **__: None).start()
+    flower_superlink()
+
+
+def _supernode() -> None:
+    from flwr.supernode.cli import flower_supernode
+    from flwr.supernode.nodestate.in_memory_nodestate import InMemoryNodeState
+
+    # Flower would send the training time along with each reply.
+    patch.object(InMemoryNodeState, "get_message_processing_duration", lambda *_, **__: 0.0).start()
+    flower_supernode()
+
+
+if __name__ == "__main__":
+    del sys.argv[0]
+    try:
+        {"flower-superlink": _superlink, "flower-supernode": _supernode}[sys.argv[0]]()
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os._exit(1)  # after an error, a SuperNode's web server would keep it alive and idle
