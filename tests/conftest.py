@@ -8,10 +8,14 @@ import sys
 import numpy as np
 import pytest
 import torch
+from hypothesis import settings as hypothesis_settings
 from torch import nn
 
 import fedpriv
 from fedpriv.cli.main import main
+
+hypothesis_settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+hypothesis_settings.load_profile("seeded")
 
 PHRASES = ["what is your name", "i want to go home", "thank you very much", "how are you today"]
 

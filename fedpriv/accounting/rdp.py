@@ -1,6 +1,7 @@
 """Renyi accounting, from dp-accounting."""
 
 import logging
+import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import lru_cache
@@ -20,9 +21,20 @@ def rdp_epsilon(schedule: Mapping[tuple[float, float], int], delta: float) -> fl
     return float(library.compute_epsilon(library.DEFAULT_RDP_ORDERS, total, delta)[0])
 
 
+def divergence(sampling_rate: float, noise_multiplier: float, order: float) -> float:
+    """Return one release's divergence at one order."""
+    if noise_multiplier < 1e-6:
+        return math.inf
+    if sampling_rate == 1:
+        return order / 2 / noise_multiplier**2
+    return float(_divergences(sampling_rate, noise_multiplier, (order,))[0])
+
+
 @lru_cache(maxsize=256)
-def _divergences(sampling_rate: float, noise_multiplier: float) -> NDArray[np.float64]:
-    accountant = library.RdpAccountant()
+def _divergences(
+    sampling_rate: float, noise_multiplier: float, orders: tuple[float, ...] | None = None
+) -> NDArray[np.float64]:
+    accountant = library.RdpAccountant(orders)
     with _without_warnings():
         accountant.compose(PoissonSampledDpEvent(sampling_rate, GaussianDpEvent(noise_multiplier)))
     divergences = np.where(np.isnan(accountant.rdp), np.inf, accountant.rdp)

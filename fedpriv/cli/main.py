@@ -1,5 +1,6 @@
 """The `fedpriv` command, and how its failures reach the user."""
 
+import errno
 import io
 import os
 import re
@@ -11,6 +12,7 @@ import click
 import typer
 
 from fedpriv.cli import deploy
+from fedpriv.cli.audit import audit
 from fedpriv.cli.compare import compare
 from fedpriv.cli.data import data
 from fedpriv.cli.export import export
@@ -18,10 +20,11 @@ from fedpriv.cli.plan import plan
 from fedpriv.cli.predict import predict
 from fedpriv.cli.report import report
 from fedpriv.cli.simulate import simulate
+from fedpriv.cli.statement import statement
 from fedpriv.errors import InputError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
-for command in (simulate, compare, report, plan, data, predict, export):
+for command in (simulate, compare, report, statement, audit, plan, data, predict, export):
     app.command()(command)
 app.add_typer(deploy.app, name="deploy")
 
@@ -58,6 +61,8 @@ def main() -> NoReturn:
     except Exception as error:
         if os.environ.get("FEDPRIV_TRACEBACK"):
             raise
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            _fail("The disk is full. Free some space; a run then continues with --resume.", 1)
         _fail(f"{type(error).__name__}: {error} (FEDPRIV_TRACEBACK=1 shows where)", 1)
 
 

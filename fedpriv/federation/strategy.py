@@ -22,11 +22,14 @@ from fedpriv.federation.optimizers import ServerOptimizer
 from fedpriv.federation.population import OpenRound, Population
 from fedpriv.federation.user_nodes import UserNodes
 from fedpriv.privacy.adaptive import QuantileTracker
-from fedpriv.privacy.clipping import Clipping
+from fedpriv.privacy.clipping import Clipping, Update
 from fedpriv.privacy.estimators import choose_estimator
 from fedpriv.privacy.mechanism import Charger, Mechanism, Round
 from fedpriv.privacy.randomness import Randomness
 from fedpriv.training.layout import Layout
+
+# An audit's view of a round: the model before it, the noised average and the public constants.
+Observer = Callable[[Update, Update, Mechanism], None]
 
 
 class DPFedAvg(Strategy):
@@ -64,6 +67,7 @@ class DPFedAvg(Strategy):
         weighted_by_key: str = "num-examples",
         _population: Population | None = None,
         _run: str | None = None,
+        _observer: Observer | None = None,
     ) -> None:
         require_count("users", users)
         require_number("users_per_round", users_per_round, most=users)
@@ -92,7 +96,7 @@ class DPFedAvg(Strategy):
         self._weight_cap, self._diagnostics = weight_cap, diagnostics
         keys = (arrayrecord_key, configrecord_key, weighted_by_key)
         self._population = _population or UserNodes(users, *keys)
-        self._run = _run or uuid.uuid4().hex
+        self._run, self._observer = _run or uuid.uuid4().hex, _observer
         self._planned: Counter[tuple[float, ...]] = Counter()
         self._opened: OpenRound | None = None
 
@@ -144,7 +148,10 @@ class DPFedAvg(Strategy):
         if opened is None:
             raise RuntimeError("Each aggregate_train needs a configure_train to pay for it.")
         self._population.collect(opened, replies)
-        stepped = opened.layout.split(opened.start + self.optimizer.step(opened.private.finish()))
+        average = opened.private.finish()
+        if self._observer is not None:
+            self._observer(opened.start, average, opened.private.mechanism)
+        stepped = opened.layout.split(opened.start + self.optimizer.step(average))
         self.mechanism = opened.private.successor
         for name, values in stepped.items():
             if name.endswith("running_var"):  # BatchNorm's, which noise could make negative
@@ -185,6 +192,7 @@ class DPFedAvg(Strategy):
     ) -> Result:
         """Run as Flower's strategies do, but log ε and neither cohort sizes nor timings."""
         require_count("num_rounds", num_rounds, least=0)
+        self.ledger.require_room(self.costs(num_rounds))
         planned = self.expect(self.costs(num_rounds))
         log(INFO, "%s: %d rounds will reach %s", type(self).__name__, num_rounds, planned)
         self.summary()

@@ -12,6 +12,8 @@ from fedpriv.reports.panels import Charts
 from fedpriv.reports.results import Table, projection_notes, results_table, settings_tables
 from fedpriv.reports.runs import StoredRun
 from fedpriv.reports.series import Series
+from fedpriv.reports.statement import make_statement
+from fedpriv.reports.statement_text import statement_sections
 from fedpriv.runs.folder import RunFolder
 
 GENERATOR = '<meta name="generator" content="fedpriv">'
@@ -61,10 +63,16 @@ def html_page(report: Report) -> bytes:
         projections=projection_notes(series),
         images=images,
         run_notes=_run_notes(series),
+        statements=_statements(series),
         differing=differing,
         shared=shared,
     )
     return page.encode(errors="replace")
+
+
+def _statements(series: Sequence[Series]) -> list[tuple[str, str, dict[str, list[str]]]]:
+    made = ((one.label, make_statement(one.costliest)) for one in series)
+    return [(label, statement.summary, statement_sections(statement)) for label, statement in made]
 
 
 def _run_notes(series: Sequence[Series]) -> list[str]:

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedpriv.accounting.accountants import Guarantee
+from fedpriv.accounting.ledger import Ledger
 from fedpriv.errors import InputError
 from fedpriv.runs.config import validate
 from fedpriv.runs.disclosures import disclosures
-from fedpriv.runs.folder import RESERVED, RunFolder, read_records
+from fedpriv.runs.folder import RESERVED, Manifest, RunFolder, read_records
 from fedpriv.runs.projection import project
 from fedpriv.runs.settings import Settings
 
@@ -19,7 +20,8 @@ class StoredRun:
 
     folder: RunFolder
     settings: Settings  # with the derived constants
-    own_task: bool
+    manifest: Manifest
+    ledger: Ledger
     history: list[dict[str, Any]]
     guarantee: Guarantee
     projection: dict[str, Any] | None
@@ -33,7 +35,7 @@ class StoredRun:
             raise InputError(f"{folder.path} has no round yet; continue the run with `resume`.")
         settings = validate(manifest.settings | manifest.resolved)
         history = read_records(folder.metrics)
-        ledger = folder.existing_ledger(at_least=len(history))  # last, so it is never behind
+        ledger = folder.existing_ledger(folder.known_charges())
         guarantee = ledger.guarantee(manifest.resolved["delta"], settings.accountant)
         evaluated = any(line.keys() - set(RESERVED) for line in history)
         notes = list(disclosures(manifest, ledger, folder, guarantee.epsilon, evaluated=evaluated))
@@ -43,12 +45,18 @@ class StoredRun:
         return cls(
             folder=folder,
             settings=settings,
-            own_task=manifest.own_task,
+            manifest=manifest,
+            ledger=ledger,
             history=history,
             guarantee=guarantee,
             projection=project(manifest, ledger),
             notes=notes,
         )
+
+    @property
+    def own_task(self) -> bool:
+        """Whether it trained a user's own Task."""
+        return self.manifest.own_task
 
     @property
     def rounds(self) -> int:

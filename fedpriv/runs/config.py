@@ -108,7 +108,7 @@ def clean(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     def locate(path: Any) -> Any:
         if not isinstance(path, str | os.PathLike):
             return path
-        return os.path.normpath(folder.absolute() / Path(path).expanduser())
+        return os.path.normpath(folder.absolute() / os.path.expanduser(path))
 
     def locate_data(item: Any) -> Any:
         if isinstance(item, str) and (item.startswith(hub.PREFIX) or hub.is_hub_id(item, folder)):
@@ -132,5 +132,5 @@ def _is_path(name: str, value: Any, folder: Path) -> bool:
     if name == "task":
         return ".py:" in str(value)
     if name == "model":
-        return not isinstance(value, str) or (folder / Path(value).expanduser()).is_dir()
+        return not isinstance(value, str) or (folder / os.path.expanduser(value)).is_dir()
     return name in ("init", "out", "ledger")

@@ -36,6 +36,9 @@ def refuse_conflicts(settings: Settings) -> Settings:
         "`score_on` validation needs such users; give `validation`, such as 0.1.": (
             settings.score_on == "validation" and not settings.validation
         ),
+        "`ledger_cap` needs the `ledger` to create, and the `delta` at which it holds.": (
+            settings.ledger_cap is not None and None in (settings.ledger, settings.delta)
+        ),
         "`init_round` picks a snapshot of another run; name that run with `init`.": (
             settings.init_round is not None and settings.init is None
         ),

@@ -43,6 +43,19 @@ def population_constants(settings: Settings, population: int) -> dict[str, Any]:
     return {"users": users, "users_per_round": cohort, "delta": delta}
 
 
+def require_same_population(settings: Settings, resolved: dict[str, Any], population: int) -> None:
+    """Refuse to resume on data that have visibly changed.
+
+    Only the number of users is compared: a run folder must hold no fingerprint of private data.
+    """
+    population_constants(settings, population)
+    if settings.users is None and population != resolved["users"]:
+        raise InputError(
+            f"This run began with {resolved['users']:,} training users, and its data now have "
+            f"{population:,}. Restore the data, or start a new run from its model with `init`."
+        )
+
+
 def resolve_constants(
     settings: Settings, population: int, sizes: Iterable[float], spent: Schedule
 ) -> dict[str, Any]:

@@ -3,7 +3,7 @@
 from bisect import bisect
 from dataclasses import replace
 
-from fedpriv.accounting.accountants import Guarantee
+from fedpriv.accounting.accountants import Guarantee, Schedule
 from fedpriv.federation.strategy import DPFedAvg
 from fedpriv.privacy.mechanism import Mechanism
 from fedpriv.runs.phase import rounds_by_noise
@@ -23,13 +23,17 @@ class Course:
         for phase in settings.schedule:
             self._mechanism(phase.round)  # refuses an impossible phase now
 
-    def expect(self, rounds: int) -> Guarantee:
-        """Return what the ledger will show after so many more rounds."""
+    def costs(self, rounds: int) -> Schedule:
+        """Return what so many more rounds will be charged."""
         if not self._settings.schedule:
-            return self.strategy.expect(self.strategy.costs(rounds))
+            return self.strategy.costs(rounds)
         rate, first = self.strategy.mechanism.release.cost
         counts = rounds_by_noise(self._settings.schedule, first, self._charged, rounds)
-        return self.strategy.expect({(rate, noise or 0.0): n for noise, n in counts.items()})
+        return {(rate, noise or 0.0): count for noise, count in counts.items()}
+
+    def expect(self, rounds: int) -> Guarantee:
+        """Return what the ledger will show after them."""
+        return self.strategy.expect(self.costs(rounds))
 
     def rounds_left(self, done: int) -> int:
         """Return how many rounds to run. A budget has paid for those lost in a crash too."""

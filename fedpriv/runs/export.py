@@ -9,7 +9,7 @@ from fedpriv.data.word_lists import save_words
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
 from fedpriv.runs.disclosures import disclosures
-from fedpriv.runs.folder import RunFolder, read_records, to_json
+from fedpriv.runs.folder import RunFolder, to_json
 
 FORMAT, VERSION = "fedpriv-export", 1
 
@@ -37,7 +37,7 @@ def export_model(run: RunFolder, out: Path) -> dict[str, int]:
         isinstance(model, WordLSTM) and isinstance(vocabulary, Vocabulary) and manifest.resolved
     ):
         raise InputError(f"{run.path} holds no trained LSTM.")
-    ledger = run.existing_ledger(at_least=len(read_records(run.metrics)))
+    ledger = run.existing_ledger(run.known_charges())
     spent = ledger.guarantee(manifest.resolved["delta"], manifest.settings["accountant"])
     notes = disclosures(manifest, ledger, None, spent.epsilon, evaluated=True)
     description = {

@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import safetensors
 import tomli_w
 from filelock import FileLock, Timeout
 
@@ -164,6 +165,19 @@ class RunFolder:
         """Say whether the ledger holds a release of this run's own."""
         return self.ledger.exists() and any(charge.run == run for charge in Ledger(self.ledger))
 
+    def logged_rounds(self) -> int:
+        """Return how many different rounds the metrics list."""
+        return len({record["round"] for record in read_records(self.metrics)})
+
+    def known_charges(self) -> int:
+        """Return how many charges the other files vouch for. Read this before the ledger."""
+        try:
+            with safetensors.safe_open(self.checkpoint, "numpy") as file:
+                charges = int(json.loads(file.metadata()["state"])["charges"])
+        except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError):
+            charges = 0  # a folder may be shared without its checkpoint
+        return max(charges, self.logged_rounds())
+
     def existing_ledger(self, at_least: int = 0) -> Ledger:
         """Open the ledger, unless it is lost or lists less than the run has released."""
         if not self.ledger.is_file():
@@ -186,13 +200,15 @@ def append_record(path: Path, record: Mapping[str, Any]) -> None:
 
 
 def read_records(path: Path) -> list[dict[str, Any]]:
-    """Return the lines of a JSON Lines log, without any that a crash cut short."""
+    """Return the lines of a JSON Lines log, without any that a crash or a fault has spoilt."""
     records = []
     for line in path.read_bytes().splitlines() if path.exists() else []:
         try:
-            records.append(json.loads(line))
+            record = json.loads(line)
         except ValueError:
             continue
+        if isinstance(record, dict) and isinstance(record.get("round"), int):
+            records.append(record)
     return records
 
 

@@ -195,6 +195,12 @@ class Settings(BaseModel):
     ledger: str | None = _setting(
         "Privacy", None, "A further ledger to charge, which adds up several runs on the same users."
     )
+    ledger_cap: Positive | None = _setting(
+        "Privacy",
+        None,
+        "Create that ledger with this cap on ε, at the given delta, for good.",
+        le=1e6,
+    )
 
     workers: int | None = _setting(
         "Running", None, "Ray workers; 0 trains in this process. Default: one a core.", ge=0

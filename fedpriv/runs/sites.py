@@ -12,6 +12,7 @@ from fedpriv.data.vocabulary import Encoder
 from fedpriv.federation.availability import Availability
 from fedpriv.federation.hosted_users import HostedUsers
 from fedpriv.federation.population import Roster
+from fedpriv.federation.strategy import Observer
 from fedpriv.nextword.task import LstmTask, NextWordTask
 from fedpriv.privacy.clipping import Clipping
 from fedpriv.runs.ftrl_state import state_folder
@@ -36,6 +37,7 @@ class Site:
     backend: str
     connect: Callable[[], "Grid"]
     secrets: Path  # a folder for what must outlast a sitting but never be shared
+    observer: Observer | None = None
 
 
 # Gets the settings, the task, its model, and the next-word task's encoder.

@@ -45,7 +45,8 @@ def open_ledger(run: OpenRun) -> Ledger:
         if len(ledger) and not path.exists():
             raise InputError(f"{path} is missing, so the spent privacy is unknown; restore a copy.")
         try:
-            shared = Ledger(path)
+            cap, delta = run.settings.ledger_cap, run.settings.delta
+            shared = Ledger(path, cap=(cap, delta) if cap and delta else None)
         except OSError as error:
             raise InputError(
                 f"Cannot keep a ledger in {path}: {error.strerror}. Give a file as `ledger`."
@@ -95,8 +96,8 @@ def keep_snapshot(run: OpenRun, checkpoint: Checkpoint) -> None:
 
 def _resume(folder: RunFolder, model: nn.Module, ledger: Ledger) -> State:
     checkpoint = Checkpoint.load(folder.checkpoint)
-    if len(ledger) < checkpoint.charges:
-        folder.existing_ledger(checkpoint.charges)  # refuses it
+    # An older checkpoint may have been restored. The rounds logged after it were released too.
+    folder.existing_ledger(checkpoint.charges + max(folder.logged_rounds() - checkpoint.round, 0))
     load_model(folder.model, model)  # for frozen weights and buffers, which no checkpoint has
     _restore(model, checkpoint)
     history = [line for line in read_records(folder.metrics) if line["round"] < checkpoint.round]
@@ -120,7 +121,7 @@ def _fork(settings: Settings, model: nn.Module, ledger: Ledger) -> Checkpoint:
     load_model(parent.model, model)
     _restore(model, snapshot)
     # The rounds after the snapshot were released too.
-    released = max(snapshot.charges, len(read_records(parent.metrics)))
+    released = max(snapshot.charges, parent.known_charges())
     ledger.include(parent.existing_ledger(released))
     alike = parent.read_manifest().settings["server_optimizer"] == settings.server_optimizer
     return replace(
@@ -145,7 +146,7 @@ def _take_over(parent: RunFolder, model: nn.Module) -> Ledger:
     try:
         latest = Checkpoint.load(parent.checkpoint)
     except InputError:
-        return parent.existing_ledger(len(read_records(parent.metrics)))
+        return parent.existing_ledger(parent.known_charges())
     weights = {name: torch.from_numpy(array) for name, array in latest.arrays.items()}
     with torch.no_grad():
         for name in weights.keys() & model.state_dict().keys():

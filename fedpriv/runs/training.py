@@ -12,7 +12,7 @@ from fedpriv.federation.strategy import DPFedAvg, DPFedSGD
 from fedpriv.nextword.task import LstmTask
 from fedpriv.privacy.blt import History, Limits
 from fedpriv.runs.config import validate
-from fedpriv.runs.constants import resolve_constants
+from fedpriv.runs.constants import require_same_population, resolve_constants
 from fedpriv.runs.course import Course
 from fedpriv.runs.ftrl_state import HistoryFile
 from fedpriv.runs.opening import OpenRun
@@ -70,11 +70,14 @@ def train(
             given, site.users, site.sizes, ledger.schedule()
         )
         settings = validate(given.model_dump() | resolved)
+        if run.started is not None and not run.manifest.on_devices:
+            require_same_population(given, resolved, site.users)
         secrets = HistoryFile(site.secrets, run.manifest.id)
         strategy = _strategy(run, settings, ledger, site, secrets)
         course = Course(settings, strategy, state.charged_rounds(run.manifest.id))
         done = state.checkpoint.round
         last = done if finished else done + course.rounds_left(done)
+        ledger.require_room(course.costs(last - done))
         display.say(
             f"{settings.users:,} users, {settings.users_per_round:,g} a round, noise multiplier "
             f"{settings.noise_multiplier:g}, {site.backend} backend; "
@@ -95,6 +98,7 @@ def _strategy(
 ) -> DPFedAvg:
     arguments = settings.model_dump(include=_STRATEGY_SETTINGS)
     arguments |= {"ledger": ledger, "_population": site.population, "_run": run.manifest.id}
+    arguments["_observer"] = site.observer
     if run.manifest.on_devices:
         arguments["seed"] = None  # on devices a seed sets the first model, and never the noise
     if settings.mechanism == "poisson":

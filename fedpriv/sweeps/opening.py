@@ -31,6 +31,8 @@ def open_sweep(plan: Plan, folder: SweepFolder, *, resume: bool) -> Iterator[Pla
             )
         plan = stored
     for cell in plan.cells():
+        if "ledger_cap" in cell.given and not cell.private:
+            raise InputError("No `ledger_cap` admits a run without noise; add --no-baseline.")
         if "init" not in cell.given:  # which settles some settings only when it is read
             complete(cell.given, own_task="task" in cell.given)
     trial_count(plan)

@@ -114,3 +114,23 @@ def test_the_default_run_learns_from_real_users_within_its_budget(processes):
     assert facts["epsilon"] <= 8
     assert facts["delta"] <= 1 / facts["users"]
     assert facts["top1"] >= 2 * facts["baseline_top1"] > 0.08
+
+
+def test_a_comparison_starts_its_workers_once_and_gives_each_run_its_own_trainer(
+    processes, tiny, flags, tmp_path
+):
+    (tmp_path / "sweep.toml").write_text("[sweep]\nstate_size = [12, 20]")
+    settings = {name: value for name, value in tiny.items() if name != "state_size"} | {"seed": 0}
+    script = (
+        "import fedpriv.federation.ray_grid as grid, fedpriv.cli.main as cli\n"
+        "start = grid.RayGrid._start\n"
+        "grid.RayGrid._start = lambda *a: (start(*a), open('started', 'a').write('x'))\n"
+        "cli.main()"
+    )
+    options = flags(settings | {"workers": 2, "seeds": 1, "out": "out"})
+    processes.run(sys.executable, "-c", script, "compare", "sweep.toml", *options, "--no-baseline")
+    assert (tmp_path / "started").read_text() == "xx"
+    (second,) = tmp_path.glob("out/runs/002*/model.safetensors")
+    expected = fedpriv.simulate(**settings, state_size=20).model.state_dict()
+    torch.testing.assert_close(load_file(second), expected, atol=1e-3, rtol=0)
+    processes.wait_until(lambda: not processes.alive(), 30)

@@ -88,10 +88,16 @@ def test_a_resumed_run_stops_at_its_budget_and_says_why(regression, tmp_path, cr
         assert "exceed the budget" in run.summary["notes"][0]
 
 
-def test_resuming_on_other_data_keeps_the_public_constants(regression, tmp_path, crash):
-    assert crash(
-        rounds, "train_round", 2, lambda: fedpriv.simulate(regression(), **NOISY, out=tmp_path)
-    )
+def test_resuming_on_other_data_is_refused_or_keeps_the_declared_constants(
+    regression, tmp_path, crash
+):
+    counted = NOISY | {"out": tmp_path / "counted"}
+    assert crash(rounds, "train_round", 2, lambda: fedpriv.simulate(regression(), **counted))
+    with pytest.raises(fedpriv.InputError, match="began with 20 training users"):
+        fedpriv.simulate(regression(users=23), **counted, resume=True)
+    tmp_path /= "declared"
+    declared = NOISY | {"out": tmp_path, "users": 20}
+    assert crash(rounds, "train_round", 2, lambda: fedpriv.simulate(regression(), **declared))
     run = fedpriv.simulate(regression(users=23), out=tmp_path, resume=True, workers=0)
     assert run.ledger.schedule() == {(0.5, 1.0): 4}
 

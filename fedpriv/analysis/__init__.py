@@ -1,0 +1,1 @@
+"""Attacks on the real training path. Training never imports this package."""

@@ -1,0 +1,83 @@
+"""An audit: the canary attack on a run, and the exposure of phrases with and without privacy."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from fedpriv.accounting.accountants import format_epsilon
+from fedpriv.analysis.exposure import PhrasePlanter
+from fedpriv.analysis.exposure_plot import plot_exposure
+from fedpriv.analysis.membership import MembershipAttack
+from fedpriv.durable import replace_file
+from fedpriv.federation.launch import Workers
+from fedpriv.runs.config import overlay, validate
+from fedpriv.runs.folder import RunFolder, to_json
+from fedpriv.runs.opening import open_run
+from fedpriv.runs.progress import Display
+from fedpriv.runs.result import Run
+from fedpriv.runs.sites import Placement, simulated
+from fedpriv.runs.training import train
+from fedpriv.training.task import Task
+
+FORMAT, VERSION = "fedpriv-audit", 1
+_NEVER = 10**8  # as `eval_every`
+_WITHOUT_PRIVACY = {"noise_multiplier": 0.0, "clipping": "none", "clip_every_batch": False}
+_WITHOUT_PRIVACY |= {"schedule": []}
+
+
+def audit(given: Mapping[str, Any], task: Task | None = None) -> dict[str, Any]:
+    """Attack runs with these settings. They write no files; the findings go to any `out`."""
+    running = validate(given)
+    given = {name: value for name, value in given.items() if name != "out"} | {"eval_every": _NEVER}
+    rng = np.random.default_rng(running.seed)
+    workers = Workers(running.workers, running.device, running.ray_address)
+    with Display(running.quiet) as display, workers:
+
+        def attacked(heading: str, place: Placement, changes: Mapping[str, Any]) -> Run:
+            display.heading = heading
+            with open_run(overlay(given, changes), own_task=task is not None) as opened:
+                run = train(opened, task, opened.settings.data, place, display)
+            display.announce(f"{heading}: trained at ε = {format_epsilon(run.epsilon)}")
+            return run
+
+        attack = MembershipAttack(simulated(workers.grid), rng)
+        run = attacked("Canary users", attack, {})
+        facts = {name: run.summary[name] for name in ("epsilon", "delta", "accountant", "rounds")}
+        unseen = (1 - run.summary["sampling_rate"]) ** run.summary["rounds"]
+        facts |= attack.findings(run.epsilon, run.delta, unseen) | {"exposure": {}}
+        if task is None and running.task is None and running.model is None:
+            planter = PhrasePlanter(simulated(workers.grid), int(rng.integers(2**63)))
+            variants: dict[str, Any] = {"private": {}} if run.epsilon < math.inf else {}
+            for name, changes in (variants | {"non-private": _WITHOUT_PRIVACY}).items():
+                model = attacked(f"Secret phrases, {name}", planter, changes).model
+                facts["exposure"][name] = planter.exposures(model)
+    facts["notes"] = _notes(facts, unseen, run.summary["parameters"])
+    if running.out is not None:
+        _store(RunFolder(running.out), facts)
+    return facts | {"out": running.out}
+
+
+def _notes(facts: Mapping[str, Any], unseen: float, parameters: int) -> list[str]:
+    notes = ["An audit can refute a guarantee, but never prove one."]
+    if unseen > 0.02:
+        notes.append(
+            f"About {unseen:.0%} of the canaries were never sampled; more rounds would show more."
+        )
+    if parameters < 2000:
+        notes.append(
+            "The model is so small that the canaries mask each other, which weakens the attack."
+        )
+    if facts["exposure"]:
+        notes.append("ε covers a phrase that one user holds, not one that many share.")
+    return [*notes, "These findings are NOT PRIVATE for the users of the data."]
+
+
+def _store(folder: RunFolder, facts: Mapping[str, Any]) -> None:
+    content = to_json({"format": FORMAT, "version": VERSION, **facts}, indent=2)
+    folder.path.mkdir(parents=True, exist_ok=True)
+    replace_file(folder.path / "audit.json", content.encode() + b"\n")
+    if facts["exposure"]:
+        claim = f"ε = {format_epsilon(facts['epsilon'])}"
+        replace_file(folder.path / "exposure.png", plot_exposure(facts["exposure"], claim))

@@ -1,0 +1,47 @@
+"""From an attack's success to a statement about epsilon."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import brentq
+from scipy.special import expit
+from scipy.stats import binom
+
+from fedpriv.accounting.gaussian import gaussian_epsilon
+
+CONFIDENCE = 0.95
+_STANDARD_ERRORS = 4
+
+
+def one_run_bound(canaries: int, guesses: int, correct: int, delta: float) -> float:
+    """Return the largest epsilon that so many correct guesses reject (Steinke et al. 2023).
+
+    Assumes: each canary was included by a fair coin, and `guesses` was fixed beforehand.
+    """
+
+    def excess(epsilon: float) -> float:
+        chance = float(expit(epsilon))
+        just_below = np.cumsum(binom.pmf(np.arange(correct - 1, -1, -1), guesses, chance))
+        slack = (just_below / np.arange(1, correct + 1)).max(initial=0)
+        tail = binom.sf(correct - 1, guesses, chance)
+        return float(tail + 2 * canaries * delta * slack) - (1 - CONFIDENCE)
+
+    # The chance need not rise with epsilon, so take its first crossing.
+    for high in np.arange(0, 40, 0.1):
+        if excess(high) > 0:
+            return float(brentq(excess, high - 0.1, high)) if high else 0.0
+    raise ValueError("there are more correct guesses than guesses")
+
+
+def one_shot_estimate(shifts: NDArray[np.float64], delta: float) -> tuple[float, float]:
+    """Return the epsilon of a Gaussian with the present canaries' mean shift (Andrew et al. 2024).
+
+    It is an estimate, not a bound. The second value is that of a mean four standard errors lower.
+    """
+    mean, error = float(shifts.mean()), float(shifts.std()) / math.sqrt(len(shifts))
+    estimate, cautious = (
+        gaussian_epsilon(mu, delta) if mu > 1e-6 else 0.0
+        for mu in (mean, mean - _STANDARD_ERRORS * error)
+    )
+    return estimate, cautious

@@ -1,0 +1,84 @@
+"""The canary attack: one run with made-up users, and what it shows about epsilon."""
+
+import itertools
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from fedpriv.analysis import bounds
+from fedpriv.analysis.canaries import Canaries, CanaryTrainer
+from fedpriv.analysis.observer import Observer
+from fedpriv.data.vocabulary import Encoder
+from fedpriv.runs.settings import Settings
+from fedpriv.runs.sites import Placement, Site
+from fedpriv.training.parameters import trainable
+from fedpriv.training.recipe import Trainer
+from fedpriv.training.task import Task
+
+_UNKNOWN = 200  # canaries included by a coin; more would weaken the bound at deltas near 0.001
+_MOST_KNOWN = 300  # canaries that are always present, for the estimate
+_FEW_UNSEEN = 0.04
+
+
+class _WithCanaries(Task):
+    def __init__(self, real: Task, canaries: Canaries, present: list[int]) -> None:
+        super().__init__(real.model, range(len(real.data) + len(present)), real.loss)
+        self._real, self._canaries, self._present = real, canaries, present
+
+    def trainer(self, model: nn.Module, backend: str = "auto", device: str = "cpu") -> Trainer:
+        return CanaryTrainer(
+            real=self._real.trainer(model, backend, device),
+            users=len(self._real.data),
+            canaries=self._canaries,
+            present=self._present,
+        )
+
+
+@dataclass
+class MembershipAttack:
+    """A placement that adds canaries to another's users, and leaves every constant as it was."""
+
+    inner: Placement
+    rng: np.random.Generator
+
+    def __call__(
+        self, settings: Settings, task: Task, model: nn.Module, encoder: Encoder | None
+    ) -> Site:
+        sizes = [parameter.numel() for parameter in trainable(model).values()]
+        canaries = Canaries.draw(sizes, settings.clipping, self.rng)
+        known = min(len(canaries.support) // 20, _MOST_KNOWN)
+        self._present = np.concatenate([self.rng.random(_UNKNOWN) < 0.5, np.ones(known, bool)])
+        self._observer = Observer(canaries, len(self._present))
+        planted = _WithCanaries(task, canaries, np.flatnonzero(self._present).tolist())
+        site, users = self.inner(settings, planted, model, None), len(task.data)
+        real_sizes = itertools.islice(site.sizes, users)
+        return replace(site, users=users, sizes=real_sizes, observer=self._observer)
+
+    def findings(self, claimed: float, delta: float, unseen: float) -> dict[str, Any]:
+        """Return what the run gave away. `unseen` is the chance that a user was never sampled."""
+        odds, shifts = self._observer.scores()
+        odds, truth = odds[:_UNKNOWN], self._present[:_UNKNOWN]
+        guesses, correct = _UNKNOWN, int(np.sum((odds > 0) == truth))
+        if unseen > _FEW_UNSEEN:  # absence cannot be told then, so name only the likeliest
+            sampled = _UNKNOWN / 2 * (1 - unseen)
+            guesses = max(int(sampled - 1.5 * math.sqrt(sampled)), 1)
+            correct = int(truth[np.argsort(-odds)[:guesses]].sum())
+        lower = bounds.one_run_bound(_UNKNOWN, guesses, correct, delta)
+        estimate, cautious = bounds.one_shot_estimate(shifts[self._present], delta)
+        refuted = lower > claimed or cautious > claimed or self._observer.overflowed
+        return {
+            "verdict": "not private"
+            if claimed == math.inf
+            else "refuted"
+            if refuted
+            else "consistent",
+            "epsilon_estimate": estimate,
+            "epsilon_lower_bound": lower,
+            "confidence": bounds.CONFIDENCE,
+            "highest_possible_bound": bounds.one_run_bound(_UNKNOWN, guesses, guesses, delta),
+            "guesses": guesses,
+            "correct_guesses": correct,
+        }

@@ -1,0 +1,29 @@
+"""Users' words with made-up sentences in front, for audits."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedpriv.data.vocabulary import SENTENCE_START, pack_ids
+from fedpriv.nextword.sequences import UserSequences
+
+
+class PlantedSequences(UserSequences):
+    """The same users, within the same limit on their words."""
+
+    def __init__(
+        self, real: UserSequences, sentences: Mapping[int, Sequence[NDArray[np.int64]]]
+    ) -> None:
+        vars(self).update(vars(real))
+        self._prefixes = {}
+        for user, own in sentences.items():
+            ids = np.concatenate([np.insert(sentence, 0, SENTENCE_START) for sentence in own])
+            self._prefixes[user] = pack_ids(ids, [0, len(ids)])[0]
+
+    def _words(self, user: int) -> NDArray[Any]:
+        words = super()._words(user)
+        if user not in self._prefixes:
+            return words
+        return np.concatenate([self._prefixes[user], words])[: self._tokens_per_user]
