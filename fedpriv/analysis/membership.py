@@ -20,7 +20,7 @@ from fedpriv.training.task import Task
 
 _UNKNOWN = 200  # canaries included by a coin; more would weaken the bound at deltas near 0.001
 _MOST_KNOWN = 300  # canaries that are always present, for the estimate
-_FEW_UNSEEN = 0.04
+_FEW_UNSEEN = 0.02
 
 
 class _WithCanaries(Task):
@@ -60,12 +60,13 @@ class MembershipAttack:
     def findings(self, claimed: float, delta: float, unseen: float) -> dict[str, Any]:
         """Return what the run gave away. `unseen` is the chance that a user was never sampled."""
         odds, shifts = self._observer.scores()
-        odds, truth = odds[:_UNKNOWN], self._present[:_UNKNOWN]
-        guesses, correct = _UNKNOWN, int(np.sum((odds > 0) == truth))
-        if unseen > _FEW_UNSEEN:  # absence cannot be told then, so name only the likeliest
-            sampled = _UNKNOWN / 2 * (1 - unseen)
-            guesses = max(int(sampled - 1.5 * math.sqrt(sampled)), 1)
-            correct = int(truth[np.argsort(-odds)[:guesses]].sum())
+        ranked = self._present[np.argsort(-odds[:_UNKNOWN])]
+        # Guess at the two ends, on as many as are nearly sure to be sampled, or to be absent.
+        visible = (1 - unseen) / 2
+        top = max(int(_UNKNOWN * visible - 2 * math.sqrt(_UNKNOWN * visible * (1 - visible))), 1)
+        bottom = top if unseen <= _FEW_UNSEEN else 0  # or they would pass for absent
+        guesses = top + bottom
+        correct = int(ranked[:top].sum() + np.sum(~ranked[_UNKNOWN - bottom :]))
         lower = bounds.one_run_bound(_UNKNOWN, guesses, correct, delta)
         estimate, cautious = bounds.one_shot_estimate(shifts[self._present], delta)
         refuted = lower > claimed or cautious > claimed or self._observer.overflowed

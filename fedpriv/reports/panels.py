@@ -130,7 +130,7 @@ class Charts:
         self._name_rows(axes)
         axes.set_xlabel(score_title(self._score) + ", a mark a run")
         if is_fraction(self._score):
-            axes.xaxis.set_major_locator(MaxNLocator(5))
+            axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
             axes.xaxis.set_major_formatter(PercentFormatter(1))
 
     def _heads(self, axes: Axes) -> None:
@@ -180,4 +180,4 @@ def fitted(name: str, width: int, lines: int) -> str:
 
 def _at_delta(series: Sequence[Series]) -> str:
     deltas = {s.costliest.guarantee.delta for s in series}
-    return f" at δ = {deltas.pop():.2g}" if len(deltas) == 1 else ", each at its own δ"
+    return f" at δ = {deltas.pop():.3g}" if len(deltas) == 1 else ", each at its own δ"

@@ -25,13 +25,14 @@ def results_table(series: Sequence[Series], most_scores: int | None = None) -> T
     rows = []
     for one in series:
         run = one.costliest
-        row = [one.label, format_epsilon(run.guarantee.epsilon), f"{run.guarantee.delta:.3g}"]
+        row = [one.label, format_epsilon(run.guarantee.epsilon)]
         if projected:
             row.append(
                 format_epsilon(run.projection["projected_epsilon"]) if run.projection else ""
             )
-        rows.append([*row, *(_spread(one, name, name == scores[0]) for name in scores)])
-    header = ["Run", "True ε", "δ", *["Projected ε"] * projected, *map(score_title, scores)]
+        row += [_spread(one, name, name == scores[0]) for name in scores]
+        rows.append([*row, f"{run.guarantee.delta:.3g}"])
+    header = ["Run", "True ε", *["Projected ε"] * projected, *map(score_title, scores), "True δ"]
     return Table(header, rows)
 
 

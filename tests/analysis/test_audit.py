@@ -85,7 +85,7 @@ def reused_noise(patch):
 @pytest.mark.parametrize("plant", [too_little_noise, no_clipping, reused_noise])
 def test_planted_faults_are_caught(task, monkeypatch, plant):
     plant(monkeypatch)
-    found = audit(PRIVATE, task)
+    found = audit(PRIVATE | {"client_lr": 1e-4}, task)
     assert found["verdict"] == "refuted"
     assert plant is too_little_noise or found["epsilon_lower_bound"] > found["epsilon"]
 
