@@ -87,7 +87,7 @@ def test_planted_faults_are_caught(task, monkeypatch, plant):
     plant(monkeypatch)
     found = audit(PRIVATE | {"client_lr": 1e-4}, task)
     assert found["verdict"] == "refuted"
-    assert plant is too_little_noise or found["epsilon_lower_bound"] > found["epsilon"]
+    assert found["epsilon_estimate"] > found["epsilon"]
 
 
 @pytest.mark.slow

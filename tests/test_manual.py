@@ -1,0 +1,49 @@
+"""The manual points only at things that exist."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from fedpriv.runs.config import complete
+from fedpriv.sweeps.plan import read_plan
+
+PROJECT = Path(__file__).parents[1]
+PAGES = [
+    *PROJECT.glob("*.md"),
+    *(p for d in ("docs", "server", "clients") for p in (PROJECT / d).glob("*.md")),
+]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(PROJECT)))
+def test_links_lead_to_files_headings_and_functions(page):
+    for text, path, anchor in re.findall(
+        r"\[([^\]]*)\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")
+    ):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+        if target.suffix == ".py" and ".py" not in text:
+            for name in text.strip("`").split("."):
+                assert re.search(rf"(def|class) {name}\b", target.read_text("utf-8")), name
+
+
+def test_every_study_is_a_valid_comparison():
+    studies = PROJECT / "experiments/studies"
+    assert (
+        len(
+            {
+                tuple(sorted(p.name for p in (studies / size).iterdir()))
+                for size in ("laptop", "paper")
+            }
+        )
+        == 1
+    )
+    for path in set(studies.rglob("*.toml")) - {studies / "epsilon-tables.toml"}:
+        cells = list(read_plan(path, {})[0].cells())
+        assert len({complete(cell.given, own_task=False).model_dump_json() for cell in cells}) > 1
