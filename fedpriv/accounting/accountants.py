@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from decimal import ROUND_CEILING, Context
 from functools import lru_cache
 
 from fedpriv.errors import InputError, require_choice
@@ -28,7 +29,8 @@ class Guarantee:
     accountant: str
 
     def __str__(self) -> str:
-        return f"ε = {format_epsilon(self.epsilon)} at δ = {self.delta:.3g} ({self.accountant})"
+        epsilon, delta = format_epsilon(self.epsilon), format_delta(self.delta)
+        return f"ε = {epsilon} at δ = {delta} ({self.accountant})"
 
 
 def format_epsilon(epsilon: float) -> str:
@@ -36,6 +38,11 @@ def format_epsilon(epsilon: float) -> str:
     if math.isinf(epsilon):
         return "∞"
     return f"{math.ceil(round(epsilon * 1000, 9)) / 1000:.3f}"
+
+
+def format_delta(delta: float) -> str:
+    """Show delta to three digits, rounded up likewise."""
+    return f"{float(Context(3, ROUND_CEILING).create_decimal(f'{delta:.12g}')):.3g}"
 
 
 def default_delta(users: int) -> float:

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from fedpriv.accounting.accountants import Schedule, require_delta
+from fedpriv.accounting.accountants import Schedule, format_delta, require_delta
 from fedpriv.errors import InputError, require_number
 
 _ORDERS = (1.25, 1.5, 1.75, 2, 2.5, 3, 3.5, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 32, 48, 64, 128, 256)
@@ -30,7 +30,7 @@ class Cap:
             raise InputError(f"`ledger_cap` {self.epsilon:g} would admit nothing; raise it.")
 
     def __str__(self) -> str:
-        return f"ε = {self.epsilon:g} at δ = {self.delta:.3g}"
+        return f"ε = {self.epsilon:g} at δ = {format_delta(self.delta)}"
 
     @cached_property
     def order(self) -> float:
@@ -42,7 +42,7 @@ class Cap:
         from fedpriv.accounting.rdp import divergence
 
         spent = math.fsum(
-            n * divergence(*step[:2], self.order) for step, n in schedule.items() if n
+            n * divergence(step[0], step[1], self.order) for step, n in schedule.items() if n
         )
         extra = math.fsum(n * sum(step[2:]) for step, n in schedule.items())
         return max(spent / self._allowance(self.order), extra / (self.delta / 2))

@@ -95,9 +95,13 @@ class Ledger:
         self._catch_up()
         self._require_own_room(planned)
 
+    def covers(self, other: "Ledger") -> bool:
+        """Say whether every charge of the other ledger is in this one."""
+        self._catch_up()
+        return all(charge.id in self._positions for charge in other)
+
     def share_with(self, shared: "Ledger") -> None:
-        """Copy the charges to a ledger of several runs, and from now on charge that one first."""
-        shared.include(self)
+        """From now on charge a ledger of several runs first. It must cover this one."""
         self._shared = shared
 
     def _require_own_room(self, planned: Schedule) -> None:

@@ -85,6 +85,8 @@ class LedgerFile:
 
     def _require_unfinished(self, tail: bytes) -> None:
         """Allow a write in progress or cut short, but not whole charges with a damaged ending."""
+        if b"\0" in tail or not b'{"id": "'.startswith(tail[:8].rstrip(b"\r")):
+            raise self._damaged(f"line {self._lines + 1} has been overwritten")
         if len(tail.partition(b'"checksum": "')[2].rstrip(b"\r")) >= _DIGITS + len('"}'):
             raise self._damaged(f"line {self._lines + 1} does not end properly")
 

@@ -1,12 +1,13 @@
 """An audit: the canary attack on a run, and the exposure of phrases with and without privacy."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from fedpriv.accounting.accountants import format_epsilon
+from fedpriv.accounting.accountants import account, format_epsilon
 from fedpriv.analysis.exposure import PhrasePlanter
 from fedpriv.analysis.exposure_plot import plot_exposure
 from fedpriv.analysis.membership import MembershipAttack
@@ -17,6 +18,7 @@ from fedpriv.runs.folder import RunFolder, to_json
 from fedpriv.runs.opening import open_run
 from fedpriv.runs.progress import Display
 from fedpriv.runs.result import Run
+from fedpriv.runs.settings import Settings
 from fedpriv.runs.sites import Placement, simulated
 from fedpriv.runs.training import train
 from fedpriv.training.task import Task
@@ -35,25 +37,31 @@ def audit(given: Mapping[str, Any], task: Task | None = None) -> dict[str, Any]:
     workers = Workers(running.workers, running.device, running.ray_address)
     with Display(running.quiet) as display, workers:
 
-        def attacked(heading: str, place: Placement, changes: Mapping[str, Any]) -> Run:
+        def attacked(
+            heading: str, place: Placement, changes: Mapping[str, Any]
+        ) -> tuple[Run, Settings]:
             display.heading = heading
             with open_run(overlay(given, changes), own_task=task is not None) as opened:
                 run = train(opened, task, opened.settings.data, place, display)
             display.announce(f"{heading}: trained at ε = {format_epsilon(run.epsilon)}")
-            return run
+            return run, opened.settings
 
         attack = MembershipAttack(simulated(workers.grid), rng)
-        run = attacked("Canary users", attack, {})
-        facts = {name: run.summary[name] for name in ("epsilon", "delta", "accountant", "rounds")}
-        unseen = (1 - run.summary["sampling_rate"]) ** run.summary["rounds"]
-        facts |= attack.findings(run.epsilon, run.delta, unseen) | {"exposure": {}}
-        if task is None and running.task is None and running.model is None:
+        run, settings = attacked("Canary users", attack, {})
+        # A vocabulary or an earlier run never met the canaries, and its ε could hide a fault.
+        own = list(run.ledger)[-run.summary["charged_rounds"] :]
+        claim = account(Counter(c.release.cost for c in own), run.delta, settings.accountant)
+        facts: dict[str, Any] = {**vars(claim), "rounds": len(own), "exposure": {}}
+        facts |= attack.findings(claim.epsilon, claim.delta)
+        if settings.preset is not None and settings.model is None:
+            if given.get("vocabulary") == "private" and "init" not in given:
+                given["vocabulary"] = "public"  # so that both models know the same words
             planter = PhrasePlanter(simulated(workers.grid), int(rng.integers(2**63)))
-            variants: dict[str, Any] = {"private": {}} if run.epsilon < math.inf else {}
+            variants: dict[str, Any] = {"private": {}} if claim.epsilon < math.inf else {}
             for name, changes in (variants | {"non-private": _WITHOUT_PRIVACY}).items():
-                model = attacked(f"Secret phrases, {name}", planter, changes).model
+                model = attacked(f"Secret phrases, {name}", planter, changes)[0].model
                 facts["exposure"][name] = planter.exposures(model)
-    facts["notes"] = _notes(facts, unseen, run.summary["parameters"])
+    facts["notes"] = _notes(facts, attack.unseen, run.summary["parameters"])
     if running.out is not None:
         _store(RunFolder(running.out), facts)
     return facts | {"out": running.out}
@@ -63,7 +71,7 @@ def _notes(facts: Mapping[str, Any], unseen: float, parameters: int) -> list[str
     notes = ["An audit can refute a guarantee, but never prove one."]
     if unseen > 0.02:
         notes.append(
-            f"About {unseen:.0%} of the canaries were never sampled; more rounds would show more."
+            f"About {unseen:.0%} of the canaries never took part; more rounds would show more."
         )
     if parameters < 2000:
         notes.append(

@@ -12,6 +12,7 @@ from fedpriv.analysis import bounds
 from fedpriv.analysis.canaries import Canaries, CanaryTrainer
 from fedpriv.analysis.observer import Observer
 from fedpriv.data.vocabulary import Encoder
+from fedpriv.runs.constants import population_constants
 from fedpriv.runs.settings import Settings
 from fedpriv.runs.sites import Placement, Site
 from fedpriv.training.parameters import trainable
@@ -20,6 +21,7 @@ from fedpriv.training.task import Task
 
 _UNKNOWN = 200  # canaries included by a coin; more would weaken the bound at deltas near 0.001
 _MOST_KNOWN = 300  # canaries that are always present, for the estimate
+_KNOWN_UNDER_FTRL = 20  # where they take turns from the others
 _FEW_UNSEEN = 0.02
 
 
@@ -49,22 +51,28 @@ class MembershipAttack:
     ) -> Site:
         sizes = [parameter.numel() for parameter in trainable(model).values()]
         canaries = Canaries.draw(sizes, settings.clipping, self.rng)
-        known = min(len(canaries.support) // 20, _MOST_KNOWN)
+        users, ftrl = len(task.data), settings.mechanism == "ftrl"
+        known = min(len(canaries.support) // 20, _KNOWN_UNDER_FTRL if ftrl else _MOST_KNOWN)
+        constants = population_constants(settings, users)
+        rivals = users + _UNKNOWN / 2 + known if ftrl else constants["users"]
+        rate = constants["users_per_round"] / rivals * (1 - settings.dropout)
+        rate = max(min(rate, 1) * (1 if ftrl else settings.availability), 1e-12)
+        self.unseen = (1 - rate) ** settings.rounds  # the chance that a canary never takes part
         self._present = np.concatenate([self.rng.random(_UNKNOWN) < 0.5, np.ones(known, bool)])
-        self._observer = Observer(canaries, len(self._present))
+        self._observer = Observer(canaries, len(self._present), rate)
         planted = _WithCanaries(task, canaries, np.flatnonzero(self._present).tolist())
-        site, users = self.inner(settings, planted, model, None), len(task.data)
+        site = self.inner(settings, planted, model, None)
         real_sizes = itertools.islice(site.sizes, users)
         return replace(site, users=users, sizes=real_sizes, observer=self._observer)
 
-    def findings(self, claimed: float, delta: float, unseen: float) -> dict[str, Any]:
-        """Return what the run gave away. `unseen` is the chance that a user was never sampled."""
-        odds, shifts = self._observer.scores()
+    def findings(self, claimed: float, delta: float) -> dict[str, Any]:
+        """Return what the finished run gave away, beside what it claims."""
+        odds, shifts = self._observer.scores(known=slice(_UNKNOWN, None))
         ranked = self._present[np.argsort(-odds[:_UNKNOWN])]
         # Guess at the two ends, on as many as are nearly sure to be sampled, or to be absent.
-        visible = (1 - unseen) / 2
+        visible = (1 - self.unseen) / 2
         top = max(int(_UNKNOWN * visible - 2 * math.sqrt(_UNKNOWN * visible * (1 - visible))), 1)
-        bottom = top if unseen <= _FEW_UNSEEN else 0  # or they would pass for absent
+        bottom = top if self.unseen <= _FEW_UNSEEN else 0  # or they would pass for absent
         guesses = top + bottom
         correct = int(ranked[:top].sum() + np.sum(~ranked[_UNKNOWN - bottom :]))
         lower = bounds.one_run_bound(_UNKNOWN, guesses, correct, delta)

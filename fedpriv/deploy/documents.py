@@ -28,7 +28,7 @@ def read_document(path: Path, kind: type[Document], remedy: str) -> Document:
             content = json.load(decode(file, name=str(path)))
         if content.pop("format") != kind.FORMAT:  # type: ignore[attr-defined]
             raise ValueError("another format")
-        if (version := content.pop("version")) == VERSION:
+        if (version := int(content.pop("version"))) == VERSION:
             return TypeAdapter(kind).validate_python(content)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. {remedy}") from None

@@ -51,6 +51,10 @@ class Invitation:
     address: str
     authority: str
 
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[][a-z0-9.:-]+:[0-9]{1,5}", self.address):
+            raise ValueError("the address is not host:port")
+
 
 @dataclass
 class Roster:

@@ -10,6 +10,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator, PercentFormatter
 
+from fedpriv.accounting.accountants import format_delta
 from fedpriv.reports.series import Series, is_fraction, score_names, score_title
 
 # Okabe and Ito's colours, which stay distinct for colour-blind readers.
@@ -180,4 +181,4 @@ def fitted(name: str, width: int, lines: int) -> str:
 
 def _at_delta(series: Sequence[Series]) -> str:
     deltas = {s.costliest.guarantee.delta for s in series}
-    return f" at δ = {deltas.pop():.3g}" if len(deltas) == 1 else ", each at its own δ"
+    return f" at δ = {format_delta(deltas.pop())}" if len(deltas) == 1 else ", each at its own δ"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fedpriv.accounting.accountants import format_epsilon
+from fedpriv.accounting.accountants import format_delta, format_epsilon
 from fedpriv.reports.series import Series, score_format, score_names, score_title
 from fedpriv.runs.projection import describe_projection
 from fedpriv.runs.settings import TEXT_ONLY, TRANSIENT
@@ -31,7 +31,7 @@ def results_table(series: Sequence[Series], most_scores: int | None = None) -> T
                 format_epsilon(run.projection["projected_epsilon"]) if run.projection else ""
             )
         row += [_spread(one, name, name == scores[0]) for name in scores]
-        rows.append([*row, f"{run.guarantee.delta:.3g}"])
+        rows.append([*row, f"{format_delta(run.guarantee.delta)}"])
     header = ["Run", "True ε", *["Projected ε"] * projected, *map(score_title, scores), "True δ"]
     return Table(header, rows)
 

@@ -7,7 +7,7 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from fedpriv.accounting.accountants import account, format_epsilon
+from fedpriv.accounting.accountants import account, format_delta, format_epsilon
 from fedpriv.accounting.known_cohorts import known_cohorts_epsilon
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.accounting.ledger_file import Charge
@@ -41,10 +41,13 @@ def make_statement(run: StoredRun) -> Statement:
     spent, schedule, charges = run.guarantee, run.ledger.schedule(), list(run.ledger)
     seeded = any(charge.release.seeded for charge in charges)
     ftrl = any(charge.release.ftrl for charge in charges)
+    shared = _shared(run)
     others = (account(schedule, delta) for delta in _OTHER_DELTAS if delta != spent.delta)
     on_devices = "devices" in run.manifest.caveats
     return Statement(
-        summary=_plain_words(spent.epsilon, spent.delta, seeded=seeded, ftrl=ftrl),
+        summary=_plain_words(
+            spent.epsilon, spent.delta, run.settings.users or 1, seeded=seeded, ftrl=ftrl
+        ),
         **vars(spent),
         unit=(
             "one user: everything on one enrolled device"
@@ -59,7 +62,7 @@ def make_statement(run: StoredRun) -> Statement:
         seeded=seeded,
         other_guarantees=[vars(other) for other in others if other.epsilon < math.inf],
         known_cohorts_epsilon=known_cohorts_epsilon(schedule, spent.delta),
-        shared_ledger=_shared(run),
+        shared_ledger=shared,
         releases=list(_grouped(charges, run.manifest.id)),
         trust_model=(
             "The server is trusted. It sees each device's clipped update before adding the noise."
@@ -68,11 +71,11 @@ def make_statement(run: StoredRun) -> Statement:
         )
         + " The guarantee holds against anyone who sees every round's model.",
         assumptions=list(_assumptions(run, charges)),
-        not_covered=list(_not_covered(run)),
+        not_covered=list(_not_covered(run, shared is not None)),
     )
 
 
-def _plain_words(epsilon: float, delta: float, *, seeded: bool, ftrl: bool) -> str:
+def _plain_words(epsilon: float, delta: float, users: int, *, seeded: bool, ftrl: bool) -> str:
     if epsilon == math.inf:
         return (
             "This model is NOT PRIVATE. Some of its training had no noise, or too little for any "
@@ -83,13 +86,17 @@ def _plain_words(epsilon: float, delta: float, *, seeded: bool, ftrl: bool) -> s
         f"{math.ceil(100 * math.exp(rounded)) / 100:,.2f}" if rounded < 14 else f"e^{rounded:g}"
     )
     strength = "strong" if rounded <= 1 else "moderate" if rounded <= 10 else "very weak"
+    if delta * users > 1:
+        strength = "doubtful"
     text = (
         "Each person's influence on this model was limited, and then hidden in random noise. "
         f"Anything that someone could conclude from the model is at most {factor} times as likely "
-        f"with one person's data as without it, give or take a chance of {delta:.3g}. By the "
-        f"usual rule of thumb that is a {strength} guarantee (ε = {format_epsilon(epsilon)}; "
+        f"with one person's data as without it, give or take a chance of {format_delta(delta)}. "
+        f"As a rule of thumb that is a {strength} guarantee (ε = {format_epsilon(epsilon)}; "
         "lower is stronger). The model can still learn what many people have in common."
     )
+    if delta * users > 1:
+        text += " The chance is above one in the number of users, so someone may be fully exposed."
     if ftrl:
         text += " That a person took part at all is not hidden."
     if seeded:
@@ -133,6 +140,8 @@ def _shared(run: StoredRun) -> dict[str, Any] | None:
     if run.settings.ledger is None or not Path(run.settings.ledger).is_file():
         return None
     shared = Ledger(run.settings.ledger)
+    if not shared.covers(run.ledger):
+        return None
     total = shared.guarantee(shared.cap.delta if shared.cap else run.guarantee.delta)
     cap = None if shared.cap is None else shared.cap.epsilon
     return {"releases": len(shared), **vars(total), "cap": cap}
@@ -142,7 +151,7 @@ def _assumptions(run: StoredRun, charges: list[Charge]) -> Iterator[str]:
     if any(charge.release.sampling_rate < 1 for charge in charges):
         yield "Who was sampled in each round stays secret."
     yield "The random numbers behind the noise and the sampling stay secret."
-    counted = "they were counted, not declared" if run.manifest.counted else "they were declared"
+    counted = "at least one was counted in the data" if run.manifest.counted else "none was counted"
     yield f"The number of users and their total weight are public; {counted}."
     yield "One person has one id or device, and each update depends on their data alone."
     if "devices" in run.manifest.caveats:
@@ -152,7 +161,9 @@ def _assumptions(run: StoredRun, charges: list[Charge]) -> Iterator[str]:
     yield "Floating-point noise is close enough to Gaussian."
 
 
-def _not_covered(run: StoredRun) -> Iterator[str]:
+def _not_covered(run: StoredRun, shared: bool) -> Iterator[str]:
+    if run.settings.ledger is not None and not shared:
+        yield "The shared ledger's total: it is not here, or has lost some of this run's charges."
     yield "Held-out and validation users, and any other data that the model was scored on."
     yield "Tuning, and other runs or forks on the same users that are not in this run's ledger."
     present = "This run has them" if run.folder.diagnostics.exists() else "This folder holds none"

@@ -50,9 +50,14 @@ def open_run(given: Mapping[str, Any], *, own_task: bool) -> Iterator[OpenRun]:
             run = _new_run(given, own_task, folder)
             folder.write_manifest(run.manifest)
             yield run
-        except Exception:
+        except Exception as error:
             if run is None or not (run.started or folder.has_charged(run.manifest.id)):
                 folder.discard(keep_folder=existed)
+            elif isinstance(error, InputError) and not run.started and folder.vocabulary.exists():
+                raise InputError(
+                    f"{error} The private vocabulary stays charged; to reuse it for free, give "
+                    f"{folder.vocabulary} as `vocabulary`."
+                ) from None
             raise
 
 

@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from fedpriv.accounting.accountants import format_delta
 from fedpriv.runs.folder import RESERVED
 
 
@@ -18,7 +19,9 @@ def plot_run(history: Sequence[Mapping[str, Any]], summary: Mapping[str, Any]) -
     _plot_scores(left, history)
     private = [line for line in history if line["epsilon"] is not None]
     right.plot([line["round"] for line in private], [line["epsilon"] for line in private], "C3")
-    right.set(title="Privacy spent", ylabel=f"ε at δ = {summary['delta']:.3g}", ylim=(0, None))
+    right.set(
+        title="Privacy spent", ylabel=f"ε at δ = {format_delta(summary['delta'])}", ylim=(0, None)
+    )
     if not private:
         _caption(right, "No noise: ε = ∞")
     for axes in (left, right):

@@ -51,6 +51,8 @@ def open_ledger(run: OpenRun) -> Ledger:
             raise InputError(
                 f"Cannot keep a ledger in {path}: {error.strerror}. Give a file as `ledger`."
             ) from None
+        if not shared.covers(ledger):
+            raise InputError(f"{path} has lost some of this run's charges; restore a newer copy.")
         ledger.share_with(shared)
     return ledger
 

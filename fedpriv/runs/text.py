@@ -9,6 +9,7 @@ from typing import Any
 from torch import nn
 
 from fedpriv.accounting.ledger import Ledger
+from fedpriv.accounting.ledger_file import Charge
 from fedpriv.data.prepare import prepare
 from fedpriv.data.store import TokenStore
 from fedpriv.data.vocabulary import Encoder, Vocabulary
@@ -44,6 +45,8 @@ def text_task(
     encoder: Encoder
     if settings.model is not None or (folder and (run.started or folder.vocabulary.exists())):
         encoder = _stored_encoder(settings, folder)
+        if folder is not None and settings.init is None:
+            _vocabulary_charges(folder)
     else:
         encoder = _new_vocabulary(run, data, ledger, on_rows)
         if folder is not None:
@@ -97,8 +100,17 @@ def _new_vocabulary(
     path = Path(settings.vocabulary).resolve()
     if (source := RunFolder(path.parent)).vocabulary == path and source.manifest.exists():
         # Another run's words bring along what was paid to find them.
-        ledger.include(c for c in source.existing_ledger() if c.release.kind == "vocabulary")
+        ledger.include(_vocabulary_charges(source))
     return vocabulary
+
+
+def _vocabulary_charges(folder: RunFolder) -> list[Charge]:
+    """Return what was paid for a run's words, refusing a ledger that has lost it."""
+    ledger = folder.existing_ledger(folder.known_charges())
+    charges = [charge for charge in ledger if charge.release.kind == "vocabulary"]
+    if not charges and folder.read_manifest().settings["vocabulary"] == "private":
+        raise InputError(f"{folder.ledger} lacks the private vocabulary's charge; restore a copy.")
+    return charges
 
 
 def _stored_encoder(settings: Settings, folder: RunFolder | None) -> Encoder:

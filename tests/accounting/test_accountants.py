@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from fedpriv.accounting.accountants import account, default_delta, format_epsilon
+from fedpriv.accounting.accountants import account, default_delta, format_delta, format_epsilon
 from fedpriv.accounting.gaussian import gaussian_epsilon
 from fedpriv.accounting.running import running_guarantee
 from fedpriv.errors import InputError
@@ -113,3 +113,7 @@ def test_a_plan_that_was_overrun_no_longer_caps_the_running_epsilon():
 
 def test_printed_epsilon_is_rounded_up():
     assert [format_epsilon(x) for x in (4.6331, 8.0, math.inf)] == ["4.634", "8.000", "∞"]
+
+
+def test_printed_delta_is_rounded_up():
+    assert list(map(format_delta, (5.0119e-4, 1e-5, 0.001))) == ["0.000502", "1e-05", "0.001"]

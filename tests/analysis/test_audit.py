@@ -6,6 +6,7 @@ import statistics
 import pytest
 from torch import nn
 
+import fedpriv
 from fedpriv.analysis.audit import audit
 from fedpriv.analysis.bounds import one_run_bound
 from fedpriv.privacy import clipping, mechanism
@@ -58,10 +59,25 @@ def test_a_sound_run_passes(task, changes):
     assert changes or 0.5 * found["epsilon"] < found["epsilon_estimate"] < found["epsilon"]
 
 
-@pytest.mark.parametrize("rounds", [12, 3])
-def test_a_run_without_noise_is_flagged(task, rounds):
-    found = audit(RUN | {"noise_multiplier": 0, "rounds": rounds}, task)
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"rounds": 3},
+        {"estimator": "exact"},
+        {"mechanism": "ftrl", "rounds": 60},
+        {"availability": 0.5, "rounds": 24},
+    ],
+)
+def test_a_run_without_noise_is_flagged(task, changes):
+    found = audit(RUN | {"noise_multiplier": 0} | changes, task)
     assert (found["verdict"], found["epsilon_lower_bound"] >= 3) == ("not private", True)
+
+
+def test_an_earlier_runs_epsilon_is_no_part_of_the_claim(task, tmp_path):
+    fedpriv.simulate(task, **RUN | {"rounds": 1}, noise_multiplier=0, out=tmp_path)
+    found = audit(PRIVATE | {"init": str(tmp_path), "rounds": 2}, task)
+    assert (found["verdict"], found["epsilon"] < 2) == ("consistent", True)
 
 
 def too_little_noise(patch):

@@ -82,3 +82,9 @@ def test_a_run_without_noise_says_so(statement, regression, tmp_path):
     facts = statement("run")
     assert (facts["epsilon"], facts["other_guarantees"]) == (None, [])
     assert "NOT PRIVATE" in facts["summary"]
+
+
+def test_a_large_delta_is_not_called_strong(statement, regression, tmp_path):
+    fedpriv.simulate(regression(), **RUN | {"delta": 0.2}, noise_multiplier=9, out=tmp_path / "run")
+    assert "a strong guarantee" not in statement("run")["summary"]
+    assert "fully exposed" in statement("run")["summary"]

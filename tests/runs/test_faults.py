@@ -10,7 +10,7 @@ import pytest
 
 import fedpriv
 from fedpriv.privacy import blt, mechanism
-from fedpriv.runs import plot, rounds
+from fedpriv.runs import plot, rounds, training
 from fedpriv.runs.checkpoint import Checkpoint
 
 RUN = {"rounds": 2, "users_per_round": 10, "accountant": "rdp", "workers": 0, "seed": 0}
@@ -97,7 +97,13 @@ def damaged(content):
     for at in range(0, len(content), max(len(content) // 25, 1)):
         yield content[:at]
         yield content[:at] + bytes([content[at] ^ 4]) + content[at + 1 :]
-    yield from (content[:-1], content[:-2], content[:-1] + b"\0", content + content[-400:])
+    yield from (
+        content[:-1],
+        content[:-2],
+        content[:-1] + b"\0",
+        content[:-500] + bytes(500),
+        content + content[-400:],
+    )
 
 
 @pytest.mark.parametrize("name", ["ledger.jsonl", "checkpoint.safetensors", "metrics.jsonl"])
@@ -144,6 +150,20 @@ def test_an_older_checkpoint_gets_fresh_noise_and_an_older_ledger_with_it_is_ref
 def test_a_lost_shared_ledger_is_not_started_afresh(regression, tmp_path, crash):
     settings = RUN | {"out": tmp_path / "run", "ledger": tmp_path / "all"}
     assert crash(rounds, "train_round", 2, lambda: fedpriv.simulate(regression(), **settings))
+    header = settings["ledger"].read_text().partition("\n")[0]
+    settings["ledger"].write_text(f"{header}\n")
+    with pytest.raises(fedpriv.InputError, match="has lost"):
+        fedpriv.simulate(regression(), **settings, resume=True)
     settings["ledger"].unlink()
     with pytest.raises(fedpriv.InputError, match="missing"):
         fedpriv.simulate(regression(), **settings, resume=True)
+
+
+def test_a_private_vocabulary_is_never_used_without_its_charge(tiny, tmp_path, crash):
+    settings = tiny | {"vocabulary": "private", "vocabulary_epsilon": 30, "out": tmp_path / "run"}
+    assert crash(training, "start_run", 1, lambda: fedpriv.simulate(**settings))
+    (tmp_path / "run/ledger.jsonl").unlink()
+    with pytest.raises(fedpriv.InputError, match="lacks the private vocabulary's charge"):
+        fedpriv.simulate(**settings, resume=True)
+    with pytest.raises(fedpriv.InputError, match="lacks the private vocabulary's charge"):
+        fedpriv.simulate(**tiny, vocabulary=tmp_path / "run/vocabulary.txt")
