@@ -45,7 +45,7 @@ def render(charts: Charts, panels: Sequence[Panel], formats: Sequence[str]) -> d
 def _figure(charts: Charts, panels: Sequence[Panel]) -> Figure:
     columns = min(len(panels), 2)
     rows = -(-len(panels) // columns)
-    keys = _keys(charts) if any(panel.keyed for panel in panels) else []
+    keys = _keys(charts, panels) if any(panel.keyed for panel in panels) else []
     longest = max((len(label) for _, label in keys), default=1)
     across = max(min(int(columns * _WIDTH / (0.75 + 0.07 * longest)), len(keys)), 1)
     height = _HEIGHT if keys else max(2.6, 1.4 + 0.28 * len(charts.series))
@@ -68,10 +68,10 @@ def _figure(charts: Charts, panels: Sequence[Panel]) -> Figure:
     return figure
 
 
-def _keys(charts: Charts) -> list[tuple[Line2D, str]]:
+def _keys(charts: Charts, panels: Sequence[Panel]) -> list[tuple[Line2D, str]]:
     styles: list[tuple[dict[str, Any], str]]
     styles = [(charts.colour(name) | {"markersize": 4}, name) for name in charts.variants]
     styles += [(charts.dash(level) | {"color": "0.2"}, level) for level in charts.levels]
-    if charts.guess is not None:
+    if charts.guess is not None and any(panel.name.startswith("accuracy") for panel in panels):
         styles.append((GUESS, "most frequent word"))
     return [(Line2D([], [], **style), fitted(name, 55, 1)) for style, name in styles]

@@ -122,6 +122,9 @@ class Charts:
 
     def _clip_norm(self, axes: Axes) -> None:
         self._by_round(axes, "clip_norm")
+        for series in (s for s in self.series if not s.first.curve("clip_norm")):
+            colour = self.colour(series.variant)["color"]
+            axes.axhline(series.first.settings.clip_norm, color=colour, **self.dash(series.level))
         axes.set(ylabel="Clip norm", ylim=(0, None))
 
     def _final(self, axes: Axes) -> None:
@@ -140,8 +143,10 @@ class Charts:
             means = [series.final(name).mean for series in self.series]
             axes.barh(rows, means, 0.6, color=shade, label=f"{name[4:]} most frequent")
         self._name_rows(axes)
-        axes.set(xlim=(0, 10), xlabel="Of the top 10 suggestions")
-        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.18), reverse=True)
+        axes.set(xlim=(0, 10), xlabel="Of the top 10 suggestions, how many are among the")
+        axes.figure.legend(
+            loc="outside lower center", ncols=3, reverse=True, columnspacing=1, handlelength=1
+        )
 
     def _name_rows(self, axes: Axes) -> None:
         labels = [fitted(s.label, 28, 2) for s in self.series]

@@ -28,7 +28,9 @@ def sweep_notes(plan: Plan, series: Sequence[Series], trials: int) -> list[str]:
 def _how_tuned(plan: Plan, series: Sequence[Series], trials: int) -> str:
     each = "variant" if plan.own_variants else "algorithm"
     effort = f"Each {each} has its own learning rates and clip norm, from"
-    levels = "at the middle budget, and as many for a baseline without noise"
+    kinds = {cell.private for cell in plan.cells()}
+    places = ["at the middle budget"] * (True in kinds) + ["without noise"] * (False in kinds)
+    levels = " and as many ".join(places)
     if trials:
         scored = (
             "by the task's own evaluation, the same that is reported"

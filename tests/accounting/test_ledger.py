@@ -1,3 +1,6 @@
+import dataclasses
+import hashlib
+import json
 import os
 from concurrent.futures import ThreadPoolExecutor
 
@@ -88,3 +91,52 @@ def test_reused_releases_are_included_once_each(path):
     ledger.include([*Ledger(path), *Ledger(path)])
     ledger.include(Ledger(path))
     assert ledger.schedule() == {(0.01, 1.0): 4}
+
+
+@pytest.mark.parametrize("look", [len, list, Ledger.schedule])
+def test_every_view_shows_what_another_process_has_charged(path, look):
+    ledger = Ledger(path)
+    Ledger(path).charge(RELEASE)
+    assert look(ledger) == look(Ledger(path))
+
+
+def test_a_shared_ledger_is_charged_first_and_its_cap_binds_the_run(tmp_path):
+    shared, own = Ledger(tmp_path / "new/all", cap=(2, 1e-5)), Ledger()
+    other = Ledger(tmp_path / "new/all")
+    own.share_with(shared)
+    own.charge(RELEASE)
+    assert (other.covers(own), Ledger().covers(own), len(shared)) == (True, False, 1)
+    unsampled = dataclasses.replace(RELEASE, sampling_rate=1.0, noise_multiplier=3.0)
+    own.require_room({unsampled.cost: 1})
+    other.charge(unsampled)
+    with pytest.raises(
+        InputError, match=r": \d+\.\d% of it is left, and this needs \d+\.\d%"
+    ) as refusal:
+        own.require_room({unsampled.cost: 1})
+    assert f"{1 - shared.cap.used(shared.schedule()):.1%} of it" in str(refusal.value)
+    with pytest.raises(InputError, match="cap of"):
+        own.charge(unsampled)
+    assert len(own) == 1
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        lambda b: b[:-1] + b"x",
+        lambda b: b[:-30] + bytes(30),
+        lambda b: b[:-1].rpartition(b"\n")[0] + b"\nspilt coffee",
+    ],
+)
+def test_a_damaged_last_line_does_not_pass_for_an_unfinished_one(path, ending):
+    path.write_bytes(ending(path.read_bytes()))
+    with pytest.raises(InputError, match="line 4 "):
+        Ledger(path)
+
+
+def test_the_file_is_as_documented(path):
+    header, first = map(json.loads, path.read_text().splitlines()[:2])
+    checksum = first.pop("checksum")
+    assert checksum == hashlib.sha256(json.dumps(first, sort_keys=True).encode()).hexdigest()[:16]
+    path.write_text(json.dumps(header | {"format": "another"}) + "\n")
+    with pytest.raises(InputError, match="not a ledger's header"):
+        Ledger(path)

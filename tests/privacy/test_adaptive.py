@@ -1,4 +1,5 @@
 import math
+from functools import partial
 
 import numpy as np
 import pytest
@@ -81,3 +82,17 @@ def test_one_user_moves_the_count_by_at_most_a_half(norm, vote, weight):
     total = ClippedSum(Clipping(1.0, "adaptive"), [1])
     total.add(np.array([float(norm)]), weight)
     assert total.votes == vote
+
+
+@pytest.mark.parametrize(("votes", "factor"), [(20, -0.04), (-50, 0.1), (1e9, -0.3), (-1e9, 0.3)])
+def test_the_step_by_hand_and_its_limits(votes, factor):
+    tracker = QuantileTracker(quantile=0.5, count_noise_std=1e-9, users_per_round=100)
+    step = partial(tracker.next_clip_norm, votes=votes, stream=Randomness(0).stream("", 0))
+    assert step(2.0) == pytest.approx(2 * math.exp(factor), rel=1e-5)
+    assert (step(1e-20), step(1e20)) == (1e-10, 1e10)
+
+
+@pytest.mark.parametrize("change", [{"quantile": 1.5}, {"count_noise_std": 0}])
+def test_a_bad_tracker_is_refused(change):
+    with pytest.raises(InputError):
+        QuantileTracker(**{"quantile": 0.5, "count_noise_std": 1, "users_per_round": 9} | change)

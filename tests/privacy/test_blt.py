@@ -20,7 +20,7 @@ def strategy_matrix(rounds):
     return np.tril(toeplitz(column))
 
 
-def steps(rounds, size=1, users=12):
+def steps(rounds, size=1, users=12, store=lambda _: None):
     """Return the finished rounds of cohorts of 4 with noise of size 0.5, and the ledger."""
     mechanism = Mechanism(
         sampling_rate=4 / users,
@@ -30,7 +30,7 @@ def steps(rounds, size=1, users=12):
         randomness=Randomness(0),
     )
     ledger, history, keys = fedpriv.Ledger(), History(id="a"), np.arange(users, dtype=np.uint64)
-    arguments = {"limits": LIMITS, "history": history, "size": 4, "store": lambda _: None}
+    arguments = {"limits": LIMITS, "history": history, "size": 4, "store": store}
     opened = [
         BltRound(mechanism, ledger.charge, [size], candidates=keys[::-1], **arguments)
         for _ in range(rounds)
@@ -84,3 +84,37 @@ def test_plan_solves_for_each_unknown(unknown):
     assert 4.8 < found.epsilon <= 5
     assert found.min_separation == 10_000 // found.users_per_round
     assert found.max_participations == -(-found.rounds // found.min_separation)
+
+
+def test_the_history_is_stored_with_the_rounds_turns_before_anyone_is_asked():
+    stored = []
+    steps(
+        2,
+        store=lambda history: stored.append(
+            (history.step, history.counts.sum(), len(history.keys))
+        ),
+    )
+    assert stored == [(1, 4, 12), (2, 8, 12)]
+
+
+@pytest.mark.parametrize(
+    ("given", "chosen"),
+    [
+        ((100, 9.5, 25, None, None), (10, 3)),
+        ((5, 5, 0, None, None), (1, 1)),
+        ((100, 10, 25, 4, 2), (4, 2)),
+    ],
+)
+def test_default_limits_are_the_tightest_that_fill_every_cohort(given, chosen):
+    assert tuple(vars(Limits.choose(*given)).values()) == chosen
+
+
+def test_impossible_limits_and_lengths_are_refused():
+    for limits in ((0, None), (None, 0)):
+        with pytest.raises(fedpriv.InputError):
+            Limits.choose(100, 10, 25, *limits)
+    with pytest.raises(fedpriv.InputError):
+        Limits(min_separation=0, max_participations=1)
+    assert LIMITS.influence(10**6 - 1, 1) > 0
+    with pytest.raises(fedpriv.InputError, match="rounds"):
+        LIMITS.influence(10**6, 1)

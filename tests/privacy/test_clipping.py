@@ -68,3 +68,34 @@ def test_a_users_weight_is_their_share_of_the_cap():
 def test_a_bad_bound_is_refused(clip_norm):
     with pytest.raises(InputError, match="clip_norm"):
         Clipping(clip_norm)
+
+
+def test_an_unknown_mode_is_refused_and_none_leaves_any_update_whole():
+    with pytest.raises(InputError, match="clipping"):
+        Clipping(1.0, "some")
+    assert summed([1e9], mode="none").total.tolist() == [1e9]
+
+
+@pytest.mark.parametrize("weight", [1.0, 0.5])
+def test_an_update_just_past_the_margin_is_clipped_too(weight):
+    assert 1 - 2e-6 < summed([1 - 1e-7], weight).total[0] / weight < 1 - 9e-7
+    assert summed([0.5], weight).total[0] == weight / 2
+
+
+@pytest.mark.parametrize(
+    ("vote", "counted"), [(0.5, 0.5), (-0.5, -0.5), (0, 0), (1, 0), (-1, 0), (math.nan, 0)]
+)
+def test_a_users_own_vote_counts_only_if_it_is_a_half(vote, counted):
+    total = ClippedSum(Clipping(1.0), [1])
+    total.add(np.zeros(1), 1.0, vote)
+    assert total.votes == counted
+
+
+def test_merged_sums_add_up_unless_they_were_clipped_differently():
+    total = summed([0.5], 0.5)
+    for other in (summed([3.0]), summed([4.0])):
+        total.merge(other)
+    assert (total.total[0], total.weight, total.votes) == (pytest.approx(2.25, 1e-5), 2.5, -0.5)
+    assert (total.nonprivate_users, total.nonprivate_clipped_users) == (3, 2)
+    with pytest.raises(RuntimeError, match="another bound"):
+        total.merge(summed([3.0], clip_norm=2.0))

@@ -1,3 +1,4 @@
+import dataclasses
 import itertools
 
 import numpy as np
@@ -5,7 +6,12 @@ import pytest
 
 from fedpriv.errors import InputError
 from fedpriv.privacy.clipping import Clipping
-from fedpriv.privacy.estimators import ClippedDenominator, FixedDenominator
+from fedpriv.privacy.estimators import (
+    ClippedDenominator,
+    ExactAverage,
+    FixedDenominator,
+    choose_estimator,
+)
 from fedpriv.privacy.mechanism import Mechanism, Round
 from fedpriv.privacy.randomness import Randomness
 
@@ -101,3 +107,39 @@ def test_no_two_rounds_share_a_cohort_or_noise(seed, second_index):
 def test_bad_constants_are_refused_by_name(change):
     with pytest.raises(InputError, match=next(iter(change))):
         mechanism(**change)
+
+
+def test_estimators_are_chosen_by_name_with_their_public_weights():
+    assert choose_estimator("fixed", 100, 5) == FIXED
+    assert choose_estimator("clipped", 100, None) == choose_estimator("clipped", 7, 90) == CLIPPED
+    for arguments in (("mean", 1, 1), ("fixed", 0, 1), ("clipped", 1, -1)):
+        with pytest.raises(InputError):
+            choose_estimator(*arguments)
+    exact = mechanism(choose_estimator("exact", 100, None))
+    assert estimate(exact, [([1, 0, 0], 0.25)] * 2).tolist() == [1, 0, 0]
+    assert (estimate(exact, []).tolist(), exact.noise_std) == ([0, 0, 0], 0)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"sampling": "fixed"},
+        {"estimator": ExactAverage()},
+        {"clipping": Clipping(1, "none")},
+        {"noise_multiplier": -1},
+        {"sampling": "some", "noise_multiplier": 0},
+    ],
+)
+def test_the_mechanism_itself_refuses_what_it_cannot_account_for(change):
+    with pytest.raises(InputError, match=f"`{next(iter(change))}`"):
+        dataclasses.replace(mechanism(noise_multiplier=1), **change)
+
+
+def test_a_round_costs_its_rate_and_noise_and_no_extra_delta():
+    assert mechanism(noise_multiplier=2).release.cost == (0.1, 2)
+
+
+@pytest.mark.parametrize(("rate", "size"), [(0.1, 10), (0.001, 1)])
+def test_a_baselines_cohort_has_a_fixed_size(rate, size):
+    fixed = dataclasses.replace(mechanism(sampling_rate=rate), sampling="fixed")
+    assert {len(set(Round(fixed, lambda _, n=n: n, 100, [1]).cohort)) for n in range(9)} == {size}

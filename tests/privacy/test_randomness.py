@@ -67,3 +67,11 @@ def test_cohorts_have_the_mean_and_the_variance_of_poisson_sampling():
 
 def test_a_rate_of_one_takes_everyone():
     assert poisson_sample(3, 1.0, Randomness().stream("cohort", 0)).tolist() == [0, 1, 2]
+
+
+def test_every_coordinate_of_even_the_shortest_noise_is_a_full_draw():
+    for size in (1, 3):
+        draws = np.array(
+            [gaussian_noise(size, 1.0, Randomness(0).stream("", n)) for n in range(1500)]
+        )
+        assert draws.std(axis=0) == pytest.approx([1] * size, abs=0.1)

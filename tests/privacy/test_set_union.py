@@ -37,3 +37,17 @@ def test_a_user_adds_a_unit_vector_on_their_own_most_frequent_words(used, named,
 def test_one_users_words_escape_as_often_as_delta_allows_and_no_more():
     escapes = sum(bool(select([[0, 1, 2, 3]], 4, index, extra_delta=0.2)) for index in range(3000))
     assert stats.binomtest(escapes, 3000, 0.2).pvalue > 1e-6
+
+
+def test_the_charge_is_an_unsampled_gaussian_with_the_extra_delta():
+    settings = {"noise_std": 3.0, "extra_delta": 1e-6, "words_per_user": 4}
+    release = SetUnion(**settings).release
+    assert (release.cost, release.clip_norm, release.seeded) == ((1, 3, 1e-6), 1, False)
+    for name, value in {"noise_std": 0, "extra_delta": 0.6, "words_per_user": 0}.items():
+        with pytest.raises(ValueError, match=name):
+            SetUnion(**settings | {name: value})
+
+
+def test_the_threshold_also_covers_a_user_with_a_single_word():
+    union = SetUnion(noise_std=0.01, extra_delta=0.1, words_per_user=4)
+    assert union.threshold == pytest.approx(1 + 0.01 * stats.norm.ppf(0.9))
