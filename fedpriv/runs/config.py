@@ -12,7 +12,7 @@ from fedpriv.data import hub
 from fedpriv.data.word_lists import require_language
 from fedpriv.errors import InputError
 from fedpriv.runs.conflicts import refuse_conflicts
-from fedpriv.runs.presets import PRESETS, QUICK_TUNED, WHOLE_MODEL_SERVER_LR
+from fedpriv.runs.presets import PRESETS, QUICK_FTRL, QUICK_TUNED, WHOLE_MODEL_SERVER_LR
 from fedpriv.runs.settings import LSTM_ONLY, NAMED_VOCABULARIES, TEXT_ONLY, Settings
 from fedpriv.runs.toml_files import flatten, read_toml
 
@@ -49,6 +49,7 @@ def complete(given: Mapping[str, Any], *, own_task: bool) -> Settings:
     base = overlay(base, {"preset": preset, **PRESETS[preset]})
     if preset == "quick":
         base |= QUICK_TUNED[given.get("algorithm", "fedavg"), True]
+        base |= QUICK_FTRL if given.get("mechanism") == "ftrl" else {}
     if pretrained and given.get("lora_rank") is None:
         base["server_lr"] = WHOLE_MODEL_SERVER_LR
     # These values of the preset suit only its own choice of another setting.

@@ -45,6 +45,8 @@ QUICK_TUNED: dict[tuple[str, bool], dict[str, Any]] = {
     ("fedavg", False): {"client_lr": 0.3, "server_lr": 0.04, "clip_norm": 0.25},
     ("fedsgd", False): {"client_lr": 2.7, "server_lr": 0.04, "clip_norm": 0.25},
 }
+# DP-FTRL's noise is large in each round and cancels over several, which suits momentum, not Adam.
+QUICK_FTRL = {"server_optimizer": "momentum", "server_lr": 4.0, "clip_norm": 0.25}
 
 # A pretrained model, for a few minutes on a CPU. Adam's step does not depend on the gradient's
 # scale, and every update is clipped, so the same values suit different models.
