@@ -108,7 +108,7 @@ class Ledger:
         if self.cap is None or self.cap.admits(self._schedule + Counter(planned)):
             return
         left, needed = 1 - self.cap.used(self._schedule), self.cap.used(planned)
-        wanted = "more than any cap" if needed > 1e6 else f"{needed:.1%}"
+        wanted = "more than any cap" if needed > 1e6 else f"{needed:.1%} of it"
         raise InputError(
             f"The ledger's cap of {self.cap} refuses this: {left:.1%} of it is left, and this "
             f"needs {wanted}. Use more noise or fewer rounds."

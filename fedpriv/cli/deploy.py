@@ -81,7 +81,7 @@ def status(folder: EitherPath, json: Json = False) -> None:
     devices = {name: as_pem(key) in (online or ()) for name, key in home.roster().devices.items()}
     out, address = (training or {}).get("out"), place.at(place.host)
     lines = [
-        f"Server   {'stopped' if online is None else 'running'} at {address}",
+        f"Server   {'stopped' if online is None else 'running'}; its address is {address}",
         f"Run      {out or 'none'}",
         f"Devices  {sum(devices.values()):,} of {len(devices):,} online",
         *(f"  {'online' if up else 'offline':<9}{name}" for name, up in devices.items()),

@@ -41,7 +41,7 @@ def device(
     ] = None,
     user: Annotated[str | None, Option(help="Whose rows to use, in a table of several.")] = None,
     task: Annotated[
-        str | None, Option(help="Or a Task with this one user, as module:name.")
+        str | None, Option(help="Or a Task with this one user, as for simulate.")
     ] = None,
     detach: Detach = False,
     json: Json = False,

@@ -17,7 +17,9 @@ from fedpriv.runs.progress import Display
 from fedpriv.runs.settings import Settings
 
 Config = Annotated[Path | None, Argument(help="A TOML file of settings, as for simulate.")]
-_FLAGS = Settings.model_fields.keys() - SIMULATION_ONLY
+_FLAGS = (
+    Settings.model_fields.keys() - SIMULATION_ONLY - {"vocabulary_epsilon", "model", "lora_rank"}
+)
 _DEMO_ROUNDS, _DEMO_DEADLINE = 2, 60.0
 
 
@@ -34,7 +36,8 @@ def run(
 ) -> None:
     """On the server: train on the enrolled devices, with the settings of simulate.
 
-    --data is the server's own text, whose held-out users the model is scored on.
+    --data is the server's own text, whose held-out users the model is scored on. Here --seed sets
+    only the first model, never the noise.
     """
     given = given_settings(config, flags)
     again = [
@@ -49,7 +52,7 @@ def run(
     print_run(finished, json)
 
 
-@setting_flags(_FLAGS - {"resume", "task", "model", "lora_rank"})
+@setting_flags(_FLAGS - {"resume", "task"})
 def demo(
     config: Config = None,
     devices: Annotated[int, Option(help="How many, each with one Chit-Chat user's text.")] = 3,

@@ -19,7 +19,7 @@ def closing_summary(run: Run) -> str:
         (
             "Training",
             f"{facts['algorithm']}, {facts['rounds']:,} rounds ({facts['charged_rounds']:,} "
-            f"charged), {facts['users_per_round']:,} of {facts['users']:,} users a round",
+            f"charged), {facts['users_per_round']:,} of {facts['users']:,} users expected a round",
         ),
         (
             "Noise",
@@ -32,7 +32,11 @@ def closing_summary(run: Run) -> str:
         turns, gap = facts["max_participations"], facts["min_separation"]
         rows.insert(2, ("", f"DP-FTRL: at most {turns} turns a user, {gap} or more rounds apart"))
     if "ledger_epsilon" in facts:
-        rows.insert(1, ("", f"ε = {format_epsilon(facts['ledger_epsilon'])} in the shared ledger"))
+        total = f"ε = {format_epsilon(facts['ledger_epsilon'])} in the shared ledger"
+        left = (
+            f", with {facts['ledger_left']:.1%} of its cap left" if "ledger_left" in facts else ""
+        )
+        rows.insert(1, ("", total + left))
     if facts["projection"]:
         rows.insert(1, ("", f"not a guarantee: {describe_projection(facts['projection'])}"))
     if facts["initial_metrics"]:

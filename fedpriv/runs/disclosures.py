@@ -42,11 +42,13 @@ def disclosures(
     source = "the roster" if manifest.on_devices else "the data"
     if counted := [word for name, word in names.items() if name in manifest.counted]:
         yield f"The training users' {' and '.join(counted)} came from {source}: assumed public."
-    if evaluated:
+    if evaluated and manifest.own_task:
+        yield "Whoever's data the task evaluates on is not protected."
+    elif evaluated:
         scored = "validation and evaluation" if settings.validation else "evaluation"
         yield f"The users held out for {scored} are not protected."
     elif settings.preset is not None:
         yield "Nothing was evaluated on held-out users."
     if folder is not None and folder.diagnostics.exists():
         yield "Diagnostics are exact and NOT PRIVATE; do not share them."
-    yield "ε covers this run alone; tuning and other runs on these users are not counted."
+    yield "Tuning and other runs on these users are not counted in this run's own ε."

@@ -57,7 +57,6 @@ def finish(
     spent = state.ledger.guarantee(settings.delta or 0.0, settings.accountant)
     charged, cohort = state.charged_rounds(run.manifest.id), settings.users_per_round or 0.0
     *_, release = (charge.release for charge in state.ledger if charge.run == run.manifest.id)
-    shared = settings.ledger and Ledger(settings.ledger).guarantee(spent.delta, settings.accountant)
     summary: dict[str, Any] = {
         "algorithm": settings.algorithm,
         "users": settings.users,
@@ -76,7 +75,7 @@ def finish(
         "seeded": any(charge.release.seeded for charge in state.ledger),
         "parameters": sum(array.size for array in state.checkpoint.arrays.values()),
         **vars(spent),
-        **({"ledger_epsilon": shared.epsilon} if shared else {}),
+        **(_shared_total(settings) if settings.ledger else {}),
         "projection": project(run.manifest, state.ledger),
         **{name: scores.get(name) for name in _TEXT_SCORES},
         "metrics": scores,
@@ -114,3 +113,9 @@ def _remarks(settings: Settings, summary: dict[str, Any]) -> Iterator[str]:
     is_lstm = settings.preset is not None and settings.model is None
     if is_lstm and settings.backend == "auto" and summary["backend"] == "pytorch":
         yield "The native kernel is not built, so this run used the slower PyTorch path."
+
+
+def _shared_total(settings: Settings) -> dict[str, float]:
+    shared = Ledger(settings.ledger)
+    total = {"ledger_epsilon": shared.epsilon(settings.delta or 0.0, settings.accountant)}
+    return total | ({"ledger_left": 1 - shared.cap.used(shared.schedule())} if shared.cap else {})

@@ -54,7 +54,8 @@ class _Sweep:
             values = (values or {}) | (tuning.reserve(cell) if tuned else {})
             runs = {}
             for seed in range(first or 0, (first or 0) + plan.seeds):
-                number, label = next(numbers), f"{cell.label}, seed {seed}"
+                number = next(numbers)
+                label = f"{cell.label}, {'repeat' if first is None else 'seed'} {seed}"
                 given = values | cell.given | ({} if first is None else {"seed": seed})
                 heading = f"Run {number}/{len(cells) * plan.seeds}"
                 runs[seed] = self._run(

@@ -99,6 +99,9 @@ def test_a_run_that_would_pass_the_cap_is_refused_before_it_spends_anything(regr
     first = fedpriv.simulate(regression(), **shared, ledger_cap=5)
     second = fedpriv.simulate(regression(), **shared)
     assert first.epsilon == second.epsilon < second.summary["ledger_epsilon"] <= 5
+    assert 1 - second.summary["ledger_left"] == pytest.approx(
+        2 * (1 - first.summary["ledger_left"])
+    )
     with pytest.raises(fedpriv.InputError, match=r"% of it is left"):
         fedpriv.simulate(regression(), **shared, out=tmp_path / "third")
     assert (len(fedpriv.Ledger(tmp_path / "all")), (tmp_path / "third").exists()) == (8, False)

@@ -97,6 +97,11 @@ def test_the_history_is_stored_with_the_rounds_turns_before_anyone_is_asked():
     assert stored == [(1, 4, 12), (2, 8, 12)]
 
 
+def test_the_ledger_shows_each_step_unsampled_at_its_own_multiplier():
+    first, second = (charge.release for charge in steps(2)[1])
+    assert (first.cost, second.cost) == ((1, 2), pytest.approx((1, 2 / SCALES.sum())))
+
+
 @pytest.mark.parametrize(
     ("given", "chosen"),
     [

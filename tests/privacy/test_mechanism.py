@@ -131,7 +131,7 @@ def test_estimators_are_chosen_by_name_with_their_public_weights():
     ],
 )
 def test_the_mechanism_itself_refuses_what_it_cannot_account_for(change):
-    with pytest.raises(InputError, match=f"`{next(iter(change))}`"):
+    with pytest.raises(InputError, match=f"`{next(iter(change))}` (is|fixed|exact|none)"):
         dataclasses.replace(mechanism(noise_multiplier=1), **change)
 
 

@@ -86,7 +86,7 @@ def test_with_declared_constants_one_user_changes_neither_divisor_nor_noise(regr
 
 def test_counted_constants_and_tuning_are_disclosed(tiny):
     notes = " ".join(fedpriv.simulate(**tiny, weight_cap=50).summary["notes"])
-    for phrase in ("number and total weight", "assumed public", "not protected", "tuning"):
+    for phrase in ("number and total weight", "assumed public", "not protected", "Tuning"):
         assert phrase in notes
 
 
