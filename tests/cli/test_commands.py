@@ -22,6 +22,9 @@ def test_an_infinite_epsilon_is_null_in_json(cli):
         "epsilon": None,
         "delta": 1e-9,
         "accountant": "rdp",
+        "mechanism": "poisson",
+        "min_separation": None,
+        "max_participations": None,
     }
 
 

@@ -166,7 +166,7 @@ def test_a_run_survives_restarts_latecomers_and_garbage(processes, network, cli,
     for command in ("report run", "predict run i", "simulate --resume --out=run"):
         assert cli(*command.split())[0] == 0
 
-    assert operator("status", "server")["devices"]["late"]
+    processes.wait_until(lambda: operator("status", "server")["devices"]["late"])
     operator("revoke", "server", "late")
     assert (late.wait(120), "refuses this device" in late.stderr.read()) == (2, True)
     for folder in ("ann", "vandal", "server"):
