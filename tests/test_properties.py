@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tomli_w
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
@@ -132,6 +132,8 @@ KEYS = st.sampled_from(
 
 
 @settings(max_examples=400)
+@example(b"\0")
+@example(b'base = "\\u0000"')
 @given(st.dictionaries(KEYS, VALUES, max_size=3).map(tomli_w.dumps).map(str.encode) | st.binary())
 def test_any_configuration_gives_valid_settings_or_a_clear_error(tmp_path_factory, content):
     path = tmp_path_factory.getbasetemp() / "generated.toml"

@@ -93,3 +93,14 @@ def decode(stream: io.BufferedReader, encoding: str | None = None, name: str = "
             "data name its `encoding`, such as cp1251 or shift_jis."
         )
     return io.TextIOWrapper(stream, "utf-8-sig", "fedpriv-windows-1252", newline="")
+
+
+def read_text(path: Path, most: int = -1) -> str:
+    """Return the text of a small file, however an editor encoded it, with plain line breaks."""
+    if "\0" in str(path):
+        raise InputError(f"{str(path)!r} is not a possible file name; check the path.")
+    with path.open("rb") as file:
+        try:
+            return re.sub("\r\n?", "\n", decode(file, name=str(path)).read(most))
+        except UnicodeError:
+            raise InputError(f"{path} is not text, or is cut short; save it as UTF-8.") from None

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from fedpriv.data.encoding import decode
+from fedpriv.data.encoding import read_text
 from fedpriv.data.tokens import tokenize
 from fedpriv.data.vocabulary import Vocabulary
 from fedpriv.durable import replace_file
@@ -31,16 +31,13 @@ def public_vocabulary(size: int | None, language: str = "en") -> Vocabulary:
 def read_vocabulary(path: Path, size: int | None = None, language: str = "en") -> Vocabulary:
     """Return the first words of a file that has one a line; a count after the word is ignored."""
     try:
-        with path.open("rb") as file:
-            lines = [
-                line.replace(",", " ").replace(";", " ").split()
-                for line in decode(file, name=str(path))
-            ]
+        text = read_text(path).replace(",", " ").replace(";", " ")
     except OSError as error:
         raise InputError(
             f"Cannot read {path}: {error.strerror}. Set `vocabulary` to public, private or a "
             "file with one word a line."
         ) from None
+    lines = map(str.split, text.split("\n"))
     vocabulary = _first_words((line[0].strip('"') for line in lines if line), size, language)
     if not vocabulary.words:
         raise InputError(f"{path} holds no word; `vocabulary` needs a file with one word a line.")

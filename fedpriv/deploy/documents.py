@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from fedpriv.data.encoding import decode
+from fedpriv.data.encoding import read_text
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
 
@@ -24,8 +24,7 @@ def write_document(path: Path, document: Any, *, secret: bool = False) -> None:
 def read_document(path: Path, kind: type[Document], remedy: str) -> Document:
     """Return what `write_document` stored, or say what is wrong and then the `remedy`."""
     try:
-        with path.open("rb") as file:
-            content = json.load(decode(file, name=str(path)))
+        content = json.loads(read_text(path))
         if content.pop("format") != kind.FORMAT:  # type: ignore[attr-defined]
             raise ValueError("another format")
         if (version := int(content.pop("version"))) == VERSION:
