@@ -10,7 +10,7 @@ import numpy as np
 from fedpriv.accounting.accountants import account, format_epsilon
 from fedpriv.analysis.exposure import PhrasePlanter
 from fedpriv.analysis.exposure_plot import plot_exposure
-from fedpriv.analysis.membership import MembershipAttack
+from fedpriv.analysis.membership import FEW_UNSEEN, MembershipAttack
 from fedpriv.durable import replace_file
 from fedpriv.federation.launch import Workers
 from fedpriv.runs.config import overlay, validate
@@ -18,21 +18,24 @@ from fedpriv.runs.folder import RunFolder, to_json
 from fedpriv.runs.opening import open_run
 from fedpriv.runs.progress import Display
 from fedpriv.runs.result import Run
-from fedpriv.runs.settings import Settings
+from fedpriv.runs.settings import ONLY_FINAL_SCORES, Settings
 from fedpriv.runs.sites import Placement, simulated
 from fedpriv.runs.training import train
 from fedpriv.training.task import Task
 
 FORMAT, VERSION = "fedpriv-audit", 1
-_NEVER = 10**8  # as `eval_every`
-_WITHOUT_PRIVACY = {"noise_multiplier": 0.0, "clipping": "none", "clip_every_batch": False}
-_WITHOUT_PRIVACY |= {"schedule": []}
+_WITHOUT_PRIVACY = {
+    "noise_multiplier": 0.0,
+    "clipping": "none",
+    "clip_every_batch": False,
+    "schedule": [],
+}
 
 
 def audit(given: Mapping[str, Any], task: Task | None = None) -> dict[str, Any]:
     """Attack runs with these settings. They write no files; the findings go to any `out`."""
     running = validate(given)
-    given = {name: value for name, value in given.items() if name != "out"} | {"eval_every": _NEVER}
+    given = {name: value for name, value in given.items() if name != "out"} | ONLY_FINAL_SCORES
     rng = np.random.default_rng(running.seed)
     workers = Workers(running.workers, running.device, running.ray_address)
     with Display(running.quiet) as display, workers:
@@ -69,7 +72,7 @@ def audit(given: Mapping[str, Any], task: Task | None = None) -> dict[str, Any]:
 
 def _notes(facts: Mapping[str, Any], unseen: float, parameters: int) -> list[str]:
     notes = ["An audit can refute a guarantee, but never prove one."]
-    if unseen > 0.02:
+    if unseen > FEW_UNSEEN:
         notes.append(
             f"About {unseen:.0%} of the canaries never took part; more rounds would show more."
         )

@@ -22,7 +22,7 @@ from fedpriv.training.task import Task
 _UNKNOWN = 200  # canaries included by a coin; more would weaken the bound at deltas near 0.001
 _MOST_KNOWN = 300  # canaries that are always present, for the estimate
 _KNOWN_UNDER_FTRL = 20  # where they take turns from the others
-_FEW_UNSEEN = 0.02
+FEW_UNSEEN = 0.02
 
 
 class _WithCanaries(Task):
@@ -72,18 +72,15 @@ class MembershipAttack:
         # Guess at the two ends, on as many as are nearly sure to be sampled, or to be absent.
         visible = (1 - self.unseen) / 2
         top = max(int(_UNKNOWN * visible - 2 * math.sqrt(_UNKNOWN * visible * (1 - visible))), 1)
-        bottom = top if self.unseen <= _FEW_UNSEEN else 0  # or they would pass for absent
+        bottom = top if self.unseen <= FEW_UNSEEN else 0  # or they would pass for absent
         guesses = top + bottom
         correct = int(ranked[:top].sum() + np.sum(~ranked[_UNKNOWN - bottom :]))
         lower = bounds.one_run_bound(_UNKNOWN, guesses, correct, delta)
         estimate, cautious = bounds.one_shot_estimate(shifts[self._present], delta)
         refuted = lower > claimed or cautious > claimed or self._observer.overflowed
+        verdict = "refuted" if refuted else "consistent"
         return {
-            "verdict": "not private"
-            if claimed == math.inf
-            else "refuted"
-            if refuted
-            else "consistent",
+            "verdict": "not private" if claimed == math.inf else verdict,
             "epsilon_estimate": estimate,
             "epsilon_lower_bound": lower,
             "confidence": bounds.CONFIDENCE,

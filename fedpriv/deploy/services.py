@@ -17,13 +17,12 @@ from filelock import FileLock, Timeout
 
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
+from fedpriv.federation.offline import FLOWER_OFFLINE
 
 _DIE_WITH_PARENT = 1  # Linux's PR_SET_PDEATHSIG
 _GRACE = 10.0  # seconds
 _OFFLINE = {
-    "FLWR_TELEMETRY_ENABLED": "0",
-    "FLWR_DISABLE_UPDATE_CHECK": "1",
-    "FLWR_DISABLE_RUNTIME_DEPENDENCY_INSTALLATION": "1",
+    **FLOWER_OFFLINE,
     "FLWR_LOG_LEVEL": "WARNING",  # at INFO the logs would list every cohort
 }
 

@@ -31,7 +31,7 @@ def results_table(series: Sequence[Series], most_scores: int | None = None) -> T
                 format_epsilon(run.projection["projected_epsilon"]) if run.projection else ""
             )
         row += [_spread(one, name, name == scores[0]) for name in scores]
-        rows.append([*row, f"{format_delta(run.guarantee.delta)}"])
+        rows.append([*row, format_delta(run.guarantee.delta)])
     header = ["Run", "True ε", *["Projected ε"] * projected, *map(score_title, scores), "True δ"]
     return Table(header, rows)
 

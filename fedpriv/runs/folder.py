@@ -184,7 +184,10 @@ class RunFolder:
             raise InputError(
                 f"{self.ledger} is missing, so the spent privacy is unknown; restore a copy."
             )
-        ledger = Ledger(self.ledger)
+        return self.require_charges(Ledger(self.ledger), at_least)
+
+    def require_charges(self, ledger: Ledger, at_least: int) -> Ledger:
+        """Return this folder's open ledger, unless it lists less than that."""
         if len(ledger) < at_least:
             raise InputError(
                 f"{self.ledger} lists {len(ledger)} releases, but the run has made at least "

@@ -253,3 +253,4 @@ INHERITED = (
 )
 # Settings of one sitting, which change nothing that is released and are not stored.
 TRANSIENT = group("Running") - {"seed"}
+ONLY_FINAL_SCORES = {"eval_every": 10**8}  # no run is longer, and the last round is always scored

@@ -99,7 +99,8 @@ def keep_snapshot(run: OpenRun, checkpoint: Checkpoint) -> None:
 def _resume(folder: RunFolder, model: nn.Module, ledger: Ledger) -> State:
     checkpoint = Checkpoint.load(folder.checkpoint)
     # An older checkpoint may have been restored. The rounds logged after it were released too.
-    folder.existing_ledger(checkpoint.charges + max(folder.logged_rounds() - checkpoint.round, 0))
+    later = max(folder.logged_rounds() - checkpoint.round, 0)
+    folder.require_charges(ledger, checkpoint.charges + later)
     load_model(folder.model, model)  # for frozen weights and buffers, which no checkpoint has
     _restore(model, checkpoint)
     history = [line for line in read_records(folder.metrics) if line["round"] < checkpoint.round]

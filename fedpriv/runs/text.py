@@ -46,7 +46,7 @@ def text_task(
     if settings.model is not None or (folder and (run.started or folder.vocabulary.exists())):
         encoder = _stored_encoder(settings, folder)
         if folder is not None and settings.init is None:
-            _vocabulary_charges(folder)
+            _vocabulary_charges(folder, ledger)
     else:
         encoder = _new_vocabulary(run, data, ledger, on_rows)
         if folder is not None:
@@ -100,13 +100,12 @@ def _new_vocabulary(
     path = Path(settings.vocabulary).resolve()
     if (source := RunFolder(path.parent)).vocabulary == path and source.manifest.exists():
         # Another run's words bring along what was paid to find them.
-        ledger.include(_vocabulary_charges(source))
+        ledger.include(_vocabulary_charges(source, source.existing_ledger(source.known_charges())))
     return vocabulary
 
 
-def _vocabulary_charges(folder: RunFolder) -> list[Charge]:
+def _vocabulary_charges(folder: RunFolder, ledger: Ledger) -> list[Charge]:
     """Return what was paid for a run's words, refusing a ledger that has lost it."""
-    ledger = folder.existing_ledger(folder.known_charges())
     charges = [charge for charge in ledger if charge.release.kind == "vocabulary"]
     if not charges and folder.read_manifest().settings["vocabulary"] == "private":
         raise InputError(f"{folder.ledger} lacks the private vocabulary's charge; restore a copy.")

@@ -13,14 +13,13 @@ from fedpriv.runs.config import validate
 from fedpriv.runs.folder import RunFolder
 from fedpriv.runs.opening import open_run
 from fedpriv.runs.progress import Display, format_scores
+from fedpriv.runs.settings import ONLY_FINAL_SCORES
 from fedpriv.runs.sites import simulated
 from fedpriv.runs.training import train
 from fedpriv.sweeps import tuning
 from fedpriv.sweeps.folder import SweepFolder
 from fedpriv.sweeps.notes import sweep_notes
 from fedpriv.sweeps.plan import Cell, Plan, Values
-
-_NEVER = 10**8  # as `eval_every`, it leaves only the last round's evaluation
 
 
 def run_sweep(plan: Plan, folder: SweepFolder, sitting: Values) -> Report:
@@ -85,7 +84,7 @@ class _Sweep:
 
     def _trial(self, cell: Cell, cells: int, point: Values) -> float:
         number = len(self._log.rows) + 1
-        given = cell.given | point | tuning.reserve(cell) | {"eval_every": _NEVER}
+        given = cell.given | point | tuning.reserve(cell) | ONLY_FINAL_SCORES
         if "task" not in given:
             given["score_on"] = "validation"
         folder = self._folder.run_folder("tuning", number, cell.label)
