@@ -73,4 +73,5 @@ def demo(
         sent = updates_sent(folders)
     print_run(finished, json, devices=devices, nonprivate_updates_sent=sent)
     if not json:
-        print(f"\nThe {devices} devices sent {sent} updates. A real run needs hundreds of devices.")
+        print(f"\nThe devices sent {sent} updates (an exact count, and so not private).")
+        print("A real run needs hundreds of devices.")
