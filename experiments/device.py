@@ -18,10 +18,10 @@ import psutil
 
 from fedpriv.deploy.certificates import read_public_key
 from fedpriv.deploy.device_folder import DeviceFolder
-from fedpriv.deploy.documents import write_document
 from fedpriv.deploy.running import run_on_devices
 from fedpriv.deploy.server_folder import ServerFolder
 from fedpriv.deploy.services import ending, free_port
+from fedpriv.runs.documents import write_document
 from fedpriv.runs.export import export_model
 from fedpriv.runs.folder import RunFolder, read_records
 

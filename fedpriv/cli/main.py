@@ -11,21 +11,23 @@ from typing import Annotated, NoReturn
 import click
 import typer
 
-from fedpriv.cli import deploy
+from fedpriv.cli import analyze, deploy
 from fedpriv.cli.audit import audit
 from fedpriv.cli.compare import compare
 from fedpriv.cli.data import data
 from fedpriv.cli.export import export
 from fedpriv.cli.plan import plan
 from fedpriv.cli.predict import predict
+from fedpriv.cli.pretrain import pretrain
 from fedpriv.cli.report import report
 from fedpriv.cli.simulate import simulate
 from fedpriv.cli.statement import statement
 from fedpriv.errors import InputError
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
-for command in (simulate, compare, report, statement, audit, plan, data, predict, export):
+for command in (simulate, pretrain, compare, report, statement, audit, plan, data, predict, export):
     app.command()(command)
+app.add_typer(analyze.app, name="analyze")
 app.add_typer(deploy.app, name="deploy")
 
 

@@ -53,7 +53,7 @@ def find_files(origin: Origin) -> list[DataFile]:
             # A recursive glob lists the folders' files itself.
             files += [] if "**" in origin.name else _in_folder(path, origin)
         elif path.is_file():
-            is_text = origin.options.format == "text"
+            is_text = origin.options.format == "text" or _is_public_prose(path, origin)
             files.append(DataFile(path, _user(path), path.parent) if is_text else DataFile(path))
         else:
             raise InputError(f"{path} is not a regular file; save the data to one first.")
@@ -115,6 +115,11 @@ def _walk(folder: Path) -> Iterator[Path]:
         yield from (
             path for name in filter(wanted, names) if (path := Path(parent, name)).is_file()
         )
+
+
+def _is_public_prose(path: Path, origin: Origin) -> bool:
+    open_to_guess = origin.options.public and origin.options.format is None
+    return open_to_guess and _suffix(path) in (*TEXT_SUFFIXES, "") and not _is_table(path, origin)
 
 
 def _is_table(path: Path, origin: Origin) -> bool:

@@ -13,15 +13,24 @@ def user_key(user: str) -> int:
     return int.from_bytes(hashlib.sha256(user.encode(errors="surrogatepass")).digest()[:8])
 
 
+def is_public(store: TokenStore, share: float) -> NDArray[np.bool_]:
+    """Say of each user whether they are in the public share, the far end from the held-out one."""
+    return ~store.keys < np.uint64(int(share * 2**64))
+
+
 def split_users(
-    store: TokenStore, held_out: float, min_tokens: int, validation: float = 0.0
+    store: TokenStore,
+    held_out: float,
+    min_tokens: int,
+    validation: float = 0.0,
+    public: float = 0.0,
 ) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.intp]]:
-    """Return the training, the held-out and the validation users, among those with enough words.
+    """Return the training, the held-out and the validation users, if private and large enough.
 
     Each user's group follows from their own id, so every run holds out the same people, and
     adding a user moves nobody else.
     """
-    eligible = store.lengths() >= min_tokens
+    eligible = (store.lengths() >= min_tokens) & ~is_public(store, public)
     is_held_out = store.keys < np.uint64(int(held_out * 2**64))
     trains = store.keys >= np.uint64(int((held_out + validation) * 2**64))
     return (

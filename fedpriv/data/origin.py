@@ -32,6 +32,8 @@ class ReadOptions:
     split: str | None = None
     dataset_config: str | None = None
     one_user: bool = False  # all files are one person's plain text, as on a device
+    public: bool = False  # the text may lack authors
+    hints: bool = False  # the columns were named for other data, so these may lack them
 
 
 @dataclass(frozen=True)
@@ -42,12 +44,19 @@ class Origin:
     options: ReadOptions
     detected: Counter[str]  # shared by all origins: how many were read in each way
 
-    def has_columns(self, names: Sequence[str]) -> bool:
-        """Say whether these names include both a user and a text column."""
-        return all(self._matches(names, role) for role in _USUAL_NAMES)
+    def has_columns(self, names: Sequence[str], *, with_user: bool = False) -> bool:
+        """Say whether these names include a text column, and a user column unless it is public."""
+        needs_user = with_user or not self.options.public
+        return all(self._matches(names, role) for role in ["text", *["user"] * needs_user])
 
-    def columns(self, names: Sequence[str], kind: str, advice: str = "") -> tuple[str, str]:
-        """Return the user column and the text column, or say which setting would settle them."""
+    def columns(self, names: Sequence[str], kind: str, advice: str = "") -> tuple[str | None, str]:
+        """Return any user column and the text column, or say which setting would settle them."""
+        options = self.options
+        expects_user = not options.public or (options.user_column and not options.hints)
+        if not expects_user and not self._matches(names, "user"):
+            text = self._column(names, "text", advice)
+            self.detected[f"{kind} with the column {text!r} and no authors"] += 1
+            return None, text
         user, text = (self._column(names, role, advice) for role in _USUAL_NAMES)
         if user == text:
             raise InputError("`user_column` and `text_column` name the same column; give two.")
@@ -72,8 +81,10 @@ class Origin:
         chosen = getattr(self.options, f"{role}_column")
         if chosen in names:
             return [name for name in names if name == chosen]
-        wanted = _USUAL_NAMES[role] if chosen is None else [_plain(chosen)]
-        return [name for name in names if _plain(name) in wanted]
+        found = [name for name in names if chosen is not None and _plain(name) == _plain(chosen)]
+        if found or (chosen is not None and not self.options.hints):
+            return found
+        return [name for name in names if _plain(name) in _USUAL_NAMES[role]]
 
     def _column(self, names: Sequence[str], role: str, advice: str) -> str:
         found = self._matches(names, role)

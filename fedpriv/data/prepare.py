@@ -68,7 +68,8 @@ def prepare(
         partial.mkdir(mode=0o700)  # word ids are as private as the text
         try:
             rows = chain.from_iterable(source.rows() for source in sources)
-            usable = _write_words(partial, rows, encoder, on_rows)
+            usable = RowFilter(public=options.public)
+            _write_words(partial, rows, usable, encoder, on_rows)
             tally = Tally(usable.rows, dict(+usable.skipped), dict(detected))
             replace_file(partial / "tally.json", json.dumps(asdict(tally)).encode())
             partial.rename(folder)
@@ -78,10 +79,13 @@ def prepare(
 
 
 def _write_words(
-    folder: Path, rows: Iterable[RawRow], encoder: Encoder, on_rows: Callable[[int], None]
-) -> RowFilter:
+    folder: Path,
+    rows: Iterable[RawRow],
+    usable: RowFilter,
+    encoder: Encoder,
+    on_rows: Callable[[int], None],
+) -> None:
     """Spill the rows' words to disk as they come, then move each to its user's place."""
-    usable = RowFilter()
     numbers: dict[str, int] = {}  # of users, in the order of their first rows
     counts = np.zeros(1024, dtype=np.int64)
     batches = 0
@@ -121,7 +125,6 @@ def _write_words(
     for path in folder.glob("*.npy"):
         with path.open("rb") as file:
             os.fsync(file.fileno())
-    return usable
 
 
 def _batches(rows: Iterable[tuple[str, str]]) -> Iterator[tuple[list[str], list[str]]]:

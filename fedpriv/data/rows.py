@@ -8,13 +8,15 @@ from collections.abc import Iterable, Iterator
 from fedpriv.data.origin import RawRow
 from fedpriv.errors import InputError
 
+NO_AUTHOR = ""  # owns the public rows that have none. No private user has this id.
 _DELETED = ("[deleted]", "[removed]")
 
 
 class RowFilter:
     """Passes on the rows that have a real author and a text, and counts the others by reason."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, public: bool = False) -> None:
+        self._public = public
         self.rows = 0
         self.skipped: Counter[str] = Counter()
 
@@ -27,7 +29,7 @@ class RowFilter:
             self.rows += 1
             user = unicodedata.normalize("NFC", _as_text(author, "user").strip())
             text = _as_text(body, "text")
-            if not user:
+            if user == NO_AUTHOR and not self._public:
                 self.skip("missing author")
             elif user.lower() in _DELETED:
                 self.skip("deleted author")

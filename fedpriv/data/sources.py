@@ -43,7 +43,7 @@ def open_sources(data: Sequence[Any], options: ReadOptions, detected: Counter[st
         else:
             found = find_files(origin)
             files += found
-            if not options.one_user:
+            if not (options.one_user or options.public):
                 require_one_roster(files)
             sources |= {file.path.resolve(): _file_source(file, origin) for file in found}
     return list(sources.values())

@@ -10,12 +10,13 @@ from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 from cryptography.hazmat.primitives.serialization import PrivateFormat, load_ssh_private_key
 
 from fedpriv.deploy import certificates
-from fedpriv.deploy.documents import create_folder, read_document, write_document
+from fedpriv.deploy.new_folder import create_folder
 from fedpriv.deploy.server_folder import Invitation
 from fedpriv.deploy.services import Service
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
 from fedpriv.privacy.blt import Limits
+from fedpriv.runs.documents import read_document, write_document
 
 
 @dataclass

@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
 from torch import nn
 
 from fedpriv.data.vocabulary import Encoder, Vocabulary
@@ -46,4 +47,5 @@ def devices_site(
             say=say,
         ),
         secrets=folder.secrets,
+        keys=np.fromiter(folder.node_keys(), np.uint64),
     )

@@ -1,13 +1,17 @@
-"""One round of a strategy on plain arrays, for a caller that stores and resumes between rounds."""
+"""One round on plain arrays, for a caller that stores and resumes between rounds."""
 
 from typing import Any
 
+import numpy as np
 from flwr.app import ConfigRecord
 from flwr.serverapp import Grid
 
 from fedpriv.federation.messages import from_record, to_record
+from fedpriv.federation.population import OpenRound, Population
 from fedpriv.federation.strategy import DPFedAvg
-from fedpriv.training.layout import Arrays
+from fedpriv.privacy.clipping import Update
+from fedpriv.privacy.mechanism import Mechanism, Round
+from fedpriv.training.layout import Arrays, Layout
 
 
 def train_round(
@@ -20,3 +24,28 @@ def train_round(
     record, metrics = strategy.aggregate_train(number, replies)
     diagnostics = {name: v for name, v in metrics.items() if name.startswith("nonprivate_")}
     return from_record(record), diagnostics
+
+
+def uncharged_average(
+    mechanism: Mechanism,
+    population: Population,
+    grid: Grid,
+    number: int,
+    arrays: Arrays,
+    weight_cap: float | None,
+) -> Update:
+    """Return a cohort's average update, which no ledger hears of: the users must be public."""
+    layout = Layout.of(arrays)
+    # No charge has a negative position, so a seed gives these rounds streams of their own.
+    cohort = Round(mechanism, lambda _: -number, population.count(grid), layout.sizes)
+    opened = OpenRound(
+        private=cohort,
+        grid=grid,
+        arrays=to_record(arrays),
+        config=ConfigRecord({"server-round": number}),
+        layout=layout,
+        start=layout.flatten(arrays, np.float32),
+        weight_cap=weight_cap,
+    )
+    population.collect(opened, grid.send_and_receive(population.instruct(opened)))
+    return cohort.finish()

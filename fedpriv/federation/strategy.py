@@ -26,10 +26,12 @@ from fedpriv.privacy.clipping import Clipping, Update
 from fedpriv.privacy.estimators import choose_estimator
 from fedpriv.privacy.mechanism import Charger, Mechanism, Round
 from fedpriv.privacy.randomness import Randomness
-from fedpriv.training.layout import Layout
+from fedpriv.training.layout import Arrays, Layout
 
 # An audit's view of a round: the model before it, the noised average and the public constants.
 Observer = Callable[[Update, Update, Mechanism], None]
+# Changes a noised average, given the round's number, its model and its public constants.
+Postprocess = Callable[[Update, int, Arrays, Mechanism], Update]
 
 
 class DPFedAvg(Strategy):
@@ -68,6 +70,7 @@ class DPFedAvg(Strategy):
         _population: Population | None = None,
         _run: str | None = None,
         _observer: Observer | None = None,
+        _postprocess: Postprocess | None = None,
     ) -> None:
         require_count("users", users)
         require_number("users_per_round", users_per_round, most=users)
@@ -97,6 +100,7 @@ class DPFedAvg(Strategy):
         keys = (arrayrecord_key, configrecord_key, weighted_by_key)
         self._population = _population or UserNodes(users, *keys)
         self._run, self._observer = _run or uuid.uuid4().hex, _observer
+        self._postprocess = _postprocess
         self._planned: Counter[tuple[float, ...]] = Counter()
         self._opened: OpenRound | None = None
 
@@ -151,6 +155,9 @@ class DPFedAvg(Strategy):
         average = opened.private.finish()
         if self._observer is not None:
             self._observer(opened.start, average, opened.private.mechanism)
+        if self._postprocess is not None:
+            model = from_record(opened.arrays)
+            average = self._postprocess(average, server_round, model, opened.private.mechanism)
         stepped = opened.layout.split(opened.start + self.optimizer.step(average))
         self.mechanism = opened.private.successor
         for name, values in stepped.items():

@@ -20,6 +20,7 @@ def cut_sequences(packed: NDArray[Any], unroll: int) -> Pair:
     words, starts_sentence = unpack(packed)
     both = np.full((2, -(-len(words) // unroll) * unroll), PADDING, dtype=np.int32)
     both[0, : len(words)] = np.where(starts_sentence, SENTENCE_START, np.roll(words, 1))
+    both[0, :1] = SENTENCE_START  # a passage may begin in the middle of a sentence
     both[1, : len(words)] = words
     inputs, targets = both.reshape(2, -1, unroll)
     return inputs, targets
@@ -60,3 +61,31 @@ class UserSequences(Sequence[Pair]):
 
     def _words(self, user: int) -> NDArray[Any]:
         return self.store.words(int(self._users[user]))[: self._tokens_per_user]
+
+
+class Passages(UserSequences):
+    """Stretches of public text, each from one of its `starts` on, which train as if users."""
+
+    def __init__(
+        self,
+        store: TokenStore,
+        users: NDArray[np.intp],
+        starts: NDArray[np.intp],
+        tokens_per_user: int,
+        unroll: int,
+    ) -> None:
+        super().__init__(store, users, tokens_per_user, unroll)
+        self._starts = starts
+
+    def all_tokens(self) -> NDArray[np.int64]:
+        """Return `tokens` for every passage."""
+        left: NDArray[np.int64] = self.store.lengths()[self._users] - self._starts
+        return np.minimum(left, self._tokens_per_user)
+
+    def key(self, user: int) -> int:
+        """Return a number of the passage's own."""
+        return super().key(user) ^ int(self._starts[user])
+
+    def _words(self, user: int) -> NDArray[Any]:
+        words = self.store.words(int(self._users[user]))
+        return words[self._starts[user] :][: self._tokens_per_user]

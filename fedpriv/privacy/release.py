@@ -14,7 +14,7 @@ class Release:
     sampling_rate: float
     noise_multiplier: float
     extra_delta: float = 0.0  # the chance that it reveals a user whatever the noise hides
-    kind: str = "round"  # or "vocabulary"
+    kind: str = "round"  # or "vocabulary", or "basis"
     noise_std: float
     clip_norm: float
     clipping: str

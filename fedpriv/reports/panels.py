@@ -102,7 +102,8 @@ class Charts:
 
     def _against_work(self, axes: Axes) -> None:
         for series in self.series:
-            self._line(axes, series, self._score, series.first.work_per_round)
+            run = series.first
+            self._line(axes, series, self._score, run.work_per_round, run.public_work)
         own_task = self.series[0].first.own_task
         axes.set_xlabel("Passes over a user's data" if own_task else "Words processed, at most")
         totals = [max(s.first.work_per_round * s.first.rounds, 1) for s in self.series]
@@ -159,15 +160,18 @@ class Charts:
         axes.set(xlabel="Round", xlim=(0, None))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
 
-    def _line(self, axes: Axes, series: Series, name: str, scale: float = 1) -> None:
+    def _line(
+        self, axes: Axes, series: Series, name: str, scale: float = 1, start: float = 0
+    ) -> None:
         rounds, values = series.curves(name)
         style = self.colour(series.variant) | self.dash(series.level)
         # Each variant marks other points, so that lines which coincide still show.
         every = max(len(rounds) // 5, 1)
         marks = (self.variants.index(series.variant) * every // len(self.variants), every)
-        axes.plot(rounds * scale, values.mean(axis=0), markersize=3.5, markevery=marks, **style)
+        places = start + rounds * scale
+        axes.plot(places, values.mean(axis=0), markersize=3.5, markevery=marks, **style)
         bounds = (values.min(axis=0), values.max(axis=0))
-        axes.fill_between(rounds * scale, *bounds, color=style["color"], alpha=0.13, linewidth=0)
+        axes.fill_between(places, *bounds, color=style["color"], alpha=0.13, linewidth=0)
 
     def _score_axis(self, axes: Axes) -> None:
         axes.set_ylabel(score_title(self._score))

@@ -31,6 +31,11 @@ class StoredRun:
     def read(cls, folder: RunFolder) -> "StoredRun":
         """Read a run that has begun its rounds, finished or not."""
         manifest = folder.read_manifest()
+        if manifest.pretraining:
+            raise InputError(
+                f"{folder.path} was trained on public data, and makes no privacy claim. Give a run "
+                "that started from it; its own curves are in its curves.png."
+            )
         if manifest.resolved is None:
             raise InputError(f"{folder.path} has no round yet; continue the run with `resume`.")
         settings = validate(manifest.settings | manifest.resolved)
@@ -81,9 +86,21 @@ class StoredRun:
         It follows from the settings alone, since the users' real amounts are private.
         """
         settings = self.settings
+        public = settings.public_users_per_round * settings.mixes
+        return self._work_per_user * ((settings.users_per_round or 0.0) + public)
+
+    @property
+    def public_work(self) -> float:
+        """The same measure for all of the run's own public rounds, before its first private one."""
+        rounds = len(read_records(RunFolder(self.folder.public_phase).metrics))
+        return self._work_per_user * rounds * self.settings.public_users_per_round
+
+    @property
+    def _work_per_user(self) -> int:
+        settings = self.settings
         each = 1 if self.own_task else settings.tokens_per_user
         if settings.algorithm == "fedavg":
             each *= settings.local_epochs
         elif settings.fedsgd_data == "batch" and not self.own_task:
             each = min(each, settings.batch_size * settings.unroll)
-        return each * (settings.users_per_round or 0.0)
+        return each

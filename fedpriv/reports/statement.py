@@ -14,6 +14,7 @@ from fedpriv.accounting.ledger_file import Charge
 from fedpriv.reports.runs import StoredRun
 
 _OTHER_DELTAS = (1e-3, 1e-5, 1e-7, 1e-9)
+_MECHANISMS = {"round": "poisson", "vocabulary": "set-union", "basis": "none"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,11 +118,7 @@ def _grouped(charges: list[Charge], own: str) -> Iterator[dict[str, Any]]:
             "kind": release.kind,
             "run": charge.run,
             "imported": charge.run != own,
-            "mechanism": "ftrl"
-            if ftrl
-            else "set-union"
-            if release.kind == "vocabulary"
-            else "poisson",
+            "mechanism": "ftrl" if ftrl else _MECHANISMS[release.kind],
             **{name: getattr(release, name) for name in ("sampling_rate", "noise_multiplier")},
             **{
                 name: getattr(release, name)
@@ -158,6 +155,13 @@ def _assumptions(run: StoredRun, charges: list[Charge]) -> Iterator[str]:
         yield "Whether a device is online depends on no other user and on nobody's data."
     if "closed-early" in run.manifest.caveats:
         yield "Closing rounds early did not change who was online in later ones."
+    if "public" in run.manifest.caveats:
+        how = (
+            "Some have no ids to check"
+            if "unnamed-public" in run.manifest.caveats
+            else "Ids were checked"
+        )
+        yield f"Nothing of a private user's is in the public data. {how}."
     yield "Floating-point noise is close enough to Gaussian."
 
 
@@ -165,6 +169,8 @@ def _not_covered(run: StoredRun, shared: bool) -> Iterator[str]:
     if run.settings.ledger is not None and not shared:
         yield "The shared ledger's total: it is not here, or has lost some of this run's charges."
     yield "Held-out and validation users, and any other data that the model was scored on."
+    if "public" in run.manifest.caveats:
+        yield "Everyone in the public data."
     yield "Tuning, and other runs or forks on the same users that are not in this run's ledger."
     present = "This run has them" if run.folder.diagnostics.exists() else "This folder holds none"
     yield f"Diagnostics, which are exact. {present}."

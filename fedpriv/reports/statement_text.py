@@ -42,6 +42,8 @@ def _release(group: dict[str, Any]) -> str:
     if group["kind"] == "vocabulary":
         extra = f"an extra δ of {group['extra_delta']:.3g}"
         return f"{group['count']} × a vocabulary by set union: {noise}, {extra}{origin}."
+    if group["kind"] == "basis":
+        return f"{group['count']} × a basis from private users' updates, without noise."
     how = f"sampling rate {group['sampling_rate']:.6g}, {group['estimator']} estimator"
     if group["mechanism"] == "ftrl":
         limits = (group["max_participations"], group["min_separation"])

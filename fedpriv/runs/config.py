@@ -55,6 +55,7 @@ def complete(given: Mapping[str, Any], *, own_task: bool) -> Settings:
     # These values of the preset suit only its own choice of another setting.
     if given.get("server_optimizer", base.get("server_optimizer")) != base.get("server_optimizer"):
         base.pop("server_lr", None)
+        base.pop("public_server_lr", None)
     if given.get("vocabulary", "public") not in NAMED_VOCABULARIES:
         del base["vocabulary_size"]
     if "weight_cap" in base:
@@ -117,9 +118,9 @@ def clean(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
             return hub.PREFIX + (locate(name) if (folder / name).exists() else name)
         return locate(item)
 
-    if "data" in given:
-        several = isinstance(given["data"], list | tuple)
-        given["data"] = list(map(locate_data, given["data"] if several else [given["data"]]))
+    for name in given.keys() & {"data", "public_data"}:
+        several = isinstance(given[name], list | tuple)
+        given[name] = list(map(locate_data, given[name] if several else [given[name]]))
     for name, value in given.items():
         if _is_path(name, value, folder):
             given[name] = locate(value)
@@ -134,4 +135,4 @@ def _is_path(name: str, value: Any, folder: Path) -> bool:
         return ".py:" in str(value)
     if name == "model":
         return not isinstance(value, str) or (folder / os.path.expanduser(value)).is_dir()
-    return name in ("init", "out", "ledger")
+    return name in ("init", "out", "ledger", "basis")

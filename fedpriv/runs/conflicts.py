@@ -21,6 +21,7 @@ def refuse_conflicts(settings: Settings) -> Settings:
         "`sampling`": settings.sampling != "poisson",
         "`schedule`": settings.schedule,
         "`projected_users`": settings.projected_users,
+        "`basis_noise` full": settings.basis_noise == "full",
     }
     conflicts = {
         **{
@@ -32,6 +33,12 @@ def refuse_conflicts(settings: Settings) -> Settings:
         ),
         "`held_out` and `validation` leave no user to train; keep their sum below 1.": (
             settings.held_out + settings.validation >= 1
+        ),
+        "`public_users` reach into the held-out or validation users; lower their share.": (
+            settings.held_out + settings.validation + settings.public_users > 1
+        ),
+        "`basis_rank` and `basis_noise` need a `basis`.": (
+            settings.basis is None and bool(settings.basis_rank or settings.basis_noise == "full")
         ),
         "`score_on` validation needs such users; give `validation`, such as 0.1.": (
             settings.score_on == "validation" and not settings.validation

@@ -30,17 +30,21 @@ def listed_vocabulary(settings: Settings) -> Vocabulary:
     return read_vocabulary(Path(settings.vocabulary), settings.vocabulary_size, settings.language)
 
 
-def training_users(
-    store: TokenStore, settings: Settings
-) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Return the training users and those to score, refusing data with none to train on."""
-    training, held_out, validation = _groups(store, settings)
+def training_users(store: TokenStore, settings: Settings) -> NDArray[np.intp]:
+    """Return the users who train privately, refusing data with none."""
+    training = _groups(store, settings)[0]
     if len(training) == 0:
         raise InputError(
             f"No user both has {settings.min_tokens:,} tokens and is not held out. Lower "
             "`min_tokens` or `held_out`, or give more data; 'fedpriv data' shows what was read."
         )
-    return training, validation if settings.score_on == "validation" else held_out
+    return training
+
+
+def scored_users(store: TokenStore, settings: Settings) -> NDArray[np.intp]:
+    """Return the users to evaluate on."""
+    _, held_out, validation = _groups(store, settings)
+    return validation if settings.score_on == "validation" else held_out
 
 
 def survey(store: TokenStore, settings: Settings) -> dict[str, Any]:
@@ -69,4 +73,6 @@ def survey(store: TokenStore, settings: Settings) -> dict[str, Any]:
 
 
 def _groups(store: TokenStore, settings: Settings) -> tuple[NDArray[np.intp], ...]:
-    return split_users(store, settings.held_out, settings.min_tokens, settings.validation)
+    return split_users(
+        store, settings.held_out, settings.min_tokens, settings.validation, settings.public_users
+    )

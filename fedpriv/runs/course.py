@@ -51,9 +51,8 @@ class Course:
         self._charged += 1
         settings, strategy = self._settings, self.strategy
         mechanism = strategy.mechanism = self._mechanism(self._charged)
-        if settings.server_lr_decay:
-            left = max(settings.rounds + 1 - self._charged, 1) / settings.rounds
-            strategy.optimizer.server_lr = self._server_lr * min(left / settings.server_lr_decay, 1)
+        factor = decay_factor(self._charged, settings.rounds, settings.server_lr_decay)
+        strategy.optimizer.server_lr = self._server_lr * factor
         if not settings.schedule and mechanism.tracker is None:
             return {}
         release = mechanism.release
@@ -67,3 +66,8 @@ class Course:
             if phase.round <= number and phase.noise_multiplier is not None:
                 mechanism = replace(mechanism, noise_multiplier=phase.noise_multiplier)
         return mechanism
+
+
+def decay_factor(number: int, rounds: int, share: float) -> float:
+    """Return a round's factor on a rate that falls to 0 over the last `share` of the rounds."""
+    return min(max(rounds + 1 - number, 1) / rounds / share, 1) if share else 1.0

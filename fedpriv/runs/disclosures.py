@@ -1,7 +1,7 @@
 """The small print of a run."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.runs.config import validate
@@ -36,6 +36,9 @@ def disclosures(
             yield "ε does not hold against anyone who saw the cohorts, as in the server's traffic."
     if "closed-early" in manifest.caveats:
         yield "Rounds closed early: ε assumes that this did not change who was online later."
+    if any(release.kind == "basis" for release in releases):
+        yield "The basis was computed from private users' exact updates."
+    yield from public_notes(manifest.caveats)
     if constants["delta"] > 1 / constants["users"]:
         yield "δ is above 1 / users, which allows a whole user's data to be exposed."
     names = {"users": "number", "total_weight": "total weight"}
@@ -52,3 +55,11 @@ def disclosures(
     if folder is not None and folder.diagnostics.exists():
         yield "Diagnostics are exact and NOT PRIVATE; do not share them."
     yield "Tuning and other runs on these users are not counted in this run's own ε."
+
+
+def public_notes(caveats: Collection[str]) -> Iterator[str]:
+    """Yield what is true of a model that public data went into."""
+    if "public" in caveats:
+        yield "The public data cost no budget, and nobody in them is protected."
+    if "unnamed-public" in caveats:
+        yield "Some public data have no user ids: it is assumed that no private user is in them."

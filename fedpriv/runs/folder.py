@@ -23,6 +23,7 @@ from fedpriv.runs.settings import TEXT_ONLY
 FORMAT, VERSION = "fedpriv-run", 1
 # The keys of a line of metrics.jsonl that are not scores.
 RESERVED = ("round", "epsilon", "delta", "accountant", "clip_norm", "noise_multiplier")
+PUBLIC_LOSS = "public_validation_loss"  # in the lines of a pretraining run
 
 
 @dataclass
@@ -37,7 +38,9 @@ class Manifest:
     counted: list[str] = field(default_factory=list)
     initial_metrics: dict[str, float] | None = None  # of a model that did not start at random
     on_devices: bool = False
-    # "devices" and "closed-early", if they are true of this run or of one that it started from.
+    pretraining: bool = False  # its own rounds use public data alone, and are not charged
+    # "devices", "closed-early", "public" and "unnamed-public" (data without user ids), if they are
+    # true of this run or of one that it builds on.
     caveats: list[str] = field(default_factory=list)
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
@@ -89,6 +92,8 @@ class RunFolder:
         self.lock = self.path / ".run.lock"
         self.snapshots = self.path / "snapshots"
         self.tensorboard = self.path / "tensorboard"
+        self.public_users = self.path / "public_users.npy"
+        self.public_phase = self.path / "public"
 
     def snapshot(self, number: int) -> Path:
         """Return where the checkpoint of a round is kept for forks."""
@@ -166,8 +171,8 @@ class RunFolder:
         return self.ledger.exists() and any(charge.run == run for charge in Ledger(self.ledger))
 
     def logged_rounds(self) -> int:
-        """Return how many different rounds the metrics list."""
-        return len({record["round"] for record in read_records(self.metrics)})
+        """Return how many different rounds the metrics list, but for public ones."""
+        return len({line["round"] for line in read_records(self.metrics) if "epsilon" in line})
 
     def known_charges(self) -> int:
         """Return how many charges the other files vouch for. Read this before the ledger."""

@@ -27,14 +27,16 @@ class OpenRun:
 
 
 @contextmanager
-def open_run(given: Mapping[str, Any], *, own_task: bool) -> Iterator[OpenRun]:
+def open_run(
+    given: Mapping[str, Any], *, own_task: bool, pretraining: bool = False
+) -> Iterator[OpenRun]:
     """Hold the run's folder for the block. A new run that fails before it starts leaves none."""
     out, resume = given.get("out"), given.get("resume", False)
     if resume and (out is None or not Path(out).is_dir()):
         where = "" if out is None else f": {out} is not a folder"
         raise InputError(f"`resume` needs the run's folder as `out`{where}.")
     if out is None:
-        yield _new_run(given, own_task, None)
+        yield _new_run(given, own_task, pretraining, None)
         return
     folder = RunFolder(out)
     existed = folder.path.exists()
@@ -42,18 +44,25 @@ def open_run(given: Mapping[str, Any], *, own_task: bool) -> Iterator[OpenRun]:
         folder.require_unused()  # before claiming, which would leave a lock file in it
     with folder.claimed():
         if resume and not folder.is_empty():
-            yield _resumed_run(given, own_task, folder)
+            yield _resumed_run(given, own_task, pretraining, folder)
             return
         folder.require_unused()
         run = None
         try:
-            run = _new_run(given, own_task, folder)
+            run = _new_run(given, own_task, pretraining, folder)
             folder.write_manifest(run.manifest)
             yield run
         except Exception as error:
-            if run is None or not (run.started or folder.has_charged(run.manifest.id)):
+            has_trained = folder.public_phase.exists()
+            if run is None or not (
+                run.started or has_trained or folder.has_charged(run.manifest.id)
+            ):
                 folder.discard(keep_folder=existed)
-            elif isinstance(error, InputError) and not run.started and folder.vocabulary.exists():
+            elif (
+                isinstance(error, InputError)
+                and not (run.started or has_trained)
+                and folder.vocabulary.exists()
+            ):
                 raise InputError(
                     f"{error} The private vocabulary stays charged; to reuse it for free, give "
                     f"{folder.vocabulary} as `vocabulary`."
@@ -61,7 +70,9 @@ def open_run(given: Mapping[str, Any], *, own_task: bool) -> Iterator[OpenRun]:
             raise
 
 
-def _new_run(given: Mapping[str, Any], own_task: bool, folder: RunFolder | None) -> OpenRun:
+def _new_run(
+    given: Mapping[str, Any], own_task: bool, pretraining: bool, folder: RunFolder | None
+) -> OpenRun:
     own_task, counted = own_task or "task" in given, set()
     caveats = []
     if "init" in given:
@@ -69,9 +80,7 @@ def _new_run(given: Mapping[str, Any], own_task: bool, folder: RunFolder | None)
         counted.update(parent.counted)
         caveats = parent.caveats
         if not own_task:
-            inherited = validate(parent.settings).model_dump(include=set(INHERITED))
-            if set(given.get("data", [])) & set(parent.settings["data"]):
-                inherited["user_column"] = parent.settings["user_column"]  # the unit of privacy
+            inherited = _inherited(parent, given.get("data", []))
             if name := _first_change(given, inherited):
                 raise InputError(
                     f"`{name}` is {inherited[name]!r} in the run that `init` names; leave it out."
@@ -80,18 +89,38 @@ def _new_run(given: Mapping[str, Any], own_task: bool, folder: RunFolder | None)
     settings = complete(given, own_task=own_task)
     if folder is None and settings.snapshot_every is not None:
         raise InputError("`snapshot_every` writes into the run folder; give `out`.")
-    if settings.users is None:
+    if settings.users is None and not pretraining:
         counted.add("users")
-    if settings.weight_cap is not None and settings.total_weight is None:
+    if settings.weight_cap is not None and settings.total_weight is None and not pretraining:
         counted.add("total_weight")
     manifest = Manifest(
-        settings.model_dump(exclude=TRANSIENT), own_task, counted=sorted(counted), caveats=caveats
+        settings.model_dump(exclude=TRANSIENT),
+        own_task,
+        counted=sorted(counted),
+        pretraining=pretraining,
+        caveats=caveats,
     )
     return OpenRun(settings, manifest, folder)
 
 
-def _resumed_run(given: Mapping[str, Any], own_task: bool, folder: RunFolder) -> OpenRun:
+def _inherited(parent: Manifest, data: list[str]) -> dict[str, Any]:
+    """Return the settings that a run on `data` must share with the one that it starts from."""
+    settings, names = validate(parent.settings), set(INHERITED)
+    if parent.pretraining and settings.init is None:  # no private user has trained
+        names -= {"held_out", "validation"}
+    all_public = parent.pretraining and not (settings.public_data or settings.public_users)
+    if not all_public and (data == settings.data or set(data) & set(settings.data)):
+        names |= {"user_column", "public_users"}  # who is one user, and who is protected
+    return settings.model_dump(include=names)
+
+
+def _resumed_run(
+    given: Mapping[str, Any], own_task: bool, pretraining: bool, folder: RunFolder
+) -> OpenRun:
     manifest = _manifest(folder, own_task or folder.read_manifest().settings["task"] is not None)
+    if manifest.pretraining != pretraining:
+        command = "pretrain" if manifest.pretraining else "simulate"
+        raise InputError(f"{folder.path} is a run of 'fedpriv {command}'; continue it with that.")
     stored = validate(manifest.settings).model_dump(exclude=TRANSIENT)
     resolved = manifest.resolved or {}
     if name := _first_change(given, stored | resolved):

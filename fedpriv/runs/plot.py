@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from fedpriv.accounting.accountants import format_delta
-from fedpriv.runs.folder import RESERVED
+from fedpriv.runs.folder import PUBLIC_LOSS, RESERVED
 
 
 def plot_run(history: Sequence[Mapping[str, Any]], summary: Mapping[str, Any]) -> bytes:
@@ -24,11 +24,6 @@ def plot_run(history: Sequence[Mapping[str, Any]], summary: Mapping[str, Any]) -
     )
     if not private:
         _caption(right, "No noise: ε = ∞")
-    for axes in (left, right):
-        axes.set(xlabel="Round", xlim=(0, 1.02 * max(summary["rounds"], 1)))
-        axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
-        axes.grid(alpha=0.3)
-        axes.spines[["top", "right"]].set_visible(False)
     name = {"fedavg": "DP-FedAvg", "fedsgd": "DP-FedSGD"}[summary["algorithm"]]
     if summary["mechanism"] == "ftrl":
         name = "DP-FTRL"
@@ -36,6 +31,28 @@ def plot_run(history: Sequence[Mapping[str, Any]], summary: Mapping[str, Any]) -
         f"{name}: {summary['users_per_round']:,g} of {summary['users']:,} users a round, "
         f"noise multiplier {summary['noise_multiplier']:g}" + " (seeded)" * summary["seeded"]
     )
+    return _render(figure, summary["rounds"])
+
+
+def plot_pretraining(history: Sequence[Mapping[str, Any]]) -> bytes:
+    """Return a PNG with the scores, and beside them any loss that was watched for a plateau."""
+    checks = {line["round"]: line[PUBLIC_LOSS] for line in history if line.get(PUBLIC_LOSS)}
+    figure = Figure(figsize=(10 if checks else 6, 4), dpi=130, layout="constrained")
+    panels = figure.subplots(1, 1 + bool(checks), sharex=True, squeeze=False)[0]
+    _plot_scores(panels[0], [{n: v for n, v in x.items() if n != PUBLIC_LOSS} for x in history])
+    if checks:
+        panels[1].plot(list(checks), list(checks.values()), "C3.-")
+        panels[1].set(title="Loss on public validation users")
+    figure.suptitle("Pretraining on public data")
+    return _render(figure, len(history))
+
+
+def _render(figure: Figure, rounds: int) -> bytes:
+    for axes in figure.axes:
+        axes.set(xlabel="Round", xlim=(0, 1.02 * max(rounds, 1)))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
+        axes.grid(alpha=0.3)
+        axes.spines[["top", "right"]].set_visible(False)
     image = io.BytesIO()
     figure.savefig(image, format="png")
     return image.getvalue()

@@ -31,7 +31,7 @@ def find_vocabulary(
     everything = OpenVocabulary(settings.language)
     with tempfile.TemporaryDirectory(".partial", dir=create_cache_folder()) as scratch:
         store = prepare(data, read_options(settings), everything, on_rows, cache=Path(scratch))
-        users, _ = training_users(store, settings)
+        users = training_users(store, settings)
         delta = population_constants(settings, len(users))["delta"]
         union = SetUnion(
             noise_std=gaussian_noise_multiplier(epsilon, delta / 4),

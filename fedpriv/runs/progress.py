@@ -1,6 +1,6 @@
 """What a person sees while a run trains, on standard error."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 from rich.console import Console
@@ -75,16 +75,30 @@ class Display:
             self.say(f"Read {rows // _ROWS_A_LINE} million rows")
         self._rows = rows
 
+    def counted(self, unit: str) -> Callable[[int, int], None]:
+        """Return a function that shows how many of how many are done."""
+
+        def show(done: int, total: int) -> None:
+            label = f"{unit} {done}/{total}"
+            self._bar.update(self._task, completed=done, total=total, description=label)
+            if not self._live and done % max(total // 5, 1) == 0:
+                self.say(label)
+
+        return show
+
     def begin(self, done: int, rounds: int) -> None:
         """Switch to counting rounds."""
         self._rounds, self._scores = rounds, ""
         self._bar.reset(self._task, total=rounds, completed=done)
 
-    def round_done(self, number: int, spent: Guarantee, scores: Mapping[str, float]) -> None:
-        """Show a released round."""
+    def round_done(self, number: int, spent: Guarantee | None, scores: Mapping[str, float]) -> None:
+        """Show a released round, or a public one, which has spent nothing."""
         self._scores = format_scores(scores, most=1) or self._scores
-        label = f"{self.heading}  Round {number}/{self._rounds}".strip()
-        figures = f"ε {format_epsilon(spent.epsilon)}  {self._scores}"
+        kind, cost = (
+            ("Round", f"ε {format_epsilon(spent.epsilon)}  ") if spent else ("Public round", "")
+        )
+        label = f"{self.heading}  {kind} {number}/{self._rounds}".strip()
+        figures = cost + self._scores
         self._bar.update(self._task, completed=number, description=label, figures=figures)
         if not self._live and (scores or number % max(self._rounds // 10, 1) == 0):
-            self.say(f"{label}  {spent}  {format_scores(scores)}".rstrip())
+            self.say("  ".join(map(str, filter(None, (label, spent, format_scores(scores))))))

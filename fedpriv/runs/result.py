@@ -25,7 +25,7 @@ _RELEASE_FACTS = (
     "clipping",
     "estimator",
 )
-_TEXT_SCORES = ("top1", "top3", "top5", "perplexity", "baseline_top1")
+TEXT_SCORES = ("top1", "top3", "top5", "perplexity", "baseline_top1")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -77,7 +77,7 @@ def finish(
         **vars(spent),
         **(_shared_total(settings) if settings.ledger else {}),
         "projection": project(run.manifest, state.ledger),
-        **{name: scores.get(name) for name in _TEXT_SCORES},
+        **{name: scores.get(name) for name in TEXT_SCORES},
         "metrics": scores,
         "initial_metrics": run.manifest.initial_metrics,
         "backend": backend,

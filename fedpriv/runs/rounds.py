@@ -39,7 +39,7 @@ def run_rounds(
             scores = score(task, state.model)
         spent, mechanism = strategy.guarantee(), strategy.mechanism
         record = json.loads(to_json({"round": number, **vars(spent), **varying, **scores}))
-        state.checkpoint = Checkpoint(
+        checkpoint = Checkpoint(
             round=number,
             charges=len(state.ledger),
             arrays=arrays,
@@ -47,16 +47,22 @@ def run_rounds(
             record=record,
             adapted_clip_norm=mechanism.clipping.clip_norm if mechanism.tracker else None,
         )
-        if folder is not None:
-            state.checkpoint.save(folder.checkpoint)
-            append_record(folder.metrics, record)
-            if diagnostics:
-                append_record(folder.diagnostics, {"round": number, **diagnostics})
-            if evaluating:
-                save_model(folder.model, state.model)
-            keep_snapshot(run, state.checkpoint)
-        state.history.append(record)
+        store_round(run, state, checkpoint, evaluated=evaluating)
+        if folder is not None and diagnostics:
+            append_record(folder.diagnostics, {"round": number, **diagnostics})
         yield spent, scores
+
+
+def store_round(run: OpenRun, state: State, checkpoint: Checkpoint, *, evaluated: bool) -> None:
+    """Make a round the state's latest. If it was evaluated, `state.model` has its weights."""
+    state.checkpoint, record = checkpoint, checkpoint.record or {}
+    if run.folder is not None:
+        checkpoint.save(run.folder.checkpoint)
+        append_record(run.folder.metrics, record)
+        if evaluated:
+            save_model(run.folder.model, state.model)
+        keep_snapshot(run, checkpoint)
+    state.history.append(record)
 
 
 def score_last_round(run: OpenRun, task: Task, state: State) -> dict[str, float]:

@@ -122,6 +122,38 @@ class Settings(BaseModel):
         "Training", None, "Rounds between snapshots, which other runs can fork from."
     )
 
+    public_data: list[str] = _setting(
+        "Public data",
+        [],
+        "Text that needs no protection, with or without authors; may be repeated.",
+    )
+    public_users: float = _setting(
+        "Public data", 0.0, "The fraction of the data's own users who are public.", ge=0, lt=1
+    )
+    public_rounds: int | None = _setting(
+        "Public data", None, "Rounds on public data first. Default: to a plateau.", ge=0, le=10**8
+    )
+    public_patience: Count | None = _setting(
+        "Public data", None, "A plateau is so many checks in a row without gain. Default: 3."
+    )
+    public_users_per_round: Count = _setting("Public data", 30, "The public cohort.")
+    public_server_lr: Positive | None = _setting(
+        "Public data", None, "The server's learning rate in public rounds. Default: server_lr."
+    )
+    public_weight: float = _setting(
+        "Public data", 0.0, "The weight of a public update in each private round.", ge=0, le=1
+    )
+    final_public_weight: float | None = _setting(
+        "Public data", None, "That weight in the last round, reached linearly.", ge=0, le=1
+    )
+    basis: str | None = _setting(
+        "Public data", None, "Project updates on the basis in this folder of 'analyze spectrum'."
+    )
+    basis_rank: Count | None = _setting("Public data", None, "Of its directions. Default: all.")
+    basis_noise: Literal["projected", "full"] = _setting(
+        "Public data", "projected", "Project the noise too, or keep it in every direction."
+    )
+
     dropout: float = _setting(
         "Rehearsal", 0.0, "The chance that a chosen user's update never arrives.", ge=0, le=1
     )
@@ -225,6 +257,11 @@ class Settings(BaseModel):
     tensorboard: bool = _setting("Running", False, "Also write the metrics for TensorBoard.")
     quiet: bool = _setting("Running", False, "Show no progress.")
 
+    @property
+    def mixes(self) -> bool:
+        """Whether private rounds take in a public update."""
+        return bool(self.public_weight or self.final_public_weight)
+
 
 def group(title: str) -> set[str]:
     """Return the names of the settings under one heading."""
@@ -232,7 +269,8 @@ def group(title: str) -> set[str]:
 
 
 # Settings that mean nothing for a user's own Task.
-TEXT_ONLY = (group("Data") | group("Model")) - {"init", "init_round", "task"}
+TEXT_ONLY = {*group("Data"), *group("Model"), "public_data", "public_users"}
+TEXT_ONLY -= {"init", "init_round", "task"}
 LSTM_ONLY = {
     *("vocabulary", "vocabulary_size", "vocabulary_epsilon", "language"),
     *("embedding_size", "state_size", "input_scale", "initialization"),

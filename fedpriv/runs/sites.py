@@ -16,6 +16,7 @@ from fedpriv.federation.strategy import Observer
 from fedpriv.nextword.task import LstmTask, NextWordTask
 from fedpriv.privacy.clipping import Clipping
 from fedpriv.runs.ftrl_state import state_folder
+from fedpriv.runs.overlap import Keys
 from fedpriv.runs.preflight import check_training
 from fedpriv.runs.settings import Settings
 from fedpriv.runs.text import describe_task
@@ -38,6 +39,7 @@ class Site:
     connect: Callable[[], "Grid"]
     secrets: Path  # a folder for what must outlast a sitting but never be shared
     observer: Observer | None = None
+    keys: Keys | None = None  # of its users, if they are not those of the run's data
 
 
 # Gets the settings, the task, its model, and the next-word task's encoder.

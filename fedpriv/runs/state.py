@@ -64,7 +64,7 @@ def load_state(run: OpenRun, task: Task, ledger: Ledger) -> State:
             torch.default_generator.manual_seed(run.settings.seed)
         model = check_model(task.model())
     if run.started is not None:
-        state = _resume(run.started, model, ledger)
+        state = resume_state(run.started, model, ledger)
         keep_snapshot(run, state.checkpoint)  # in case the run was killed just before it did
         return state
     if run.settings.init_round is not None:
@@ -96,7 +96,8 @@ def keep_snapshot(run: OpenRun, checkpoint: Checkpoint) -> None:
         checkpoint.save(run.folder.snapshot(checkpoint.round))
 
 
-def _resume(folder: RunFolder, model: nn.Module, ledger: Ledger) -> State:
+def resume_state(folder: RunFolder, model: nn.Module, ledger: Ledger) -> State:
+    """Return the state in a folder that has started."""
     checkpoint = Checkpoint.load(folder.checkpoint)
     # An older checkpoint may have been restored. The rounds logged after it were released too.
     later = max(folder.logged_rounds() - checkpoint.round, 0)

@@ -10,7 +10,6 @@ from torch import nn
 
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.accounting.ledger_file import Charge
-from fedpriv.data.prepare import prepare
 from fedpriv.data.store import TokenStore
 from fedpriv.data.vocabulary import Encoder, Vocabulary
 from fedpriv.data.word_lists import load_words, save_words
@@ -20,10 +19,10 @@ from fedpriv.nextword.model import WordLSTM
 from fedpriv.nextword.pretrained import CausalLM, Subwords
 from fedpriv.nextword.sequences import UserSequences
 from fedpriv.nextword.shape import ModelShape
-from fedpriv.nextword.task import LstmTask, NextWordTask
+from fedpriv.nextword.task import LstmTask, NextWordTask, Score
 from fedpriv.runs.checkpoint import load_model
 from fedpriv.runs.config import validate
-from fedpriv.runs.corpus import listed_vocabulary, read_options, training_users
+from fedpriv.runs.corpus import listed_vocabulary, scored_users, training_users
 from fedpriv.runs.folder import RunFolder
 from fedpriv.runs.opening import OpenRun
 from fedpriv.runs.private_vocabulary import find_vocabulary
@@ -33,26 +32,26 @@ from fedpriv.training.recipe import Trainer
 _TEST_TOKENS_PER_USER = 1600  # fixed, so that runs with other limits are scored on the same words
 _NODE_SETTINGS = {
     *group("Model"),
-    *("held_out", "validation", "min_tokens", "tokens_per_user", "backend", "device"),
+    *("held_out", "validation", "public_users", "min_tokens", "tokens_per_user"),
+    *("backend", "device"),
 }
 
 
-def text_task(
+def settle_encoder(
     run: OpenRun, data: Sequence[Any], ledger: Ledger, on_rows: Callable[[int], None]
-) -> tuple[NextWordTask, Encoder]:
-    """Settle the vocabulary, prepare the data, and return the task on its training users."""
+) -> Encoder:
+    """Return the run's vocabulary or tokeniser, finding and paying for a private one."""
     settings, folder = run.settings, run.folder
     encoder: Encoder
     if settings.model is not None or (folder and (run.started or folder.vocabulary.exists())):
-        encoder = _stored_encoder(settings, folder)
+        encoder = stored_encoder(settings, folder)
         if folder is not None and settings.init is None:
             _vocabulary_charges(folder, ledger)
     else:
         encoder = _new_vocabulary(run, data, ledger, on_rows)
         if folder is not None:
             save_words(folder.vocabulary, encoder)  # at once, since it may have been paid for
-    store = prepare(data, read_options(settings), encoder, on_rows)
-    return _task(store, len(encoder), settings), encoder
+    return encoder
 
 
 def describe_task(task: NextWordTask, encoder: Encoder, settings: Settings) -> str:
@@ -66,7 +65,7 @@ def described_trainer(description: str) -> Trainer:
     """Return the trainer for a node that Flower started."""
     folder, vocabulary, needed = json.loads(description)
     settings = validate(needed)
-    task = _task(TokenStore(Path(folder)), vocabulary, settings)
+    task = private_task(TokenStore(Path(folder)), vocabulary, settings)
     return task.trainer(task.model(), settings.backend, settings.device)
 
 
@@ -78,7 +77,7 @@ def load_text_model(folder: RunFolder) -> tuple[nn.Module, Encoder, int]:
     if manifest.resolved is None:
         raise InputError(f"{folder.path} has no model yet; continue the run with `resume`.")
     settings = validate(manifest.settings)
-    encoder = _stored_encoder(settings, folder)
+    encoder = stored_encoder(settings, folder)
     model = (
         WordLSTM(_shape(settings, len(encoder)))
         if settings.model is None
@@ -112,7 +111,8 @@ def _vocabulary_charges(folder: RunFolder, ledger: Ledger) -> list[Charge]:
     return charges
 
 
-def _stored_encoder(settings: Settings, folder: RunFolder | None) -> Encoder:
+def stored_encoder(settings: Settings, folder: RunFolder | None) -> Encoder:
+    """Return the vocabulary in a run's folder, or its pretrained model's tokeniser."""
     if settings.model is None and folder is not None:
         return load_words(folder.vocabulary, settings.language)
     return Subwords(str(settings.model))
@@ -128,16 +128,32 @@ def _shape(settings: Settings, vocabulary: int) -> ModelShape:
     )
 
 
-def _task(store: TokenStore, vocabulary: int, settings: Settings) -> NextWordTask:
-    training, held_out = training_users(store, settings)
+def private_task(store: TokenStore, vocabulary: int, settings: Settings) -> NextWordTask:
+    """Return the task on a corpus's training users."""
+    training = training_users(store, settings)
     users = UserSequences(store, training, settings.tokens_per_user, settings.unroll)
+    return next_word_task(users, held_out_scorer(store, settings), vocabulary, settings)
+
+
+def held_out_scorer(store: TokenStore, settings: Settings) -> Score | None:
+    """Return the evaluation on a corpus's held-out or validation users, if it has any."""
     # A small test set still draws on many users.
     each = min(_TEST_TOKENS_PER_USER, max(settings.eval_tokens // 40, 1))
-    test_users = UserSequences(store, held_out, each, settings.unroll)
-    test_set = gather_test_set(test_users, settings.eval_tokens)
-    score = test_set and partial(evaluate, test_set=test_set, head_words=settings.head_words)
+    users = UserSequences(store, scored_users(store, settings), each, settings.unroll)
+    return scorer(users, settings)
+
+
+def scorer(users: UserSequences, settings: Settings) -> Score | None:
+    """Return the evaluation on the first of these users."""
+    test_set = gather_test_set(users, settings.eval_tokens)
+    return test_set and partial(evaluate, test_set=test_set, head_words=settings.head_words)
+
+
+def next_word_task(
+    users: UserSequences, score: Score | None, vocabulary: int, settings: Settings
+) -> NextWordTask:
+    """Return the settings' model on these users."""
     if settings.model is not None:
         model = partial(CausalLM, settings.model, settings.lora_rank, settings.unroll)
         return NextWordTask(model, users, score)
-    shape = _shape(settings, vocabulary)
-    return LstmTask(shape, settings.initialization, users, score)
+    return LstmTask(_shape(settings, vocabulary), settings.initialization, users, score)

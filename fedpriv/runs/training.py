@@ -15,17 +15,18 @@ from fedpriv.runs.config import validate
 from fedpriv.runs.constants import require_same_population, resolve_constants
 from fedpriv.runs.course import Course
 from fedpriv.runs.ftrl_state import HistoryFile
+from fedpriv.runs.guidance import Guidance
 from fedpriv.runs.opening import OpenRun
-from fedpriv.runs.own_task import load_task
 from fedpriv.runs.progress import Display
+from fedpriv.runs.public_use import PublicUse
 from fedpriv.runs.result import Run, finish
 from fedpriv.runs.rounds import run_rounds, score_last_round
 from fedpriv.runs.scoring import score
 from fedpriv.runs.settings import Settings
+from fedpriv.runs.sides import open_sides
 from fedpriv.runs.sites import Placement, Site, simulated
 from fedpriv.runs.state import State, load_state, open_ledger, start_run
 from fedpriv.runs.tensorboard import event_log, require_tensorboard
-from fedpriv.runs.text import text_task
 from fedpriv.training.task import Task
 
 _STRATEGY_SETTINGS = {
@@ -42,8 +43,12 @@ def train(
     data: Sequence[Any],
     place: Placement | None = None,
     display: Display | None = None,
+    workers: Workers | None = None,
 ) -> Run:
-    """Train `task`, or the next-word model on `data`; by default on workers of our own."""
+    """Train `task`, or the next-word model on `data`; by default on workers of our own.
+
+    If `place` puts the private users elsewhere, public ones train in this process.
+    """
     given, finished = run.settings, run.folder is not None and run.folder.summary.exists()
     if given.tensorboard:
         require_tensorboard(run.folder is not None)
@@ -51,21 +56,18 @@ def train(
         raise InputError("This run is on devices; continue it with 'fedpriv deploy run'.")
     with ExitStack() as stack:
         display = display or stack.enter_context(Display(given.quiet))
-        workers = stack.enter_context(Workers(given.workers, given.device, given.ray_address))
-        ledger, encoder = open_ledger(run), None
-        if task is None and given.task is not None:
-            task = load_task(given.task)
-        if task is None:
-            display.stage("Preparing the data")
-            task, encoder = text_task(run, data, ledger, display.rows_read)
-        elif not isinstance(task, Task):
-            raise InputError(f"The task is a {type(task).__name__}; build a fedpriv.Task.")
+        if workers is None:
+            count = given.workers if place is None else 0
+            workers = stack.enter_context(Workers(count, given.device, given.ray_address))
+        ledger = open_ledger(run)
+        sides = open_sides(run, task, data, ledger, display)
+        task = sides.private()
 
         display.stage("Planning")
         state = load_state(run, task, ledger)
-        site = (place or simulated(workers.grid))(given, task, state.model, encoder)
-        if run.started is None and not isinstance(task, LstmTask):
-            run.manifest.initial_metrics = score(task, state.model)
+        public = PublicUse(run, sides, state, finished=finished)
+        site = (place or simulated(workers.grid))(given, task, state.model, sides.encoder)
+        public.require_apart(sides.private_keys if site.keys is None else site.keys)
         resolved = run.manifest.resolved or resolve_constants(
             given, site.users, site.sizes, ledger.schedule()
         )
@@ -73,7 +75,7 @@ def train(
         if run.started is not None and not run.manifest.on_devices:
             require_same_population(given, resolved, site.users)
         secrets = HistoryFile(site.secrets, run.manifest.id)
-        strategy = _strategy(run, settings, ledger, site, secrets)
+        strategy = _strategy(run, settings, ledger, site, secrets, public.guidance)
         course = Course(settings, strategy, state.charged_rounds(run.manifest.id))
         done = state.checkpoint.round
         last = done if finished else done + course.rounds_left(done)
@@ -86,6 +88,11 @@ def train(
         if done == last:
             scores = score_last_round(run, task, state)
         else:
+            if run.started is None:
+                public.prepare(workers, display)
+                is_new = isinstance(task, LstmTask) and "public" not in run.manifest.caveats
+                if not is_new and run.manifest.initial_metrics is None:
+                    run.manifest.initial_metrics = score(task, state.model)
             scores = _advance(run, course, site, task, state, last, resolved, display)
     if settings.mechanism == "ftrl":
         secrets.delete()
@@ -94,11 +101,16 @@ def train(
 
 
 def _strategy(
-    run: OpenRun, settings: Settings, ledger: Ledger, site: Site, secrets: HistoryFile
+    run: OpenRun,
+    settings: Settings,
+    ledger: Ledger,
+    site: Site,
+    secrets: HistoryFile,
+    guidance: Guidance | None,
 ) -> DPFedAvg:
     arguments = settings.model_dump(include=_STRATEGY_SETTINGS)
     arguments |= {"ledger": ledger, "_population": site.population, "_run": run.manifest.id}
-    arguments["_observer"] = site.observer
+    arguments |= {"_observer": site.observer, "_postprocess": guidance}
     if run.manifest.on_devices:
         arguments["seed"] = None  # on devices a seed sets the first model, and never the noise
     if settings.mechanism == "poisson":

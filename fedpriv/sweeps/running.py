@@ -14,7 +14,6 @@ from fedpriv.runs.folder import RunFolder
 from fedpriv.runs.opening import open_run
 from fedpriv.runs.progress import Display, format_scores
 from fedpriv.runs.settings import ONLY_FINAL_SCORES
-from fedpriv.runs.sites import simulated
 from fedpriv.runs.training import train
 from fedpriv.sweeps import tuning
 from fedpriv.sweeps.folder import SweepFolder
@@ -105,7 +104,7 @@ class _Sweep:
             self._display.heading = heading
             where = {"out": str(folder.path), "resume": folder.path.exists()}
             with open_run(given | self._sitting | where, own_task=False) as run:
-                train(run, None, run.settings.data, simulated(self._workers.grid), self._display)
+                train(run, None, run.settings.data, display=self._display, workers=self._workers)
         stored = StoredRun.read(folder)
         outcome = "finished earlier" if earlier else format_scores(stored.scores, most=1)
         self._display.announce(f"{heading}  {label}: {stored.guarantee}  {outcome}".rstrip())

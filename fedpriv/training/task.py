@@ -1,5 +1,6 @@
 """What is trained: a model, each user's data, a loss and an evaluation."""
 
+import copy
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -24,6 +25,7 @@ class Task:
         loss: Returns the mean loss of a model on one batch of one user's examples.
         evaluate: Returns named metrics of a model. Its results are published without noise, so it
             must use public data or users who are not in `data`.
+        public: Further users, in the form of `data`, who need no protection and cost no budget.
 
     The model and the loss are copied for every user. Neither they nor the data may pass anything
     from one user to the next through a global or a closure, which would void the guarantee.
@@ -35,6 +37,8 @@ class Task:
         data: Sequence[Any] | Mapping[Any, Any],
         loss: Callable[[Any, Any], torch.Tensor],
         evaluate: Callable[[Any], Mapping[str, float]] | None = None,
+        *,
+        public: Sequence[Any] | Mapping[Any, Any] | None = None,
     ) -> None:
         if isinstance(model, nn.Module) or not callable(model):
             raise InputError(
@@ -43,9 +47,12 @@ class Task:
             )
         if not callable(loss):
             raise InputError("A task's loss must be a function of (model, batch).")
-        if isinstance(data, str) or not hasattr(data, "__getitem__") or len(data) == 0:
-            raise InputError("A task's data must be a list with one entry for each of its users.")
+        _require_users("data", data)
+        if public is not None:
+            _require_users("public data", public)
+            _require_apart(data, public)
         self.model, self.data, self.loss, self.evaluate = model, data, loss, evaluate
+        self.public = public
         self._ids = list(data) if isinstance(data, Mapping) else None
 
     def user_data(self, user: int) -> Any:
@@ -60,7 +67,13 @@ class Task:
         """Return a hash of the user's id; without ids, the position stands for one."""
         if self._ids is None:
             return user
-        return int.from_bytes(hashlib.sha256(repr(self._ids[user]).encode()).digest()[:8])
+        return id_key(self._ids[user])
+
+    def with_users(self, data: Sequence[Any]) -> "Task":
+        """Return the same task on other users, and without public ones."""
+        other = copy.copy(self)
+        other.data, other.public, other._ids = data, None, None
+        return other
 
     def trainer(self, model: nn.Module, backend: str = "auto", device: str = "cpu") -> Trainer:
         """Return what computes users' updates to `model`. Workers get pickled copies."""
@@ -82,3 +95,28 @@ class Task:
 
     def constrain(self, arrays: dict[str, Any]) -> None:
         """Adjust the model's arrays in place after a noised step, which costs no privacy."""
+
+
+def id_key(user_id: Any) -> int:
+    """Return a fixed 64-bit hash of a user's id, as a key of a task's data."""
+    return int.from_bytes(hashlib.sha256(repr(user_id).encode()).digest()[:8])
+
+
+def _require_users(name: str, data: Any) -> None:
+    if isinstance(data, str) or not hasattr(data, "__getitem__") or len(data) == 0:
+        raise InputError(f"A task's {name} must be a list with one entry for each of its users.")
+
+
+def _require_apart(data: Any, public: Any) -> None:
+    """Refuse a shared id, or where there are no ids, a shared entry."""
+
+    def entries(users: Any) -> set[int]:
+        held = users.values() if type(users) is dict else users if type(users) is list else ()
+        return {id(entry) for entry in held if entry is not None}
+
+    keyed = isinstance(data, Mapping) and isinstance(public, Mapping)
+    if data is public or (keyed and data.keys() & public.keys()) or entries(data) & entries(public):
+        raise InputError(
+            "A user is in both the task's data and its public data, so no ε would protect them. "
+            "Keep each user on one side."
+        )

@@ -22,7 +22,8 @@ def read_delimited(text: TextIO, origin: Origin) -> Iterator[RawRow]:
         head.append(first)
         size += len(first)
     start, delimiter, names = find_header(head, origin)
-    user, body = map(names.index, origin.columns(names, "delimited text", _ADVICE))
+    user_name, text_name = origin.columns(names, "delimited text", _ADVICE)
+    user, body = names.index(user_name or text_name), names.index(text_name)
     head = head[start + 1 :]
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_RECORD))
     literal = origin.options.format == "unquoted" or (
@@ -47,7 +48,7 @@ def read_delimited(text: TextIO, origin: Origin) -> Iterator[RawRow]:
                 names[body],
             )
             if "".join(cells).strip(" \t\x1a") and not repeats_header:
-                yield cells[user], cells[body]
+                yield cells[user] if user_name else None, cells[body]
             line = start + 2 + reader.line_num
     except csv.Error as error:
         if "field limit" in str(error):
@@ -66,9 +67,10 @@ def find_header(head: list[str], origin: Origin) -> tuple[int, str, list[str]]:
         for number, line in enumerate(head[:_TITLE_LINES])
         for delimiter in _DELIMITERS
     ]
-    for candidate in candidates:
-        if origin.has_columns(candidate[2]):
-            return candidate
+    for with_user in (True, False):
+        found = [c for c in candidates if origin.has_columns(c[2], with_user=with_user)]
+        if found:
+            return found[0]
     return next((c for c in candidates if sum(map(bool, c[2])) > 1), (0, ",", head[:1]))
 
 

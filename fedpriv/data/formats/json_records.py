@@ -29,9 +29,9 @@ def read_json(text: TextIO, origin: Origin) -> Iterator[RawRow]:
     for record in head:
         nested = ((key, value) for key, value in record.items() if isinstance(value, dict))
         paths = {f"{key}.{inner}": (key, inner) for key, v in nested for inner in v} | paths
-    user, body = (paths[name] for name in origin.columns(sorted(paths, key=len), "JSON"))
+    user, body = origin.columns(sorted(paths, key=len), "JSON")
     for record in chain(head, records):
-        yield _field(record, *user), _field(record, *body)
+        yield None if user is None else _field(record, *paths[user]), _field(record, *paths[body])
 
 
 def _records(stream: JsonStream) -> Iterator[dict[str, Any]]:

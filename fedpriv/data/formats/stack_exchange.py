@@ -32,7 +32,8 @@ def read_stack_exchange(text: TextIO, origin: Origin) -> Iterator[RawRow]:
         content = row.get(body, "")
         if body == "Body":
             content = _OTHER_TAG.sub("", _BLOCK_TAG.sub("\n", content))
-        yield (None if row.get(user) == _COMMUNITY else row.get(user)), content
+        author = None if user is None else row.get(user)
+        yield (None if author == _COMMUNITY else author), content
 
 
 def _rows(text: TextIO, origin: Origin) -> Iterator[dict[str, str]]:

@@ -19,15 +19,15 @@ def read_table(file: io.BufferedReader, origin: Origin) -> Iterator[RawRow]:
     try:
         if start.startswith(b"PAR1"):
             parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-            columns = origin.columns(parquet.schema_arrow.names, "Parquet")
-            batches = parquet.iter_batches(_BATCH_ROWS, columns=list(columns), use_threads=False)
+            columns = _columns(origin, parquet.schema_arrow.names, "Parquet")
+            batches = parquet.iter_batches(_BATCH_ROWS, columns=columns, use_threads=False)
         elif start.startswith(b"ARROW1"):
             reader = pa.ipc.open_file(file)
-            columns = origin.columns(reader.schema.names, "Arrow")
+            columns = _columns(origin, reader.schema.names, "Arrow")
             batches = map(reader.get_batch, range(reader.num_record_batches))
         else:
             batches = pa.ipc.open_stream(file)
-            columns = origin.columns(batches.schema.names, "Arrow")
+            columns = _columns(origin, batches.schema.names, "Arrow")
         yield from _rows(batches, columns, origin)
     except pa.ArrowException as error:
         raise InputError(f"{origin.name} is damaged ({error}); copy or export it again.") from None
@@ -35,18 +35,22 @@ def read_table(file: io.BufferedReader, origin: Origin) -> Iterator[RawRow]:
 
 def read_dataset(dataset: Any, origin: Origin) -> Iterator[RawRow]:
     """Yield the rows of a `datasets.Dataset` or `IterableDataset`."""
-    columns = origin.columns(dataset.column_names or list(next(iter(dataset), ())), "dataset")
-    batches = dataset.select_columns(list(columns)).with_format("arrow").iter(_BATCH_ROWS)
+    columns = _columns(origin, dataset.column_names or list(next(iter(dataset), ())), "dataset")
+    batches = dataset.select_columns(columns).with_format("arrow").iter(_BATCH_ROWS)
     return _rows(batches, columns, origin)
 
 
-def _rows(batches: Iterable[Any], columns: tuple[str, str], origin: Origin) -> Iterator[RawRow]:
+def _columns(origin: Origin, names: list[str], kind: str) -> list[str]:
+    return [name for name in origin.columns(names, kind) if name is not None]
+
+
+def _rows(batches: Iterable[Any], columns: list[str], origin: Origin) -> Iterator[RawRow]:
     row = 0
     for batch in batches:
         for first in range(0, batch.num_rows, _BATCH_ROWS):
             part = batch.slice(first, _BATCH_ROWS)
-            for user, text in zip(*(part.column(n).to_pylist() for n in columns), strict=True):
+            for *user, text in zip(*(part.column(n).to_pylist() for n in columns), strict=True):
                 row += 1
                 if isinstance(text, str | bytes) and len(text) > LONGEST_RECORD:
                     raise origin.too_large(row)
-                yield user, text
+                yield user[0] if user else None, text

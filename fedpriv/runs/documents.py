@@ -1,4 +1,4 @@
-"""The small JSON files of a deployment, each with its format and version."""
+"""Small JSON files, each with its format and version."""
 
 import json
 from pathlib import Path
@@ -34,15 +34,3 @@ def read_document(path: Path, kind: type[Document], remedy: str) -> Document:
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise InputError(f"{path} is damaged, or another kind of file. {remedy}") from None
     raise InputError(f"{path} has format version {version}; upgrade fedpriv.")
-
-
-def create_folder(path: Path) -> Path:
-    """Create a new folder, and return the one inside it that only its owner can enter."""
-    try:
-        path.mkdir(parents=True, exist_ok=True)
-        if any(path.iterdir()):
-            raise InputError(f"{path} already holds files; choose a new folder.")
-        (path / "secrets").mkdir(0o700)
-    except OSError as error:
-        raise InputError(f"Cannot create {path}: {error.strerror}. Choose another.") from None
-    return path / "secrets"

@@ -1,0 +1,168 @@
+"""`fedpriv analyze curvature`: the estimates, what they predict for a planned run, and advice."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, replace
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from fedpriv.accounting.accountants import account
+from fedpriv.analysis.forecast import Rounds, best_of
+from fedpriv.analysis.hessian import Curvature, measure
+from fedpriv.analysis.subject import Subject
+from fedpriv.errors import InputError
+from fedpriv.privacy.estimators import ExactAverage, choose_estimator
+from fedpriv.runs.config import overlay, validate
+from fedpriv.runs.constants import resolve_constants
+from fedpriv.runs.progress import Display
+from fedpriv.runs.settings import Settings
+from fedpriv.runs.sites import recipe_of
+
+_ASSUMED_USERS = 1000
+_IDEAL: dict[str, Any] = {  # what the formulas take a run to be
+    "mechanism": "poisson",
+    "schedule": [],
+    **dict.fromkeys(("weight_cap", "total_weight", "min_total_weight", "projected_users")),
+}
+_SYMBOLS = {
+    "gradient_square": "‖G‖²",
+    "gradient_curvature": "GᵀHG",
+    "hessian_trace": "tr(H)",
+    "variance_curvature": "tr(HΣ)",
+}
+
+
+def analyze_curvature(
+    subject: Subject, changes: Mapping[str, Any], sample: int, seed: int | None, display: Display
+) -> dict[str, Any]:
+    """Return the findings for the run's own private settings, with these `changes`."""
+    settings = _planned(subject, changes)
+    display.stage("Measuring the curvature")
+    rng, task = np.random.default_rng(seed), subject.users.one_each()
+    found = measure(task, subject.model, recipe_of(settings), sample, rng, display.counted("User"))
+    run, delta = _rounds(settings, found), settings.delta or 0.0
+    epsilon = account(run.cost(run.noise_multiplier), delta, settings.accountant).epsilon
+    display.stage("Trying other cohorts")
+    others = list(run.alternatives(delta)) if epsilon < math.inf else []
+    facts = findings(found, run, others, settings.public_users_per_round)
+    facts["planned"] = asdict(run) | {"epsilon": epsilon, "delta": delta}
+    facts["planned"] |= settings.model_dump(include={"clip_norm", "public_users_per_round"})
+    del facts["planned"]["sensitivity"]
+    notes = [*_notes(subject, settings, changes), *subject.notes]
+    facts["advice"] = list(_advice(facts, settings, len(task.data)))
+    return facts | {"nonprivate": subject.nonprivate, "notes": notes}
+
+
+def findings(
+    found: Curvature, run: Rounds, others: list[Rounds], public_cohort: int
+) -> dict[str, Any]:
+    """Return the terms, and each prediction whose terms are positive with 95% confidence."""
+    terms, width = found.terms, float(stats.t.ppf(0.975, len(found.replicates) - 1))
+    errors = {name: found.error(attrgetter(name)) for name in asdict(terms)}
+    noisy = [name for name in _SYMBOLS if not getattr(terms, name) > width * errors[name]]
+    facts: dict[str, Any] = {
+        **asdict(terms),
+        "decelerator": run.decelerator(terms),
+        "standard_errors": errors | {"decelerator": found.error(run.decelerator)},
+        "sampled_users": found.users,
+        "too_noisy": noisy,
+        **dict.fromkeys(("improvement", "improvement_without_privacy", "optimal_server_lr")),
+        **dict.fromkeys(("optimal_users_per_round", "optimal_users_per_round_range")),
+        **dict.fromkeys(("optimal_rounds", "optimal_users_per_round_at_this_noise")),
+        "optimal_public_weight": None,
+    }
+    noiseless = replace(run, noise_multiplier=0.0)
+    if not {"hessian_trace", "variance_curvature"} & set(noisy):
+        if run.variance(terms) >= 0:
+            facts["optimal_public_weight"] = run.best_public_weight(terms, public_cohort)
+        if "gradient_square" not in noisy and noiseless.curvature(terms) > 0:
+            facts["improvement"] = run.improvement(terms)
+            facts["improvement_without_privacy"] = noiseless.improvement(terms)
+            facts["optimal_server_lr"] = run.best_step(terms) / found.update_scale
+    if others and not {"hessian_trace", "gradient_curvature"} & set(noisy):
+        best, spread = best_of(others, terms), width * errors["gradient_curvature"]
+        ends = (terms.gradient_curvature + spread, terms.gradient_curvature - spread)
+        facts |= {
+            "optimal_users_per_round": best.users_per_round,
+            "optimal_users_per_round_range": [
+                best_of(others, replace(terms, gradient_curvature=end)).users_per_round
+                for end in ends
+            ],
+            "optimal_rounds": best.rounds,
+            "optimal_users_per_round_at_this_noise": run.best_cohort_at_this_noise(terms),
+        }
+    return facts
+
+
+def _planned(subject: Subject, changes: Mapping[str, Any]) -> Settings:
+    stored, resolved = subject.manifest.settings, dict(subject.manifest.resolved or {})
+    if subject.settings.mechanism == "ftrl":
+        resolved.pop("noise_multiplier", None)
+    if changes.keys() & {"users", "users_per_round", "rounds", "delta"} and stored["epsilon"]:
+        resolved.pop("noise_multiplier", None)  # the budget stays, and the noise follows it
+    settings = validate(overlay(overlay(stored, resolved), changes) | _IDEAL)
+    if settings.client_lr == 0:
+        raise InputError("`client_lr` is 0, so no user moves the model; give a rate.")
+    users = settings.users or subject.private_users or _ASSUMED_USERS
+    return settings.model_copy(update=resolve_constants(settings, users, (), {}))
+
+
+def _rounds(settings: Settings, found: Curvature) -> Rounds:
+    users, cohort = settings.users or 0, settings.users_per_round or 0.0
+    estimator, bound = choose_estimator(settings.estimator, users, None), settings.clip_norm
+    if not isinstance(estimator, ExactAverage):
+        bound = cohort * estimator.sensitivity(cohort / users, bound)
+    return Rounds(
+        users=users,
+        users_per_round=cohort,
+        rounds=settings.rounds,
+        noise_multiplier=settings.noise_multiplier or 0.0,
+        sensitivity=bound / found.update_scale,
+    )
+
+
+def _advice(facts: Mapping[str, Any], settings: Settings, available: int) -> Iterator[str]:
+    if facts["too_noisy"]:
+        names = " and ".join(_SYMBOLS[name] for name in facts["too_noisy"])
+        more = "Raise --sample" if available > facts["sampled_users"] else "Give more public users"
+        yield f"Too noisy: {names} may be zero or negative, so no advice rests on that. {more}."
+    if facts["planned"]["epsilon"] == math.inf:
+        yield "The run has no noise; give --epsilon to plan a private one."
+    elif facts["improvement"] is not None:
+        kept = facts["improvement"] / facts["improvement_without_privacy"]
+        verdict = (
+            "Noise is no obstacle here, so a smaller --epsilon may cost little."
+            if kept > 0.8
+            else "Noise is the obstacle: use more public data, fewer parameters or more users."
+            if kept < 0.5
+            else "Noise and sampling matter about equally."
+        )
+        yield f"A private round gains {kept:.0%} of what it would without noise. {verdict}"
+    if facts["optimal_users_per_round"] is not None:
+        least, most = facts["optimal_users_per_round_range"]
+        yield (
+            f"At this ε and computation, try --users-per-round {facts['optimal_users_per_round']} "
+            f"--rounds {facts['optimal_rounds']}; cohorts from {least} to {most} fit the estimates."
+        )
+    if facts["optimal_server_lr"] is not None and settings.server_optimizer == "plain":
+        yield f"With the planned cohort, --server-lr {facts['optimal_server_lr']:.2g} gains most."
+    if facts["optimal_public_weight"] is not None:
+        yield (
+            f"To mix in {settings.public_users_per_round} public users a round, try "
+            f"--public-weight {facts['optimal_public_weight']:.2f}, or less if they are few or "
+            "unlike the private ones."
+        )
+    if facts["clipping_cosine"] + 2 * facts["standard_errors"]["clipping_cosine"] < 0.9:
+        yield "Clipping turns the mean update aside; try a larger --clip-norm."
+
+
+def _notes(subject: Subject, settings: Settings, changes: Mapping[str, Any]) -> Iterator[str]:
+    if subject.private_users is None and "users" not in changes:
+        yield f"The private run is assumed to have {_ASSUMED_USERS:,} users; give --users."
+    yield "The predictions hold near this model, and if the private users resemble these."
+    ideal = (settings.algorithm, settings.server_optimizer, subject.settings.mechanism)
+    if ideal != ("fedsgd", "plain", "poisson"):
+        yield "They are derived for FedSGD with sampling and a plain server, so are rough here."

@@ -1,0 +1,142 @@
+"""`fedpriv analyze spectrum`: in how many directions updates lie (Li et al. 2022)."""
+
+import shutil
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedpriv.analysis.singular import fit_power_law, top_components, write_directions
+from fedpriv.analysis.spectrum_plot import plot_spectrum
+from fedpriv.analysis.subject import Subject
+from fedpriv.durable import replace_file
+from fedpriv.errors import InputError
+from fedpriv.federation.launch import Workers
+from fedpriv.federation.optimizers import ServerOptimizer
+from fedpriv.privacy.clipping import Update
+from fedpriv.runs.basis import DIRECTIONS, Provenance, store_provenance
+from fedpriv.runs.folder import RunFolder, to_json
+from fedpriv.runs.progress import Display
+from fedpriv.runs.public_cohorts import PublicCohorts
+from fedpriv.runs.settings import Settings
+from fedpriv.training.layout import Layout
+from fedpriv.training.parameters import to_arrays
+
+FORMAT, VERSION = "fedpriv-spectrum", 1
+
+
+class Sizes(NamedTuple):
+    """How many updates to collect, singular values to find, and directions to keep."""
+
+    updates: int
+    components: int
+    rank: int
+
+
+def analyze_spectrum(
+    subject: Subject,
+    given: Mapping[str, Any],
+    folder: RunFolder,
+    sizes: Sizes,
+    display: Display,
+) -> dict[str, Any]:
+    """Write the spectrum and the basis."""
+    count, components, rank = sizes
+    settings = subject.settings.model_copy(update={"seed": given.get("seed")})
+    layout, rng = Layout.of(to_arrays(subject.model)), np.random.default_rng(settings.seed)
+    parameters, scratch = sum(layout.sizes), folder.path / ".updates.partial"
+    _require_space(folder.path, 4 * parameters * (count + rank))
+    size = given.get("users_per_round", settings.public_users_per_round)
+    try:
+        display.stage("Connecting")
+        with Workers(settings.workers, settings.device, settings.ray_address) as workers:
+            cohorts = PublicCohorts(
+                subject.users.everyone(), subject.model, settings, size, workers
+            )
+            progress, averages = display.counted("Update"), _walk(subject, settings, cohorts, rng)
+            scratch.touch(0o600)
+            with scratch.open("wb") as file:
+                for number in range(1, count + 1):
+                    file.write(next(averages).astype(np.float32).data)
+                    progress(number, count)
+        display.stage("Finding the directions")
+        updates: NDArray[np.float32] = np.memmap(scratch, np.float32, "r", 0, (count, parameters))
+        values, left = top_components(updates, components, rng)
+        if len(values) == 0:
+            raise InputError("Every update is zero or not finite; check the run and the data.")
+        shape = (min(rank, len(values)), parameters)
+        directions = np.lib.format.open_memmap(folder.path / DIRECTIONS, "w+", np.float32, shape)
+        write_directions(updates, values, left, directions)
+        directions.flush()
+    finally:
+        scratch.unlink(missing_ok=True)
+    fit = (
+        fit_power_law(values)
+        if len(values) > 1
+        else dict.fromkeys(("slope", "intercept", "r_squared"))
+    )
+    facts = {
+        "singular_values": values.tolist(),
+        **fit,
+        "updates": count,
+        "users_per_round": cohorts.size,
+        "parameters": parameters,
+        "rank": shape[0],
+        "nonprivate": subject.nonprivate,
+        "releases": len(subject.ledger),
+        "notes": _notes(subject),
+    }
+    _store(folder, subject, layout, facts)
+    return facts | {"out": str(folder.path)}
+
+
+def _walk(
+    subject: Subject, settings: Settings, cohorts: PublicCohorts, rng: np.random.Generator
+) -> Iterator[Update]:
+    """Train on as the run would, with noise as large, and yield each average before its noise."""
+    pretraining = subject.manifest.pretraining
+    rate = (settings.public_server_lr if pretraining else None) or settings.server_lr
+    optimizer = ServerOptimizer(settings.server_optimizer, rate, settings.server_momentum)
+    noise_std = 0.0 if subject.last_round is None else subject.last_round.noise_std
+    task, arrays = subject.users.everyone(), to_arrays(subject.model)
+    layout, number = Layout.of(arrays), 0
+    while True:
+        yield (average := cohorts.average(number := number + 1, arrays))
+        step = optimizer.step(average + noise_std * rng.standard_normal(average.size, np.float32))
+        arrays = layout.split((layout.flatten(arrays, np.float32) + step).astype(np.float32))
+        task.constrain(arrays)
+
+
+def _require_space(path: Path, needed: int) -> None:
+    if needed > (free := shutil.disk_usage(path).free):
+        raise InputError(
+            f"The updates and the basis need {needed / 1e9:.1f} GB in {path}, which has "
+            f"{free / 1e9:.1f} GB free. Lower `updates` or `rank`, or choose another `out`."
+        )
+
+
+def _notes(subject: Subject) -> list[str]:
+    if subject.nonprivate:
+        return [*subject.notes, "A run that uses this basis has ε = ∞."]
+    if releases := len(subject.ledger):
+        return [
+            *subject.notes,
+            f"The model comes from {releases} private releases, and a run that uses this basis "
+            "takes them on. A basis from --round 0 is free of the run's own.",
+        ]
+    return subject.notes
+
+
+def _store(folder: RunFolder, subject: Subject, layout: Layout, facts: Mapping[str, Any]) -> None:
+    content = to_json({"format": FORMAT, "version": VERSION, **facts}, indent=2)
+    replace_file(folder.path / "spectrum.json", content.encode() + b"\n")
+    replace_file(folder.path / "spectrum.png", plot_spectrum(facts))
+    provenance = Provenance(
+        shapes=list(layout.shapes.items()),
+        charges=len(subject.ledger),
+        counted=subject.manifest.counted if len(subject.ledger) else [],
+        caveats=subject.manifest.caveats,
+    )
+    store_provenance(folder, provenance, subject.ledger, subject.public)

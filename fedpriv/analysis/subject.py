@@ -1,0 +1,191 @@
+"""What an analysis looks at: a run's model, on users who need no protection."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from fedpriv.accounting.ledger import Ledger
+from fedpriv.data.origin import ReadOptions
+from fedpriv.data.prepare import prepare
+from fedpriv.errors import InputError
+from fedpriv.nextword.task import NextWordTask
+from fedpriv.privacy.release import Release
+from fedpriv.runs.config import validate
+from fedpriv.runs.corpus import read_options, training_users
+from fedpriv.runs.disclosures import public_notes
+from fedpriv.runs.folder import Manifest, RunFolder
+from fedpriv.runs.opening import OpenRun
+from fedpriv.runs.overlap import NO_KEYS, Keys, path_keys, stored_keys
+from fedpriv.runs.own_task import load_task
+from fedpriv.runs.progress import Display
+from fedpriv.runs.public_users import PublicUsers, task_users
+from fedpriv.runs.settings import TRANSIENT, Settings
+from fedpriv.runs.sides import read_public, task_sides, text_sides
+from fedpriv.runs.state import load_state
+from fedpriv.runs.text import private_task, stored_encoder
+from fedpriv.training.task import Task
+
+READING = {"data", "user_column", "text_column", "format", "encoding", "split", "dataset_config"}
+_EXACT = Release(
+    kind="basis",
+    sampling_rate=1.0,
+    noise_multiplier=0.0,
+    noise_std=0.0,
+    clip_norm=0.0,
+    clipping="none",
+    estimator="exact",
+    seeded=False,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Subject:
+    """A model, the users to try it on, and what anything computed from both depends on."""
+
+    manifest: Manifest
+    settings: Settings  # with the derived constants
+    model: nn.Module
+    users: PublicUsers
+    nonprivate: bool  # the users are private ones after all
+    ledger: Ledger  # in memory
+    public: Keys
+    last_round: Release | None  # the run's own
+    private_users: int | None  # how many a private run on the run's data would have
+    notes: list[str]
+
+
+def open_subject(
+    folder: RunFolder,
+    given: Mapping[str, Any],
+    number: int | None,
+    display: Display,
+    *,
+    nonprivate: bool,
+) -> Subject:
+    """Return a run's model after round `number`, by default its latest, on the `given` data."""
+    manifest = folder.read_manifest()
+    if manifest.resolved is None:
+        raise InputError(f"{folder.path} has no model yet; continue the run first.")
+    sitting = {name: value for name, value in given.items() if name in TRANSIENT}
+    settings = validate(manifest.settings | manifest.resolved | sitting)
+    charged = folder.existing_ledger(folder.known_charges())
+    rounds = [c.release for c in charged if c.run == manifest.id and c.release.kind == "round"]
+    display.stage("Preparing the data")
+    find = _task_users if manifest.own_task else _text_users
+    found = find(folder, manifest, settings, given, display, nonprivate)
+    if found.overlaps and not nonprivate and charged.epsilon(0.5, "moments") < math.inf:
+        raise InputError(
+            "These data hold users whom the run protects, and an analysis has no noise. Give "
+            "public `data`, or add `nonprivate` to void the guarantee for whatever uses the result."
+        )
+    nonprivate, ledger = nonprivate or found.overlaps, Ledger()
+    model = _model(folder, settings, found.users.everyone(), number, ledger)
+    ledger.include(charge for charge in charged if charge.release.kind == "vocabulary")
+    public, caveats = stored_keys(folder, manifest.caveats), set(manifest.caveats)
+    if nonprivate:
+        ledger.charge(_EXACT)
+        notes = ["NOT PRIVATE: these results come from private users' exact updates."]
+    else:
+        public, caveats = np.union1d(public, found.users.keys), caveats | found.users.caveats
+        notes = [*found.notes, *public_notes(found.users.caveats)]
+    return Subject(
+        manifest=replace(manifest, caveats=sorted(caveats)),
+        settings=settings,
+        model=model,
+        users=found.users,
+        nonprivate=nonprivate,
+        ledger=ledger,
+        public=public,
+        last_round=rounds[-1] if rounds else None,
+        private_users=settings.users or found.private_users,
+        notes=notes,
+    )
+
+
+@dataclass(frozen=True)
+class _Found:
+    users: PublicUsers
+    private_users: int | None
+    overlaps: bool = False
+    notes: tuple[str, ...] = ()
+
+
+def _task_users(
+    folder: RunFolder,
+    manifest: Manifest,
+    settings: Settings,
+    given: Mapping[str, Any],
+    display: Display,
+    nonprivate: bool,
+) -> _Found:
+    if given.keys() & READING:
+        raise InputError("This run trained your own Task; give it Task(public=...), not `data`.")
+    if (reference := given.get("task", settings.task)) is None:
+        raise InputError(f"{folder.path} trained a Task from Python; name it with `task`.")
+    task = load_task(reference)
+    users = task_users(task, task.data) if nonprivate else task_sides(task).require_public()
+    return _Found(users, len(task.data))
+
+
+def _text_users(
+    folder: RunFolder,
+    manifest: Manifest,
+    settings: Settings,
+    given: Mapping[str, Any],
+    display: Display,
+    nonprivate: bool,
+) -> _Found:
+    if "task" in given:
+        raise InputError(f"{folder.path} trained a next-word model; leave out `task`.")
+    encoder, notes = stored_encoder(settings, folder), tuple[str, ...]()
+    names_public = bool(settings.public_data or settings.public_users)
+    private, protected = None, NO_KEYS
+    if not manifest.on_devices and (names_public or not manifest.pretraining):
+        try:
+            store = prepare(settings.data, read_options(settings), encoder, display.rows_read)
+            private = private_task(store, len(encoder), settings)
+            protected = store.keys[training_users(store, settings)]
+        except InputError:
+            private = None
+    if private is None and not manifest.pretraining:
+        notes = ("The run's private users are not here, so nobody was checked against them.",)
+    count = None if private is None else len(private.data)
+    if "data" in given:
+        options = ReadOptions(**{name: given[name] for name in given.keys() & READING - {"data"}})
+        if set(given["data"]) & set(settings.data):
+            options = read_options(
+                settings.model_copy(update={n: given[n] for n in given.keys() & READING})
+            )
+        users = read_public(given["data"], options, encoder, settings, display)
+        protected = np.union1d(protected, path_keys(settings.data if private else []))
+    elif nonprivate and private is not None:
+        return _Found(_own_users(private), count)
+    elif names_public or manifest.pretraining:
+        pretraining = manifest.pretraining
+        sides = text_sides(settings, settings.data, encoder, display, pretraining=pretraining)
+        users = sides.require_public()
+    else:
+        raise InputError("This run has no public data; name some public text with `data`.")
+    return _Found(users, count, bool(np.isin(protected, users.keys).any()), notes)
+
+
+def _own_users(task: NextWordTask) -> PublicUsers:
+    return PublicUsers(
+        owners=np.arange(len(task.data)), keys=NO_KEYS, named=True, select=lambda _: task
+    )
+
+
+def _model(
+    folder: RunFolder, settings: Settings, task: Task, number: int | None, ledger: Ledger
+) -> nn.Module:
+    """Build the model as a run would that starts from it, which takes on its charges."""
+    origin: dict[str, Any] = {"init": str(folder.path), "init_round": number}
+    if number == 0:
+        has_phase = folder.public_phase.exists()
+        origin = {"init": str(folder.public_phase), "init_round": None} if has_phase else {}
+    run = OpenRun(settings.model_copy(update=origin), Manifest({}, own_task=False), None)
+    return load_state(run, task, ledger).model

@@ -1,0 +1,92 @@
+"""`fedpriv pretrain`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from fedpriv.cli.options import Json, answer, resumable, setting_flags
+from fedpriv.cli.simulate import given_settings
+from fedpriv.errors import InputError
+from fedpriv.runs.config import gather
+from fedpriv.runs.folder import RunFolder
+from fedpriv.runs.opening import open_run
+from fedpriv.runs.progress import format_scores
+from fedpriv.runs.settings import group
+
+_RENAMED = ("rounds", "users_per_round", "server_lr")  # here they stand for their public_ twins
+_FLAGS = {
+    *(group("Data") | group("Model") | group("Training") | group("Running")),
+    *("public_users", "public_patience", "clip_norm", "clipping", "weight_cap"),
+} - {*_RENAMED, "data", "vocabulary_epsilon", "diagnostics", "tensorboard"}
+_NOT_HERE = ("ledger", "ledger_cap", "basis", "basis_rank", "basis_noise")
+
+
+@setting_flags(_FLAGS)
+def pretrain(
+    config: Annotated[Path | None, Argument(help="A TOML file of settings.")] = None,
+    data: Annotated[
+        list[str] | None, Option(metavar="PATH", help="Public text; it needs no authors.")
+    ] = None,
+    rounds: Annotated[
+        int | None, Option(min=1, help="Default: until the validation loss stops improving.")
+    ] = None,
+    users_per_round: Annotated[int | None, Option(min=1, help="Default: 30.")] = None,
+    server_lr: Annotated[float | None, Option(help="The server's learning rate.")] = None,
+    json: Json = False,
+    **flags: Any,
+) -> None:
+    """Train on public text, without noise or cost; then go on with 'simulate --init'.
+
+    Everyone in --data is taken as public, or with --public-users that share of them.
+    """
+    own = zip(_RENAMED, (rounds, users_per_round, server_lr), strict=True)
+    flags |= {"data": data or None, **{f"public_{name}": value for name, value in own}}
+    given = _public_settings(given_settings(config, flags))
+    folder = RunFolder(given["out"])
+    with (
+        resumable(folder.manifest, "pretrain"),
+        open_run(given, own_task=False, pretraining=True) as run,
+    ):
+        from fedpriv.runs import pretraining
+
+        summary = pretraining.pretrain(run)
+    answer(json, summary, _describe(summary))
+
+
+def _public_settings(given: dict[str, Any]) -> dict[str, Any]:
+    """Let a file's `rounds` and the like mean what the flags do, unless it has the twins too."""
+    twins = {f"public_{name}": given[name] for name in _RENAMED if name in given}
+    if "public_users_per_round" in twins:
+        twins["public_users_per_round"] = max(round(twins["public_users_per_round"]), 1)
+    given = gather(None, twins) | {n: v for n, v in given.items() if n not in _NOT_HERE}
+    if given.get("resume") and RunFolder(given["out"]).manifest.exists():
+        return given
+    if not any(map(given.get, ("data", "public_data", "public_users", "task"))):
+        raise InputError(
+            "Name the public text with `data`, or take a share of the default corpus with "
+            "`public_users`."
+        )
+    if given.get("vocabulary") == "private" and "init" not in given:
+        raise InputError("Pretraining spends no budget; give a public `vocabulary`, or a file.")
+    if given.get("public_rounds") == 0:
+        raise InputError("The configuration's public_rounds is 0; give `rounds`.")
+    return given
+
+
+def _describe(facts: dict[str, Any]) -> str:
+    until = " until the validation loss stopped improving" if facts["plateau"] else ""
+    rows = [
+        ("Training", f"{facts['rounds']:,} rounds{until}"),
+        (
+            "",
+            f"{facts['users_per_round']:,} of {facts['public_users']:,} public users or passages "
+            "a round",
+        ),
+        ("Model", f"{facts['parameters']:,} parameters, {facts['backend']} backend"),
+        ("Scores", format_scores(facts["metrics"]) or "nothing was evaluated"),
+        ("Saved in", facts["out"]),
+        ("Next", "give that folder to 'fedpriv simulate --init'"),
+    ]
+    lines = [f"{label:<10}{text}" for label, text in rows]
+    return "\n".join(["", *lines, "", *(f"- {note}" for note in facts["notes"])])

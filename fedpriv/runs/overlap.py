@@ -1,0 +1,68 @@
+"""Keeping each user on one side, also across the runs that build on each other.
+
+A folder whose model has seen public users lists the hashes of their ids. No private user's id is
+ever stored.
+"""
+
+import io
+from collections.abc import Collection, Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedpriv.data.holdout import user_key
+from fedpriv.durable import replace_file
+from fedpriv.errors import InputError
+from fedpriv.runs.folder import RunFolder
+from fedpriv.runs.opening import OpenRun
+
+Keys = NDArray[np.uint64]
+NO_KEYS: Keys = np.empty(0, np.uint64)
+
+
+def path_keys(paths: Iterable[str]) -> Keys:
+    """Return keys for whole sources, which show one that is read with authors and without."""
+    return np.array([user_key(f"\0{path}") for path in paths], np.uint64)
+
+
+def require_apart(private: Keys, public: Keys) -> None:
+    """Refuse a user who is on both sides."""
+    if np.isin(private, public).any():
+        raise InputError(
+            "A user is in both the public and the private data, so no ε would protect them. Keep "
+            "each user on one side, or rename ids that only look alike. To make a share of one "
+            "corpus public, give `public_users`."
+        )
+
+
+def stored_keys(folder: RunFolder, caveats: Collection[str]) -> Keys:
+    """Return the public users behind a folder that has these caveats."""
+    if "public" not in caveats:
+        return NO_KEYS
+    try:
+        keys: Keys = np.load(folder.public_users, allow_pickle=False)
+        if keys.dtype == np.uint64 and keys.ndim == 1:
+            return keys
+    except (OSError, ValueError, EOFError, AttributeError):
+        pass
+    raise InputError(
+        f"{folder.public_users} is missing or damaged, so it is unknown who was public; restore it "
+        "from a copy."
+    )
+
+
+def store_keys(folder: RunFolder | None, caveats: Collection[str], keys: Keys) -> None:
+    """Write what `stored_keys` reads."""
+    if folder is not None and "public" in caveats:
+        np.save(content := io.BytesIO(), keys)
+        replace_file(folder.public_users, content.getvalue())
+
+
+def known_keys(run: OpenRun) -> Keys:
+    """Return the public users that a run has met before this sitting, or its `init` has."""
+    if run.started is not None:
+        return stored_keys(run.started, run.manifest.caveats)
+    if run.settings.init is None:
+        return NO_KEYS
+    parent = RunFolder(run.settings.init)
+    return stored_keys(parent, parent.read_manifest().caveats)

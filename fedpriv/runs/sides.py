@@ -1,0 +1,113 @@
+"""A run's private and public users."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from fedpriv.accounting.ledger import Ledger
+from fedpriv.data.holdout import is_public
+from fedpriv.data.origin import ReadOptions
+from fedpriv.data.prepare import prepare
+from fedpriv.data.vocabulary import Encoder
+from fedpriv.errors import InputError
+from fedpriv.nextword.task import Score
+from fedpriv.runs.corpus import read_options
+from fedpriv.runs.opening import OpenRun
+from fedpriv.runs.overlap import NO_KEYS, Keys, path_keys
+from fedpriv.runs.own_task import load_task
+from fedpriv.runs.progress import Display
+from fedpriv.runs.public_users import PublicUsers, public_passages, task_users
+from fedpriv.runs.settings import Settings
+from fedpriv.runs.text import held_out_scorer, private_task, settle_encoder
+from fedpriv.training.task import Task, id_key
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sides:
+    """Each side is built only when it is asked for."""
+
+    private: Callable[[], Task]
+    private_keys: Keys  # of everyone who is not public, whether they train or are scored on
+    public: Callable[[], PublicUsers] | None
+    encoder: Encoder | None = None
+
+    def require_public(self) -> PublicUsers:
+        """Return the public users, or say how to give some."""
+        if self.public is not None:
+            return self.public()
+        if self.encoder is None:
+            raise InputError("The task has no public users; give it some with Task(public=...).")
+        raise InputError("There are no public data; give `public_data` or `public_users`.")
+
+
+def open_sides(
+    run: OpenRun, task: Task | None, data: Sequence[Any], ledger: Ledger, display: Display
+) -> Sides:
+    """Return the users of `task`, of the task that the settings name, or of the text in `data`."""
+    settings = run.settings
+    if task is None and settings.task is not None:
+        task = load_task(settings.task)
+    if task is not None:
+        return task_sides(task)
+    display.stage("Preparing the data")
+    encoder = settle_encoder(run, data, ledger, display.rows_read)
+    return text_sides(settings, data, encoder, display, pretraining=run.manifest.pretraining)
+
+
+def task_sides(task: Task) -> Sides:
+    """Return the users of someone's own task."""
+    if not isinstance(task, Task):
+        raise InputError(f"The task is a {type(task).__name__}; build a fedpriv.Task.")
+    ids, public = task.data if isinstance(task.data, Mapping) else (), task.public
+    return Sides(
+        private=lambda: task,
+        private_keys=np.array([id_key(name) for name in ids], np.uint64),
+        public=None if public is None else lambda: task_users(task, public),
+    )
+
+
+def text_sides(
+    settings: Settings,
+    data: Sequence[Any],
+    encoder: Encoder,
+    display: Display,
+    *,
+    pretraining: bool,
+) -> Sides:
+    """Return the users of text. Pretraining takes `data` as public, unless others are named so."""
+    if pretraining and not (settings.public_data or settings.public_users):
+        public = read_public(data, read_options(settings), encoder, settings, display)
+        return Sides(
+            private=public.everyone, private_keys=NO_KEYS, public=lambda: public, encoder=encoder
+        )
+    store = prepare(data, read_options(settings), encoder, display.rows_read)
+    share, score = is_public(store, settings.public_users), held_out_scorer(store, settings)
+
+    def public_side() -> PublicUsers:
+        if not settings.public_data:
+            return public_passages(store, np.flatnonzero(share), [], len(encoder), settings, score)
+        columns = settings.model_dump(include={"user_column", "text_column"})
+        options = ReadOptions(**columns, hints=True)
+        return read_public(settings.public_data, options, encoder, settings, display, score)
+
+    return Sides(
+        private=lambda: private_task(store, len(encoder), settings),
+        private_keys=np.concatenate([store.keys[~share], path_keys(settings.data)]),
+        public=public_side if settings.public_data or settings.public_users else None,
+        encoder=encoder,
+    )
+
+
+def read_public(
+    paths: Sequence[str],
+    options: ReadOptions,
+    encoder: Encoder,
+    settings: Settings,
+    display: Display,
+    score: Score | None = None,
+) -> PublicUsers:
+    """Return all the text of these sources, which need no authors."""
+    store = prepare(paths, replace(options, public=True), encoder, display.rows_read)
+    return public_passages(store, np.arange(len(store)), paths, len(encoder), settings, score)
