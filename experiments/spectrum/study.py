@@ -25,7 +25,8 @@ from fedpriv.runs.toml_files import read_toml
 def train(settings: dict[str, Any], out: Path) -> dict[str, Any]:
     """Return the summary of a run, making or continuing it if need be."""
     if not RunFolder(out).summary.exists():
-        fedpriv.simulate(**settings | ONLY_FINAL_SCORES, out=out, resume=out.exists())
+        settings = settings | ONLY_FINAL_SCORES
+        fedpriv.simulate(**settings, out=out, resume=out.exists())
     return dict(json.loads(RunFolder(out).summary.read_bytes()))
 
 

@@ -1,7 +1,7 @@
 """`fedpriv analyze curvature`: the estimates, what they predict for a planned run, and advice."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, replace
 from operator import attrgetter
 from typing import Any
@@ -46,7 +46,7 @@ def analyze_curvature(
     run, delta = _rounds(settings, found), settings.delta or 0.0
     epsilon = account(run.cost(run.noise_multiplier), delta, settings.accountant).epsilon
     display.stage("Trying other cohorts")
-    others = list(run.alternatives(delta)) if epsilon < math.inf else []
+    others = run.alternatives(delta, settings.accountant) if epsilon < math.inf else ()
     facts = findings(found, run, others, settings.public_users_per_round)
     facts["planned"] = asdict(run) | {"epsilon": epsilon, "delta": delta}
     facts["planned"] |= settings.model_dump(include={"clip_norm", "public_users_per_round"})
@@ -57,7 +57,7 @@ def analyze_curvature(
 
 
 def findings(
-    found: Curvature, run: Rounds, others: list[Rounds], public_cohort: int
+    found: Curvature, run: Rounds, others: Iterable[Rounds], public_cohort: int
 ) -> dict[str, Any]:
     """Return the terms, and each prediction whose terms are positive with 95% confidence."""
     terms, width = found.terms, float(stats.t.ppf(0.975, len(found.replicates) - 1))
@@ -82,7 +82,7 @@ def findings(
             facts["improvement"] = run.improvement(terms)
             facts["improvement_without_privacy"] = noiseless.improvement(terms)
             facts["optimal_server_lr"] = run.best_step(terms) / found.update_scale
-    if others and not {"hessian_trace", "gradient_curvature"} & set(noisy):
+    if not {"hessian_trace", "gradient_curvature"} & set(noisy) and (others := list(others)):
         best, spread = best_of(others, terms), width * errors["gradient_curvature"]
         ends = (terms.gradient_curvature + spread, terms.gradient_curvature - spread)
         facts |= {
@@ -101,9 +101,13 @@ def _planned(subject: Subject, changes: Mapping[str, Any]) -> Settings:
     stored, resolved = subject.manifest.settings, dict(subject.manifest.resolved or {})
     if subject.settings.mechanism == "ftrl":
         resolved.pop("noise_multiplier", None)
-    if changes.keys() & {"users", "users_per_round", "rounds", "delta"} and stored["epsilon"]:
+    if changes.keys() & {"users_per_round", "rounds", "delta"} and stored["epsilon"]:
         resolved.pop("noise_multiplier", None)  # the budget stays, and the noise follows it
+    if "users" in changes:
+        resolved = {}  # all of it followed from the run's own population
     settings = validate(overlay(overlay(stored, resolved), changes) | _IDEAL)
+    if settings.clipping == "none" and (settings.epsilon or settings.noise_multiplier):
+        settings = settings.model_copy(update={"clipping": "flat"})
     if settings.client_lr == 0:
         raise InputError("`client_lr` is 0, so no user moves the model; give a rate.")
     users = settings.users or subject.private_users or _ASSUMED_USERS

@@ -60,10 +60,11 @@ class Rounds:
         private = self.variance(terms)
         return private / (terms.variance_curvature / public_cohort + private)
 
-    def alternatives(self, delta: float) -> Iterator["Rounds"]:
+    def alternatives(self, delta: float, accountant: str) -> Iterator["Rounds"]:
         """Yield runs with other cohorts, at the same ε and the same number of updates."""
         work = self.users_per_round * self.rounds
-        budget = account(self.cost(self.noise_multiplier), delta, "rdp")
+        quick = accountant if accountant == "moments" else "rdp"
+        budget = account(self.cost(self.noise_multiplier), delta, quick)
         sizes = {round(self.users_per_round * 2 ** (step / 2)) for step in _STEPS}
         for size in sorted({min(max(size, 1), self.users, math.ceil(work)) for size in sizes}):
             other = replace(self, users_per_round=size, rounds=max(round(work / size), 1))

@@ -99,12 +99,13 @@ def _walk(
     pretraining = subject.manifest.pretraining
     rate = (settings.public_server_lr if pretraining else None) or settings.server_lr
     optimizer = ServerOptimizer(settings.server_optimizer, rate, settings.server_momentum)
-    noise_std = 0.0 if subject.last_round is None else subject.last_round.noise_std
     task, arrays = subject.users.everyone(), to_arrays(subject.model)
     layout, number = Layout.of(arrays), 0
     while True:
         yield (average := cohorts.average(number := number + 1, arrays))
-        step = optimizer.step(average + noise_std * rng.standard_normal(average.size, np.float32))
+        step = optimizer.step(
+            average + subject.noise_std * rng.standard_normal(average.size, np.float32)
+        )
         arrays = layout.split((layout.flatten(arrays, np.float32) + step).astype(np.float32))
         task.constrain(arrays)
 
@@ -136,7 +137,7 @@ def _store(folder: RunFolder, subject: Subject, layout: Layout, facts: Mapping[s
     provenance = Provenance(
         shapes=list(layout.shapes.items()),
         charges=len(subject.ledger),
-        counted=subject.manifest.counted if len(subject.ledger) else [],
+        counted=subject.manifest.counted,
         caveats=subject.manifest.caveats,
     )
     store_provenance(folder, provenance, subject.ledger, subject.public)

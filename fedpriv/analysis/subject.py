@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import torch
 from torch import nn
 
 from fedpriv.accounting.ledger import Ledger
@@ -15,21 +17,22 @@ from fedpriv.errors import InputError
 from fedpriv.nextword.task import NextWordTask
 from fedpriv.privacy.release import Release
 from fedpriv.runs.config import validate
-from fedpriv.runs.corpus import read_options, training_users
+from fedpriv.runs.corpus import read_options
 from fedpriv.runs.disclosures import public_notes
 from fedpriv.runs.folder import Manifest, RunFolder
 from fedpriv.runs.opening import OpenRun
-from fedpriv.runs.overlap import NO_KEYS, Keys, path_keys, stored_keys
+from fedpriv.runs.overlap import NO_KEYS, Keys, stored_keys
 from fedpriv.runs.own_task import load_task
 from fedpriv.runs.progress import Display
 from fedpriv.runs.public_users import PublicUsers, task_users
 from fedpriv.runs.settings import TRANSIENT, Settings
-from fedpriv.runs.sides import read_public, task_sides, text_sides
+from fedpriv.runs.sides import protected_keys, read_public, task_sides, text_sides
 from fedpriv.runs.state import load_state
 from fedpriv.runs.text import private_task, stored_encoder
 from fedpriv.training.task import Task
 
-READING = {"data", "user_column", "text_column", "format", "encoding", "split", "dataset_config"}
+_COLUMNS = {"user_column", "text_column"}
+_READING = {"data", *_COLUMNS, "format", "encoding", "split", "dataset_config"}
 _EXACT = Release(
     kind="basis",
     sampling_rate=1.0,
@@ -53,7 +56,7 @@ class Subject:
     nonprivate: bool  # the users are private ones after all
     ledger: Ledger  # in memory
     public: Keys
-    last_round: Release | None  # the run's own
+    noise_std: float  # of the run's own rounds
     private_users: int | None  # how many a private run on the run's data would have
     notes: list[str]
 
@@ -83,15 +86,27 @@ def open_subject(
             "public `data`, or add `nonprivate` to void the guarantee for whatever uses the result."
         )
     nonprivate, ledger = nonprivate or found.overlaps, Ledger()
-    model = _model(folder, settings, found.users.everyone(), number, ledger)
+    if nonprivate and settings.ledger is not None:
+        raise InputError(
+            "This run shares a ledger, which cannot pay for an analysis of private users; give "
+            "public data."
+        )
+    task = found.users.everyone()
+    model = _model(folder, settings, task, number, ledger)
     ledger.include(charge for charge in charged if charge.release.kind == "vocabulary")
     public, caveats = stored_keys(folder, manifest.caveats), set(manifest.caveats)
     if nonprivate:
         ledger.charge(_EXACT)
         notes = ["NOT PRIVATE: these results come from private users' exact updates."]
     else:
-        public, caveats = np.union1d(public, found.users.keys), caveats | found.users.caveats
-        notes = [*found.notes, *public_notes(found.users.caveats)]
+        users = found.users if found.checked else replace(found.users, named=False)
+        public, caveats = np.union1d(public, users.keys), caveats | users.caveats
+        notes = list(public_notes(users.caveats))
+    if number == 0 and not _alike(model, _model(folder, settings, task, number, Ledger())):
+        notes.append(
+            "The run began at random without a seed, so this is another start, and a basis found "
+            "here suits no other run. Start the runs from one 'fedpriv pretrain' folder."
+        )
     return Subject(
         manifest=replace(manifest, caveats=sorted(caveats)),
         settings=settings,
@@ -100,7 +115,7 @@ def open_subject(
         nonprivate=nonprivate,
         ledger=ledger,
         public=public,
-        last_round=rounds[-1] if rounds else None,
+        noise_std=rounds[0].noise_std if rounds else 0.0,
         private_users=settings.users or found.private_users,
         notes=notes,
     )
@@ -111,7 +126,7 @@ class _Found:
     users: PublicUsers
     private_users: int | None
     overlaps: bool = False
-    notes: tuple[str, ...] = ()
+    checked: bool = True  # against the run's own private users
 
 
 def _task_users(
@@ -122,13 +137,13 @@ def _task_users(
     display: Display,
     nonprivate: bool,
 ) -> _Found:
-    if given.keys() & READING:
+    if given.keys() & _READING:
         raise InputError("This run trained your own Task; give it Task(public=...), not `data`.")
     if (reference := given.get("task", settings.task)) is None:
         raise InputError(f"{folder.path} trained a Task from Python; name it with `task`.")
     task = load_task(reference)
     users = task_users(task, task.data) if nonprivate else task_sides(task).require_public()
-    return _Found(users, len(task.data))
+    return _Found(users, len(task.data), checked=reference == settings.task)
 
 
 def _text_users(
@@ -141,36 +156,28 @@ def _text_users(
 ) -> _Found:
     if "task" in given:
         raise InputError(f"{folder.path} trained a next-word model; leave out `task`.")
-    encoder, notes = stored_encoder(settings, folder), tuple[str, ...]()
-    names_public = bool(settings.public_data or settings.public_users)
-    private, protected = None, NO_KEYS
-    if not manifest.on_devices and (names_public or not manifest.pretraining):
-        try:
+    encoder, pretraining = stored_encoder(settings, folder), manifest.pretraining
+    protected, private = protected_keys(folder, encoder, display), None
+    if protected is not None and (settings.names_public or not pretraining):
+        with suppress(InputError):  # a pretraining run may have left no user private
             store = prepare(settings.data, read_options(settings), encoder, display.rows_read)
             private = private_task(store, len(encoder), settings)
-            protected = store.keys[training_users(store, settings)]
-        except InputError:
-            private = None
-    if private is None and not manifest.pretraining:
-        notes = ("The run's private users are not here, so nobody was checked against them.",)
     count = None if private is None else len(private.data)
     if "data" in given:
-        options = ReadOptions(**{name: given[name] for name in given.keys() & READING - {"data"}})
-        if set(given["data"]) & set(settings.data):
-            options = read_options(
-                settings.model_copy(update={n: given[n] for n in given.keys() & READING})
-            )
-        users = read_public(given["data"], options, encoder, settings, display)
-        protected = np.union1d(protected, path_keys(settings.data if private else []))
+        reading = {name: given[name] for name in (given.keys() & _READING) - {"data"}}
+        if not reading.keys() & _COLUMNS:
+            reading |= settings.model_dump(include=_COLUMNS) | {"hints": True}
+        users = read_public(given["data"], ReadOptions(**reading), encoder, settings, display)
     elif nonprivate and private is not None:
         return _Found(_own_users(private), count)
-    elif names_public or manifest.pretraining:
-        pretraining = manifest.pretraining
+    elif settings.names_public or pretraining:
         sides = text_sides(settings, settings.data, encoder, display, pretraining=pretraining)
         users = sides.require_public()
     else:
         raise InputError("This run has no public data; name some public text with `data`.")
-    return _Found(users, count, bool(np.isin(protected, users.keys).any()), notes)
+    if protected is None:
+        return _Found(users, count, checked=False)
+    return _Found(users, count, bool(np.isin(protected, users.keys).any()))
 
 
 def _own_users(task: NextWordTask) -> PublicUsers:
@@ -189,3 +196,7 @@ def _model(
         origin = {"init": str(folder.public_phase), "init_round": None} if has_phase else {}
     run = OpenRun(settings.model_copy(update=origin), Manifest({}, own_task=False), None)
     return load_state(run, task, ledger).model
+
+
+def _alike(first: nn.Module, second: nn.Module) -> bool:
+    return all(map(torch.equal, first.parameters(), second.parameters()))

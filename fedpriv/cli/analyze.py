@@ -1,5 +1,6 @@
 """`fedpriv analyze`."""
 
+import math
 import sys
 from contextlib import redirect_stdout
 from pathlib import Path
@@ -35,7 +36,7 @@ _SHARED = {
 }
 _PLANNING = {
     *("users", "users_per_round", "rounds", "epsilon", "noise_multiplier", "delta"),
-    *("clip_norm", "client_lr", "public_users_per_round"),
+    *("accountant", "clip_norm", "client_lr", "public_users_per_round"),
 }
 _ESTIMATES = {
     "gradient_square": "‖G‖²",
@@ -129,7 +130,7 @@ def _describe_curvature(facts: dict[str, Any]) -> str:
         *(
             (label, f"{facts[name]:.3g} ± {errors[name]:.2g}")
             for name, label in _ESTIMATES.items()
-            if facts[name] == facts[name]  # not NaN
+            if math.isfinite(errors[name])
         ),
         (
             "Planned run",

@@ -8,7 +8,7 @@ from typer import Argument, Option
 from fedpriv.cli.options import Json, answer, resumable, setting_flags
 from fedpriv.cli.simulate import given_settings
 from fedpriv.errors import InputError
-from fedpriv.runs.config import gather
+from fedpriv.runs.config import gather, overlay
 from fedpriv.runs.folder import RunFolder
 from fedpriv.runs.opening import open_run
 from fedpriv.runs.progress import format_scores
@@ -71,7 +71,7 @@ def _public_settings(given: dict[str, Any]) -> dict[str, Any]:
         raise InputError("Pretraining spends no budget; give a public `vocabulary`, or a file.")
     if given.get("public_rounds") == 0:
         raise InputError("The configuration's public_rounds is 0; give `rounds`.")
-    return given
+    return overlay(given, {"noise_multiplier": 0.0} if given.get("clipping") == "none" else {})
 
 
 def _describe(facts: dict[str, Any]) -> str:

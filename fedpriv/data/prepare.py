@@ -72,6 +72,11 @@ def prepare(
             _write_words(partial, rows, usable, encoder, on_rows)
             tally = Tally(usable.rows, dict(+usable.skipped), dict(detected))
             replace_file(partial / "tally.json", json.dumps(asdict(tally)).encode())
+            parts = (f"\0{source.content}" for source in sources if source.content)
+            np.save(partial / "sources.npy", np.fromiter(map(user_key, parts), np.uint64))
+            for path in partial.glob("*.npy"):
+                with path.open("rb") as file:
+                    os.fsync(file.fileno())
             partial.rename(folder)
         finally:
             shutil.rmtree(partial, ignore_errors=True)
@@ -122,9 +127,6 @@ def _write_words(
         )
     np.save(folder / "keys.npy", keys[order])
     np.save(folder / "offsets.npy", offsets)
-    for path in folder.glob("*.npy"):
-        with path.open("rb") as file:
-            os.fsync(file.fileno())
 
 
 def _batches(rows: Iterable[tuple[str, str]]) -> Iterator[tuple[list[str], list[str]]]:

@@ -15,6 +15,8 @@ from fedpriv.data.formats.detect import read_file
 from fedpriv.data.origin import Origin, RawRow, ReadOptions
 from fedpriv.errors import InputError
 
+_DISTINCT_BYTES = 32  # shorter files can be alike by chance
+
 
 @dataclass(frozen=True)
 class Source:
@@ -22,6 +24,7 @@ class Source:
 
     fingerprint: str
     rows: Callable[[], Iterator[RawRow]]
+    content: str | None = None  # the same however the rows are read
 
 
 def open_sources(data: Sequence[Any], options: ReadOptions, detected: Counter[str]) -> list[Source]:
@@ -59,9 +62,10 @@ def _digest(path: Path) -> str:
 
 def _file_source(file: DataFile, origin: Origin) -> Source:
     origin = replace(origin, name=str(file.path))
-    fingerprint = f"{_digest(file.path)} {file.user!r}"
+    digest = _digest(file.path)
+    content = digest if file.path.stat().st_size >= _DISTINCT_BYTES else None
     user = "this user" if origin.options.one_user else file.user
-    return Source(fingerprint, lambda: read_file(file.path, origin, user))
+    return Source(f"{digest} {file.user!r}", lambda: read_file(file.path, origin, user), content)
 
 
 def _hub_source(name: str, origin: Origin) -> Source:
@@ -80,7 +84,8 @@ def _hub_source(name: str, origin: Origin) -> Source:
         with hub.loading(origin):
             yield from read_dataset(hub.load_split(name, origin, revision), origin)
 
-    return Source(fingerprint, rows)
+    part = f"{origin.options.dataset_config} {origin.options.split or 'train'}"
+    return Source(fingerprint, rows, f"{fingerprint} {part}")
 
 
 def _loaded_source(loaded: Any, origin: Origin) -> Source:

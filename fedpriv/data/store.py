@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from fedpriv.data.vocabulary import UNKNOWN, unpack
 
 # Part of the cache key, so a store in an older layout is prepared again rather than misread.
-STORE_VERSION = 1
+STORE_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class TokenStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.keys: NDArray[np.uint64] = self._map("keys")
+        # A key for each file's content, which shows one that is read with authors and without.
+        self.sources: NDArray[np.uint64] = self._map("sources")
         self._offsets: NDArray[np.int64] = self._map("offsets")
         self._words = self._map("words")
         self.tally = Tally(**json.loads((folder / "tally.json").read_bytes()))

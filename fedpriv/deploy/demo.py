@@ -30,13 +30,14 @@ def demo_deployment(
         server = ServerFolder(root / "server")
         server.create("127.0.0.1", free_port(), None)
         devices = [DeviceFolder(root / f"device-{number + 1}") for number in range(count)]
-        for device in devices:
+        texts = _texts(count)
+        for device, user in zip(devices, texts, strict=True):
             device.create(server.invitation)
             with server.changing_roster() as roster:
-                roster.enrol(device.path.name, read_public_key(device.public_key))
+                roster.enrol(user, read_public_key(device.public_key))
         say(f"Made a certificate authority, and enrolled {count} devices with keys of their own.")
         services = [(server.server, ["server", str(server.path)])]
-        for device, text in zip(devices, _texts(count), strict=True):
+        for device, text in zip(devices, texts.values(), strict=True):
             (device.path / "messages.txt").write_text(text, "utf-8", "replace")
             data = f"--data={device.path / 'messages.txt'}"
             services.append((device.device, ["device", str(device.path), data]))
@@ -57,10 +58,11 @@ def updates_sent(devices: list[DeviceFolder]) -> int:
     return sum(device.device.log.read_text("utf-8").count("clipped update") for device in devices)
 
 
-def _texts(count: int) -> list[str]:
-    """Return the messages of Chit-Chat users whose hashes are the furthest from being held out."""
+def _texts(count: int) -> dict[str, str]:
+    """Return some Chit-Chat users' messages, by ids that are far from held out or public."""
     messages: defaultdict[str, list[str]] = defaultdict(list)
     for user, text in read_chitchat(Counter()):
         messages[str(user)].append(str(text))
     talkative = [user for user, own in messages.items() if len(own) >= 200]
-    return ["\n".join(messages[user]) for user in sorted(talkative, key=user_key)[-count:]]
+    talkative.sort(key=lambda user: abs(user_key(user) - 2**63))
+    return {user: "\n".join(messages[user]) for user in talkative[:count]}

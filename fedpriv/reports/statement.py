@@ -157,7 +157,7 @@ def _assumptions(run: StoredRun, charges: list[Charge]) -> Iterator[str]:
         yield "Closing rounds early did not change who was online in later ones."
     if "public" in run.manifest.caveats:
         how = (
-            "Some have no ids to check"
+            "Some could not be checked by id"
             if "unnamed-public" in run.manifest.caveats
             else "Ids were checked"
         )

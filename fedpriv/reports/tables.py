@@ -16,7 +16,7 @@ def curves_csv(series: Sequence[Series]) -> bytes:
     rows: list[Sequence[Any]] = [(*_FIRST, "delta", "variant", "computation", *others)]
     for one in series:
         for seed, run in one.runs.items():
-            settings = run.settings
+            settings, before = run.settings, run.public_work
             target = settings.epsilon or ("inf" if settings.noise_multiplier == 0 else None)
             scored = [line for line in run.history if line.keys() & run.scores.keys()]
             rows += [
@@ -24,7 +24,7 @@ def curves_csv(series: Sequence[Series]) -> bytes:
                     *(settings.algorithm, target, seed, line["round"]),
                     "inf" if line["epsilon"] is None else line["epsilon"],
                     *(line.get("top1"), line["delta"], one.variant),
-                    line["round"] * run.work_per_round,
+                    before + line["round"] * run.work_per_round,
                     *map(line.get, others),
                 )
                 for line in scored or run.history

@@ -12,7 +12,13 @@ from fedpriv.data import hub
 from fedpriv.data.word_lists import require_language
 from fedpriv.errors import InputError
 from fedpriv.runs.conflicts import refuse_conflicts
-from fedpriv.runs.presets import PRESETS, QUICK_FTRL, QUICK_TUNED, WHOLE_MODEL_SERVER_LR
+from fedpriv.runs.presets import (
+    PRESETS,
+    QUICK_AFTER_PUBLIC,
+    QUICK_FTRL,
+    QUICK_TUNED,
+    WHOLE_MODEL_SERVER_LR,
+)
 from fedpriv.runs.settings import LSTM_ONLY, NAMED_VOCABULARIES, TEXT_ONLY, Settings
 from fedpriv.runs.toml_files import flatten, read_toml
 
@@ -29,8 +35,11 @@ def gather(config: str | os.PathLike[str] | None, flags: Mapping[str, Any]) -> d
     return overlay(from_file, clean(flags, Path.cwd()))
 
 
-def complete(given: Mapping[str, Any], *, own_task: bool) -> Settings:
-    """Fill in what the user left open, from the preset unless they brought their own Task."""
+def complete(given: Mapping[str, Any], *, own_task: bool, after_public: bool = False) -> Settings:
+    """Fill in what the user left open, from the preset unless they brought their own Task.
+
+    `after_public` says that `init` names a pretraining run.
+    """
     base: dict[str, Any] = {"epsilon": _DEFAULT_EPSILON}
     if given.get("clipping") in ("adaptive", "none"):
         base["clip_every_batch"] = False
@@ -49,7 +58,10 @@ def complete(given: Mapping[str, Any], *, own_task: bool) -> Settings:
     base = overlay(base, {"preset": preset, **PRESETS[preset]})
     if preset == "quick":
         base |= QUICK_TUNED[given.get("algorithm", "fedavg"), True]
-        base |= QUICK_FTRL if given.get("mechanism") == "ftrl" else {}
+        if given.get("mechanism") == "ftrl":
+            base |= QUICK_FTRL
+        else:
+            base |= _quick_with_public(validate(overlay(base, given)), after_public)
     if pretrained and given.get("lora_rank") is None:
         base["server_lr"] = WHOLE_MODEL_SERVER_LR
     # These values of the preset suit only its own choice of another setting.
@@ -61,6 +73,14 @@ def complete(given: Mapping[str, Any], *, own_task: bool) -> Settings:
     if "weight_cap" in base:
         base["weight_cap"] = min(base["weight_cap"], given.get("tokens_per_user", float("inf")))
     return refuse_conflicts(validate(overlay(base, given)))
+
+
+def _quick_with_public(settings: Settings, after_public: bool) -> dict[str, Any]:
+    rates = {"public_server_lr": QUICK_TUNED[settings.algorithm, False]["server_lr"]}
+    noiseless = 0 in (settings.noise_multiplier, settings.noise_std)
+    if (after_public or settings.trains_public_first(settings.names_public)) and not noiseless:
+        rates["server_lr"] = QUICK_AFTER_PUBLIC["own users" if settings.public_users else "other"]
+    return rates
 
 
 def validate(values: Mapping[str, Any]) -> Settings:

@@ -37,6 +37,9 @@ def refuse_conflicts(settings: Settings) -> Settings:
         "`public_users` reach into the held-out or validation users; lower their share.": (
             settings.held_out + settings.validation + settings.public_users > 1
         ),
+        "Give `public_data` or `public_users`; to use both, pretrain on one and give `init`.": (
+            bool(settings.public_data and settings.public_users) and settings.init is None
+        ),
         "`basis_rank` and `basis_noise` need a `basis`.": (
             settings.basis is None and bool(settings.basis_rank or settings.basis_noise == "full")
         ),

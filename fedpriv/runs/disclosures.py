@@ -39,6 +39,8 @@ def disclosures(
     if any(release.kind == "basis" for release in releases):
         yield "The basis was computed from private users' exact updates."
     yield from public_notes(manifest.caveats)
+    if "public" in manifest.caveats and settings.ledger is not None:
+        yield "Nor does the shared ledger's ε hold for them, whatever other runs did."
     if constants["delta"] > 1 / constants["users"]:
         yield "δ is above 1 / users, which allows a whole user's data to be exposed."
     names = {"users": "number", "total_weight": "total weight"}
@@ -62,4 +64,4 @@ def public_notes(caveats: Collection[str]) -> Iterator[str]:
     if "public" in caveats:
         yield "The public data cost no budget, and nobody in them is protected."
     if "unnamed-public" in caveats:
-        yield "Some public data have no user ids: it is assumed that no private user is in them."
+        yield "Some public data could not be checked by user id: assumed free of private users."

@@ -21,6 +21,8 @@ def export_model(run: RunFolder, out: Path) -> dict[str, int]:
         raise InputError(
             f"{run.path} fine-tuned a pretrained model; only the LSTM can be exported."
         )
+    if manifest.pretraining:
+        raise InputError(f"{run.path} has no privacy to state; export a run that started from it.")
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} already holds files. Choose another `out`.")
     if find_spec("onnx") is None:

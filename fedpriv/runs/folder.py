@@ -52,6 +52,8 @@ class Manifest:
         ]
         comments = "".join(f"# derived: {name} = {values[name]}\n" for name in derived)
         omitted = {*derived, *(TEXT_ONLY if self.own_task else ())}
+        if self.pretraining:  # which would take these for their public twins
+            omitted |= {"rounds", "users_per_round"}
         kept = {name: v for name, v in values.items() if v is not None and name not in omitted}
         return tomli_w.dumps(kept) + comments
 

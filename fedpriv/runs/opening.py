@@ -74,11 +74,11 @@ def _new_run(
     given: Mapping[str, Any], own_task: bool, pretraining: bool, folder: RunFolder | None
 ) -> OpenRun:
     own_task, counted = own_task or "task" in given, set()
-    caveats = []
+    caveats, after_public = [], False
     if "init" in given:
         parent = _manifest(RunFolder(given["init"]), own_task)
         counted.update(parent.counted)
-        caveats = parent.caveats
+        caveats, after_public = parent.caveats, parent.pretraining
         if not own_task:
             inherited = _inherited(parent, given.get("data", []))
             if name := _first_change(given, inherited):
@@ -86,7 +86,7 @@ def _new_run(
                     f"`{name}` is {inherited[name]!r} in the run that `init` names; leave it out."
                 )
             given = {**given, **inherited}
-    settings = complete(given, own_task=own_task)
+    settings = complete(given, own_task=own_task, after_public=after_public)
     if folder is None and settings.snapshot_every is not None:
         raise InputError("`snapshot_every` writes into the run folder; give `out`.")
     if settings.users is None and not pretraining:
@@ -106,9 +106,9 @@ def _new_run(
 def _inherited(parent: Manifest, data: list[str]) -> dict[str, Any]:
     """Return the settings that a run on `data` must share with the one that it starts from."""
     settings, names = validate(parent.settings), set(INHERITED)
-    if parent.pretraining and settings.init is None:  # no private user has trained
+    all_public = parent.pretraining and not settings.names_public
+    if all_public and settings.init is None:  # no private user has trained, or been scored on
         names -= {"held_out", "validation"}
-    all_public = parent.pretraining and not (settings.public_data or settings.public_users)
     if not all_public and (data == settings.data or set(data) & set(settings.data)):
         names |= {"user_column", "public_users"}  # who is one user, and who is protected
     return settings.model_dump(include=names)

@@ -1,11 +1,11 @@
 """Keeping each user on one side, also across the runs that build on each other.
 
-A folder whose model has seen public users lists the hashes of their ids. No private user's id is
-ever stored.
+A folder whose model has seen public users lists the hashes of their ids and of their files.
+Nothing of the kind is ever stored of private users.
 """
 
 import io
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,9 +20,10 @@ Keys = NDArray[np.uint64]
 NO_KEYS: Keys = np.empty(0, np.uint64)
 
 
-def path_keys(paths: Iterable[str]) -> Keys:
-    """Return keys for whole sources, which show one that is read with authors and without."""
-    return np.array([user_key(f"\0{path}") for path in paths], np.uint64)
+def id_keys(users: object) -> Keys:
+    """Return the keys of a task's users, as text's and a roster's are made; a list has none."""
+    ids = users if isinstance(users, Mapping) else ()
+    return np.array([user_key(str(name)) for name in ids], np.uint64)
 
 
 def require_apart(private: Keys, public: Keys) -> None:
@@ -58,11 +59,15 @@ def store_keys(folder: RunFolder | None, caveats: Collection[str], keys: Keys) -
         replace_file(folder.public_users, content.getvalue())
 
 
-def known_keys(run: OpenRun) -> Keys:
-    """Return the public users that a run has met before this sitting, or its `init` has."""
+def known_public(run: OpenRun) -> tuple[Keys, set[str]]:
+    """Return the public users that a run's model has met before this sitting, and its caveats."""
     if run.started is not None:
-        return stored_keys(run.started, run.manifest.caveats)
-    if run.settings.init is None:
-        return NO_KEYS
-    parent = RunFolder(run.settings.init)
-    return stored_keys(parent, parent.read_manifest().caveats)
+        return stored_keys(run.started, run.manifest.caveats), set(run.manifest.caveats)
+    earlier = [] if run.settings.init is None else [RunFolder(run.settings.init)]
+    if run.folder is not None and (phase := RunFolder(run.folder.public_phase)).manifest.exists():
+        earlier.append(phase)
+    keys, caveats = NO_KEYS, set(run.manifest.caveats)
+    for folder in earlier:
+        own = folder.read_manifest().caveats
+        keys, caveats = np.union1d(keys, stored_keys(folder, own)), caveats.union(own)
+    return keys, caveats

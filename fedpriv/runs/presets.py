@@ -45,6 +45,8 @@ QUICK_TUNED: dict[tuple[str, bool], dict[str, Any]] = {
     ("fedavg", False): {"client_lr": 0.3, "server_lr": 0.04, "clip_norm": 0.25},
     ("fedsgd", False): {"client_lr": 2.7, "server_lr": 0.04, "clip_norm": 0.25},
 }
+# The server's rate after public rounds. The more a model knows, the more the noise can spoil.
+QUICK_AFTER_PUBLIC = {"own users": 0.003, "other": 0.007}
 # DP-FTRL's noise is large in each round and cancels over several, which suits momentum, not Adam.
 QUICK_FTRL = {"server_optimizer": "momentum", "server_lr": 4.0, "clip_norm": 0.25}
 

@@ -11,11 +11,11 @@ from torch import nn
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.durable import replace_file
 from fedpriv.federation.launch import Workers
-from fedpriv.runs.checkpoint import load_model
+from fedpriv.runs.checkpoint import load_model, save_model
 from fedpriv.runs.disclosures import public_notes
 from fedpriv.runs.folder import RunFolder, to_json
 from fedpriv.runs.opening import OpenRun
-from fedpriv.runs.overlap import Keys, known_keys, require_apart, store_keys
+from fedpriv.runs.overlap import Keys, known_public, require_apart, store_keys
 from fedpriv.runs.progress import Display
 from fedpriv.runs.public_rounds import PublicRounds
 from fedpriv.runs.public_users import PublicUsers
@@ -32,9 +32,10 @@ def pretrain(run: OpenRun) -> dict[str, Any]:
         ledger = open_ledger(run)
         sides = open_sides(run, None, settings.data, ledger, display)
         public = sides.require_public()
-        keys = np.union1d(known_keys(run), public.keys)
+        keys, caveats = known_public(run)
+        keys = np.union1d(keys, public.keys)
         require_apart(sides.private_keys, keys)
-        run.manifest.caveats = sorted(public.caveats.union(run.manifest.caveats))
+        run.manifest.caveats = sorted(caveats | public.caveats)
         state = load_state(run, public.everyone(), ledger)
         display.stage("Connecting")
         rounds = PublicRounds(run, public, state.model, workers)
@@ -54,7 +55,7 @@ def run_public_phase(
     folder = None if run.folder is None else RunFolder(run.folder.public_phase)
     manifest = replace(run.manifest, pretraining=True, on_devices=False, id=uuid.uuid4().hex)
     if folder is not None and folder.manifest.exists():
-        manifest = folder.read_manifest()
+        manifest = replace(folder.read_manifest(), caveats=run.manifest.caveats)
     phase = OpenRun(run.settings, manifest, folder)
     rounds = PublicRounds(phase, public, state.model, workers)
     if phase.started is not None:
@@ -105,6 +106,8 @@ def _complete(
 
 def _notes(run: OpenRun, state: State) -> list[str]:
     notes = list(public_notes(run.manifest.caveats))
+    if run.settings.names_public:
+        notes.append("The private data's held-out users were scored on, and are not protected.")
     if len(state.ledger):
         notes.append(
             f"The model builds on {len(state.ledger)} earlier releases; a run that starts from it "
@@ -116,5 +119,6 @@ def _notes(run: OpenRun, state: State) -> list[str]:
 def _store(folder: RunFolder, state: State, summary: Mapping[str, Any]) -> None:
     from fedpriv.runs.plot import plot_pretraining
 
+    save_model(folder.model, state.model)
     replace_file(folder.summary, to_json(summary, indent=2).encode() + b"\n")
     replace_file(folder.plot, plot_pretraining(state.history))

@@ -45,8 +45,8 @@ class PublicRounds:
         training, held = public.split(share)
         if self._to_plateau and len(held) == 0:
             raise InputError(
-                "No public user can be held out to find a plateau; give `public_rounds`, or more "
-                "public data."
+                "No public user can be held out to find a plateau; give more public data or a "
+                "`held_out` above 0, or set the number of public rounds."
             )
         self._task = public.select(training)
         self._held = public.select(held) if len(held) else None

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedpriv.data.formats.lines import PLAIN_TEXT
 from fedpriv.data.holdout import user_key
 from fedpriv.data.rows import NO_AUTHOR
 from fedpriv.data.store import TokenStore
 from fedpriv.errors import InputError
 from fedpriv.nextword.sequences import Passages
 from fedpriv.nextword.task import Score
-from fedpriv.runs.overlap import Keys, path_keys
+from fedpriv.runs.overlap import NO_KEYS, Keys, id_keys
 from fedpriv.runs.settings import Settings
 from fedpriv.runs.text import next_word_task, scorer
-from fedpriv.training.task import Task, id_key
+from fedpriv.training.task import Task
 
 Entries = NDArray[np.intp]
 _FEW_AUTHORS = 10  # with fewer, as in one book, each passage stands for a person
@@ -28,7 +29,7 @@ class PublicUsers:
 
     owners: NDArray[np.intp]  # of each entry
     keys: Keys  # what no private side may have too
-    named: bool  # whether every entry has a user id among those
+    named: bool  # whether all of them can be told from private users by their ids
     select: Callable[[Entries], Task]
     self_scored: bool = False  # a selection's evaluation is on its own entries
 
@@ -56,7 +57,6 @@ class PublicUsers:
 def public_passages(
     store: TokenStore,
     users: NDArray[np.intp],
-    paths: Sequence[str],
     vocabulary: int,
     settings: Settings,
     score: Score | None,
@@ -78,8 +78,11 @@ def public_passages(
 
     return PublicUsers(
         owners=np.where(alone, len(store) + np.arange(len(authors)), authors),
-        keys=np.union1d(store.keys[authors[~nameless]], path_keys(paths)),
-        named=not nameless.any(),
+        keys=np.union1d(
+            store.keys[authors[~nameless]], store.sources if len(users) == len(store) else NO_KEYS
+        ),
+        named=not nameless.any()
+        and PLAIN_TEXT not in store.tally.detected,  # files may be documents
         select=select,
         self_scored=score is None,
     )
@@ -87,12 +90,11 @@ def public_passages(
 
 def task_users(task: Task, users: Sequence[Any] | Mapping[Any, Any]) -> PublicUsers:
     """Return a task's public users, or for an analysis that is not private, its others."""
-    named = isinstance(users, Mapping)
-    ids = list(users) if named else range(len(users))
+    ids = list(users) if isinstance(users, Mapping) else range(len(users))
     return PublicUsers(
         owners=np.arange(len(ids)),
-        keys=np.array([id_key(name) for name in ids] if named else [], np.uint64),
-        named=named,
+        keys=id_keys(users),
+        named=isinstance(users, Mapping) and isinstance(task.data, Mapping),
         select=lambda entries: task.with_users(_Selection(users, [ids[i] for i in entries])),
     )
 

@@ -110,6 +110,9 @@ def _remarks(settings: Settings, summary: dict[str, Any]) -> Iterator[str]:
             f"Stopped after {summary['rounds']} of {settings.rounds} rounds: interrupted rounds "
             "stay charged, and another would exceed the budget."
         )
+    before = (summary["initial_metrics"] or {}).get("perplexity")
+    if before and (summary["perplexity"] or 0) > 1.02 * before:
+        yield "The private rounds made the model worse; try a lower server_lr, or larger cohorts."
     is_lstm = settings.preset is not None and settings.model is None
     if is_lstm and settings.backend == "auto" and summary["backend"] == "pytorch":
         yield "The native kernel is not built, so this run used the slower PyTorch path."

@@ -258,9 +258,24 @@ class Settings(BaseModel):
     quiet: bool = _setting("Running", False, "Show no progress.")
 
     @property
+    def names_public(self) -> bool:
+        """Whether some text is named as public."""
+        return bool(self.public_data or self.public_users)
+
+    @property
     def mixes(self) -> bool:
         """Whether private rounds take in a public update."""
         return bool(self.public_weight or self.final_public_weight)
+
+    def trains_public_first(self, has_public: bool) -> bool:
+        """By default public data come first, unless the settings give them another use."""
+        if self.public_rounds is not None:
+            return self.public_rounds > 0
+        if self.public_patience is not None:
+            return True
+        if self.mixes or self.basis is not None:
+            return False
+        return has_public and (self.init is None or bool(self.public_data))
 
 
 def group(title: str) -> set[str]:

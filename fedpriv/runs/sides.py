@@ -1,7 +1,9 @@
 """A run's private and public users."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,15 +15,17 @@ from fedpriv.data.prepare import prepare
 from fedpriv.data.vocabulary import Encoder
 from fedpriv.errors import InputError
 from fedpriv.nextword.task import Score
-from fedpriv.runs.corpus import read_options
+from fedpriv.runs.config import validate
+from fedpriv.runs.corpus import read_options, training_users
+from fedpriv.runs.folder import RunFolder
 from fedpriv.runs.opening import OpenRun
-from fedpriv.runs.overlap import NO_KEYS, Keys, path_keys
+from fedpriv.runs.overlap import NO_KEYS, Keys, id_keys, require_apart
 from fedpriv.runs.own_task import load_task
 from fedpriv.runs.progress import Display
 from fedpriv.runs.public_users import PublicUsers, public_passages, task_users
 from fedpriv.runs.settings import Settings
 from fedpriv.runs.text import held_out_scorer, private_task, settle_encoder
-from fedpriv.training.task import Task, id_key
+from fedpriv.training.task import Task
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,17 +57,27 @@ def open_sides(
         return task_sides(task)
     display.stage("Preparing the data")
     encoder = settle_encoder(run, data, ledger, display.rows_read)
-    return text_sides(settings, data, encoder, display, pretraining=run.manifest.pretraining)
+    sides = text_sides(settings, data, encoder, display, pretraining=run.manifest.pretraining)
+    if settings.init is None or sides.public is None or run.started is not None:
+        return sides
+
+    def apart_from_earlier_runs() -> PublicUsers:
+        public = sides.require_public()
+        protected = protected_keys(RunFolder(str(settings.init)), encoder, display)
+        require_apart(NO_KEYS if protected is None else protected, public.keys)
+        return public
+
+    return replace(sides, public=apart_from_earlier_runs)
 
 
 def task_sides(task: Task) -> Sides:
     """Return the users of someone's own task."""
     if not isinstance(task, Task):
         raise InputError(f"The task is a {type(task).__name__}; build a fedpriv.Task.")
-    ids, public = task.data if isinstance(task.data, Mapping) else (), task.public
+    public = task.public
     return Sides(
         private=lambda: task,
-        private_keys=np.array([id_key(name) for name in ids], np.uint64),
+        private_keys=id_keys(task.data),
         public=None if public is None else lambda: task_users(task, public),
     )
 
@@ -77,7 +91,7 @@ def text_sides(
     pretraining: bool,
 ) -> Sides:
     """Return the users of text. Pretraining takes `data` as public, unless others are named so."""
-    if pretraining and not (settings.public_data or settings.public_users):
+    if pretraining and not settings.names_public:
         public = read_public(data, read_options(settings), encoder, settings, display)
         return Sides(
             private=public.everyone, private_keys=NO_KEYS, public=lambda: public, encoder=encoder
@@ -87,15 +101,15 @@ def text_sides(
 
     def public_side() -> PublicUsers:
         if not settings.public_data:
-            return public_passages(store, np.flatnonzero(share), [], len(encoder), settings, score)
+            return public_passages(store, np.flatnonzero(share), len(encoder), settings, score)
         columns = settings.model_dump(include={"user_column", "text_column"})
         options = ReadOptions(**columns, hints=True)
         return read_public(settings.public_data, options, encoder, settings, display, score)
 
     return Sides(
         private=lambda: private_task(store, len(encoder), settings),
-        private_keys=np.concatenate([store.keys[~share], path_keys(settings.data)]),
-        public=public_side if settings.public_data or settings.public_users else None,
+        private_keys=np.concatenate([store.keys[~share], store.sources]),
+        public=public_side if settings.names_public else None,
         encoder=encoder,
     )
 
@@ -110,4 +124,20 @@ def read_public(
 ) -> PublicUsers:
     """Return all the text of these sources, which need no authors."""
     store = prepare(paths, replace(options, public=True), encoder, display.rows_read)
-    return public_passages(store, np.arange(len(store)), paths, len(encoder), settings, score)
+    return public_passages(store, np.arange(len(store)), len(encoder), settings, score)
+
+
+def protected_keys(folder: RunFolder, encoder: Encoder, display: Display) -> Keys | None:
+    """Return whom a run on text and those before it have trained on privately.
+
+    No folder lists them, so this reads the runs' data, and gives None if the last one's are gone.
+    """
+    found: dict[Path, Keys] = {}
+    with suppress(InputError):
+        while folder.path not in found and not (manifest := folder.read_manifest()).on_devices:
+            settings, keys = validate(manifest.settings), NO_KEYS
+            if not manifest.pretraining:
+                store = prepare(settings.data, read_options(settings), encoder, display.rows_read)
+                keys = np.union1d(store.keys[training_users(store, settings)], store.sources)
+            found[folder.path], folder = keys, RunFolder(settings.init or folder.path)
+    return np.concatenate(list(found.values())) if found else None

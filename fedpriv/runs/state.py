@@ -127,7 +127,9 @@ def _fork(settings: Settings, model: nn.Module, ledger: Ledger) -> Checkpoint:
     # The rounds after the snapshot were released too.
     released = max(snapshot.charges, parent.known_charges())
     ledger.include(parent.existing_ledger(released))
-    alike = parent.read_manifest().settings["server_optimizer"] == settings.server_optimizer
+    manifest = parent.read_manifest()
+    alike = manifest.settings["server_optimizer"] == settings.server_optimizer
+    alike &= not manifest.pretraining  # whose steps had no noise
     return replace(
         snapshot,
         round=0,

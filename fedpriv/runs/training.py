@@ -65,9 +65,10 @@ def train(
 
         display.stage("Planning")
         state = load_state(run, task, ledger)
-        public = PublicUse(run, sides, state, finished=finished)
+        public = PublicUse(run, sides, state)
         site = (place or simulated(workers.grid))(given, task, state.model, sides.encoder)
-        public.require_apart(sides.private_keys if site.keys is None else site.keys)
+        private = sides.private_keys if site.keys is None else site.keys
+        guidance = None if finished else public.admit(private)
         resolved = run.manifest.resolved or resolve_constants(
             given, site.users, site.sizes, ledger.schedule()
         )
@@ -75,7 +76,7 @@ def train(
         if run.started is not None and not run.manifest.on_devices:
             require_same_population(given, resolved, site.users)
         secrets = HistoryFile(site.secrets, run.manifest.id)
-        strategy = _strategy(run, settings, ledger, site, secrets, public.guidance)
+        strategy = _strategy(run, settings, ledger, site, secrets, guidance)
         course = Course(settings, strategy, state.charged_rounds(run.manifest.id))
         done = state.checkpoint.round
         last = done if finished else done + course.rounds_left(done)

@@ -16,6 +16,8 @@ def sweep_notes(plan: Plan, series: Sequence[Series], trials: int) -> list[str]:
         alone += "Some have no noise, so this comparison as a whole is not private."
     else:
         alone += "Publishing all of them costs more."
+    if any("public" in one.first.manifest.caveats for one in series):
+        alone += " Whoever is public in one run is not protected by any."
     last = series[-1].first
     if last.settings.ledger is not None:
         total = Ledger(last.settings.ledger).guarantee(

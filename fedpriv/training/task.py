@@ -67,7 +67,7 @@ class Task:
         """Return a hash of the user's id; without ids, the position stands for one."""
         if self._ids is None:
             return user
-        return id_key(self._ids[user])
+        return int.from_bytes(hashlib.sha256(repr(self._ids[user]).encode()).digest()[:8])
 
     def with_users(self, data: Sequence[Any]) -> "Task":
         """Return the same task on other users, and without public ones."""
@@ -95,11 +95,6 @@ class Task:
 
     def constrain(self, arrays: dict[str, Any]) -> None:
         """Adjust the model's arrays in place after a noised step, which costs no privacy."""
-
-
-def id_key(user_id: Any) -> int:
-    """Return a fixed 64-bit hash of a user's id, as a key of a task's data."""
-    return int.from_bytes(hashlib.sha256(repr(user_id).encode()).digest()[:8])
 
 
 def _require_users(name: str, data: Any) -> None:

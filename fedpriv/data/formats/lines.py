@@ -6,6 +6,8 @@ from typing import TextIO
 
 from fedpriv.data.origin import LONGEST_RECORD, Origin, RawRow
 
+PLAIN_TEXT = "plain text, one user a file or subfolder"
+
 
 def bounded_lines(text: TextIO, origin: Origin) -> Iterator[str]:
     """Yield lines with their endings, refusing one that is too long before it is all read."""
@@ -17,5 +19,5 @@ def bounded_lines(text: TextIO, origin: Origin) -> Iterator[str]:
 
 def read_plain(text: TextIO, origin: Origin, user: str) -> Iterator[RawRow]:
     """Yield a row for each line that is not blank."""
-    origin.detected["plain text, one user a file or subfolder"] += 1
+    origin.detected[PLAIN_TEXT] += 1
     return ((user, line) for line in bounded_lines(text, origin) if line.strip())

@@ -1,0 +1,100 @@
+"""The studies of public data (after Bu et al. 2024), on the default corpus.
+
+    python -m experiments.public.study --other-text wiki.parquet --transfer irc.parquet --out runs/p
+
+It takes about an hour of one core, and the same command continues after an interruption.
+"""
+
+import argparse
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from fedpriv.analysis.curvature import analyze_curvature
+from fedpriv.analysis.subject import open_subject
+from fedpriv.data.origin import ReadOptions
+from fedpriv.data.prepare import prepare
+from fedpriv.runs.config import complete, gather
+from fedpriv.runs.folder import RunFolder, to_json
+from fedpriv.runs.opening import open_run
+from fedpriv.runs.pretraining import pretrain
+from fedpriv.runs.progress import Display
+from fedpriv.runs.text import held_out_scorer, load_text_model
+from fedpriv.sweeps.folder import SweepFolder
+from fedpriv.sweeps.opening import open_sweep
+from fedpriv.sweeps.plan import read_plan
+from fedpriv.sweeps.running import run_sweep
+
+Runs = dict[str, list[RunFolder]]  # by variant, one for each seed
+_SEEDS, _SNAPSHOTS = 3, (0, 10, 50, 100)
+
+
+def compare(name: str, out: Path, flags: dict[str, Any]) -> Runs:
+    """Run one of this folder's comparisons."""
+    asked, sitting = read_plan(Path(__file__).with_name(f"{name}.toml"), flags)
+    with open_sweep(asked, folder := SweepFolder(out / name), resume=False) as plan:
+        report = run_sweep(plan, folder, sitting)
+    return {one.variant: [run.folder for run in one.runs.values()] for one in report.series}
+
+
+def public_only(public: dict[str, Any], out: Path, flags: dict[str, Any]) -> Iterator[RunFolder]:
+    """Pretrain to a plateau, or for as many updates as the other runs make."""
+    for seed in range(_SEEDS):
+        folder = RunFolder(f"{out}-{seed}")
+        given = public | flags | {"out": folder.path, "resume": folder.path.exists(), "seed": seed}
+        given |= {"public_rounds": 400, "public_patience": 3, "eval_every": 400}
+        if not folder.summary.exists():
+            with open_run(gather(None, given), own_task=False, pretraining=True) as run:
+                pretrain(run)
+        yield folder
+
+
+def curvature(folder: RunFolder, number: int, cache: Path) -> Any:
+    """Measure a snapshot on the run's public users."""
+    if not cache.exists():
+        with Display(quiet=True) as display:
+            subject = open_subject(folder, {}, number, display, nonprivate=False)
+            cache.write_text(to_json(analyze_curvature(subject, {}, 200, 0, display)))
+    return json.loads(cache.read_bytes())
+
+
+def scores(folder: RunFolder, transfer: Path) -> dict[str, Any]:
+    """Return a run's summary, with its scores on a corpus that no run trains on."""
+    model, encoder, _ = load_text_model(folder)
+    store = prepare([transfer], ReadOptions(), encoder)
+    score = held_out_scorer(store, complete({}, own_task=False))
+    return {**json.loads(folder.summary.read_bytes()), "transfer": score and score(model)}
+
+
+def main() -> None:
+    """Write results.json."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("--other-text", "--transfer", "--out"):
+        parser.add_argument(name, type=Path, required=True)
+    parser.add_argument("--workers", type=int)
+    arguments = parser.parse_args()
+    out, flags = arguments.out, {"workers": arguments.workers}
+    other = {"public_data": arguments.other_text}
+    studies = {name: compare(name, out, flags) for name in ("shares", "cohort", "switch", "mixing")}
+    studies["shares"] |= compare("other-text", out, flags | other)
+    sides = {f"{share}%": {"public_users": share / 100} for share in (1, 10, 30, 85)}
+    studies["public only"] = {
+        name: list(public_only(public, out / "public-only" / name.strip("%"), flags))
+        for name, public in (sides | {"other text": other}).items()
+    }
+    results: dict[str, Any] = {
+        study: {
+            name: [scores(run, arguments.transfer) for run in each] for name, each in runs.items()
+        }
+        for study, runs in studies.items()
+    }
+    results["curvature"] = {
+        number: curvature(studies["cohort"]["120"][0], number, out / f"curvature-{number}.json")
+        for number in _SNAPSHOTS
+    }
+    (out / "results.json").write_text(to_json(results, indent=2))
+
+
+if __name__ == "__main__":
+    main()
