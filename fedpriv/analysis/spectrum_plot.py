@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatter, ScalarFormatter
+from matplotlib.ticker import NullFormatter
 
 
 def plot_spectrum(facts: Mapping[str, Any]) -> bytes:
@@ -31,7 +31,7 @@ def draw_spectrum(axes: Axes, facts: Mapping[str, Any], title: str) -> None:
         axes.plot(ranks, first * ranks ** facts["slope"], color="#D55E00", label=label)
         axes.plot(ranks, first * ranks**-0.5, ":", color="0.45", label="slope -0.5")
     axes.set(title=title, xlabel="Rank", ylabel="Singular value")
-    axes.xaxis.set_major_formatter(ScalarFormatter())
-    axes.xaxis.set_minor_formatter(LogFormatter())
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.xaxis.set_minor_formatter(NullFormatter())
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False)

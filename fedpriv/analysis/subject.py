@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,28 +10,20 @@ import torch
 from torch import nn
 
 from fedpriv.accounting.ledger import Ledger
-from fedpriv.data.origin import ReadOptions
-from fedpriv.data.prepare import prepare
+from fedpriv.analysis.users import of_task, of_text
 from fedpriv.errors import InputError
-from fedpriv.nextword.task import NextWordTask
 from fedpriv.privacy.release import Release
 from fedpriv.runs.config import validate
-from fedpriv.runs.corpus import read_options
 from fedpriv.runs.disclosures import public_notes
 from fedpriv.runs.folder import Manifest, RunFolder
 from fedpriv.runs.opening import OpenRun
-from fedpriv.runs.overlap import NO_KEYS, Keys, stored_keys
-from fedpriv.runs.own_task import load_task
+from fedpriv.runs.overlap import Keys, stored_keys
 from fedpriv.runs.progress import Display
-from fedpriv.runs.public_users import PublicUsers, task_users
+from fedpriv.runs.public_users import PublicUsers
 from fedpriv.runs.settings import TRANSIENT, Settings
-from fedpriv.runs.sides import protected_keys, read_public, task_sides, text_sides
 from fedpriv.runs.state import load_state
-from fedpriv.runs.text import private_task, stored_encoder
 from fedpriv.training.task import Task
 
-_COLUMNS = {"user_column", "text_column"}
-_READING = {"data", *_COLUMNS, "format", "encoding", "split", "dataset_config"}
 _EXACT = Release(
     kind="basis",
     sampling_rate=1.0,
@@ -78,8 +69,10 @@ def open_subject(
     charged = folder.existing_ledger(folder.known_charges())
     rounds = [c.release for c in charged if c.run == manifest.id and c.release.kind == "round"]
     display.stage("Preparing the data")
-    find = _task_users if manifest.own_task else _text_users
-    found = find(folder, manifest, settings, given, display, nonprivate)
+    if manifest.own_task:
+        found = of_task(folder, settings, given, nonprivate=nonprivate)
+    else:
+        found = of_text(folder, settings, given, display, nonprivate=nonprivate)
     if found.overlaps and not nonprivate and charged.epsilon(0.5, "moments") < math.inf:
         raise InputError(
             "These data hold users whom the run protects, and an analysis has no noise. Give "
@@ -118,71 +111,6 @@ def open_subject(
         noise_std=rounds[0].noise_std if rounds else 0.0,
         private_users=settings.users or found.private_users,
         notes=notes,
-    )
-
-
-@dataclass(frozen=True)
-class _Found:
-    users: PublicUsers
-    private_users: int | None
-    overlaps: bool = False
-    checked: bool = True  # against the run's own private users
-
-
-def _task_users(
-    folder: RunFolder,
-    manifest: Manifest,
-    settings: Settings,
-    given: Mapping[str, Any],
-    display: Display,
-    nonprivate: bool,
-) -> _Found:
-    if given.keys() & _READING:
-        raise InputError("This run trained your own Task; give it Task(public=...), not `data`.")
-    if (reference := given.get("task", settings.task)) is None:
-        raise InputError(f"{folder.path} trained a Task from Python; name it with `task`.")
-    task = load_task(reference)
-    users = task_users(task, task.data) if nonprivate else task_sides(task).require_public()
-    return _Found(users, len(task.data), checked=reference == settings.task)
-
-
-def _text_users(
-    folder: RunFolder,
-    manifest: Manifest,
-    settings: Settings,
-    given: Mapping[str, Any],
-    display: Display,
-    nonprivate: bool,
-) -> _Found:
-    if "task" in given:
-        raise InputError(f"{folder.path} trained a next-word model; leave out `task`.")
-    encoder, pretraining = stored_encoder(settings, folder), manifest.pretraining
-    protected, private = protected_keys(folder, encoder, display), None
-    if protected is not None and (settings.names_public or not pretraining):
-        with suppress(InputError):  # a pretraining run may have left no user private
-            store = prepare(settings.data, read_options(settings), encoder, display.rows_read)
-            private = private_task(store, len(encoder), settings)
-    count = None if private is None else len(private.data)
-    if "data" in given:
-        reading = {name: given[name] for name in (given.keys() & _READING) - {"data"}}
-        if not reading.keys() & _COLUMNS:
-            reading |= settings.model_dump(include=_COLUMNS) | {"hints": True}
-        users = read_public(given["data"], ReadOptions(**reading), encoder, settings, display)
-    elif nonprivate and private is not None:
-        return _Found(_own_users(private), count)
-    elif settings.names_public or pretraining:
-        sides = text_sides(settings, settings.data, encoder, display, pretraining=pretraining)
-        users = sides.require_public()
-    else:
-        raise InputError("This run has no public data; name some public text with `data`.")
-    if protected is None:
-        return _Found(users, count, checked=False)
-    return _Found(users, count, bool(np.isin(protected, users.keys).any()))
-
-
-def _own_users(task: NextWordTask) -> PublicUsers:
-    return PublicUsers(
-        owners=np.arange(len(task.data)), keys=NO_KEYS, named=True, select=lambda _: task
     )
 
 

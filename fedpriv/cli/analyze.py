@@ -24,7 +24,12 @@ Data = Annotated[
 ]
 Round = Annotated[
     int | None,
-    Option("--round", min=0, help="A snapshot's round, or 0 for the start. Default: the latest."),
+    Option(
+        "--round",
+        min=0,
+        metavar="N",
+        help="A snapshot's round, or 0 for the start. Default: the latest.",
+    ),
 ]
 Nonprivate = Annotated[
     bool, Option("--nonprivate", help="Allow private users, by default the run's. Voids ε.")
@@ -55,7 +60,7 @@ def curvature(
     run: Run,
     data: Data = None,
     number: Round = None,
-    sample: Annotated[int, Option(min=8, help="The most users to measure on.")] = 200,
+    sample: Annotated[int, Option(min=8, metavar="N", help="The most users to measure on.")] = 200,
     nonprivate: Nonprivate = False,
     seed: Seed = None,
     json: Json = False,
@@ -83,12 +88,19 @@ def spectrum(
     run: Run,
     data: Data = None,
     number: Round = None,
-    updates: Annotated[int, Option(min=2, help="Rounds to train on, each an update.")] = 200,
-    users_per_round: Annotated[int | None, Option(min=1, help="In an update. Default: 30.")] = None,
-    components: Annotated[
-        int | None, Option(min=2, help="Singular values to find. Default: half the updates.")
+    updates: Annotated[
+        int, Option(min=2, metavar="N", help="Rounds to train on, each an update.")
+    ] = 200,
+    users_per_round: Annotated[
+        int | None, Option(min=1, metavar="N", help="In an update. Default: 30.")
     ] = None,
-    rank: Annotated[int, Option(min=1, help="The most directions to keep for --basis.")] = 100,
+    components: Annotated[
+        int | None,
+        Option(min=2, metavar="N", help="Singular values to find. Default: half the updates."),
+    ] = None,
+    rank: Annotated[
+        int, Option(min=1, metavar="N", help="The most directions to keep for --basis.")
+    ] = 100,
     out: Annotated[Path | None, Option(help="A new or empty folder.")] = None,
     nonprivate: Nonprivate = False,
     seed: Seed = None,

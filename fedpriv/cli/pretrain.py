@@ -29,9 +29,10 @@ def pretrain(
         list[str] | None, Option(metavar="PATH", help="Public text; it needs no authors.")
     ] = None,
     rounds: Annotated[
-        int | None, Option(min=1, help="Default: until the validation loss stops improving.")
+        int | None,
+        Option(min=1, metavar="N", help="Default: until the validation loss stops improving."),
     ] = None,
-    users_per_round: Annotated[int | None, Option(min=1, help="Default: 30.")] = None,
+    users_per_round: Annotated[int | None, Option(min=1, metavar="N", help="Default: 30.")] = None,
     server_lr: Annotated[float | None, Option(help="The server's learning rate.")] = None,
     json: Json = False,
     **flags: Any,

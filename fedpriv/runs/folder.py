@@ -50,7 +50,9 @@ class Manifest:
         derived = [
             n for n in ("users", "total_weight", "noise_multiplier") if self.settings[n] is None
         ]
-        comments = "".join(f"# derived: {name} = {values[name]}\n" for name in derived)
+        comments = "".join(
+            f"# derived: {name} = {values[name]}\n" for name in derived if values[name] is not None
+        )
         omitted = {*derived, *(TEXT_ONLY if self.own_task else ())}
         if self.pretraining:  # which would take these for their public twins
             omitted |= {"rounds", "users_per_round"}

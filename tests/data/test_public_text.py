@@ -19,6 +19,7 @@ TEXTS = ["one, two", "three one two"]
 WORDS, IDS = Vocabulary(["one", "two", "three"]), [3, 4, 5, 3, 4]
 FILES = {
     "one-column.csv": b'\xef\xbb\xbfText\r\n"one, two"\r\nthree one two\r\n',
+    "unquoted.csv": b"text\none, two\nthree one two\n",
     "titled.csv": b"Export\nid;content\n1;one, two\n2;three one two\n",
     "no-authors.csv": b'user,text\n,"one, two"\n,three one two\n',
     "lines.jsonl": "\n".join(json.dumps({"id": 1, "text": text}) for text in TEXTS).encode(),

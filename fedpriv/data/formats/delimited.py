@@ -40,6 +40,8 @@ def read_delimited(text: TextIO, origin: Origin) -> Iterator[RawRow]:
     line = start + 2
     try:
         for cells in reader:
+            if len(names) == 1:  # then its writer had no need to quote the delimiter
+                cells = [delimiter.join(cells)]
             if "".join(cells[len(names) :]).strip():
                 raise csv.Error(f"it has {len(cells)} fields where the header has {len(names)}")
             cells += [""] * (len(names) - len(cells))
