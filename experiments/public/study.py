@@ -7,14 +7,18 @@ It takes about an hour of one core, and the same command continues after an inte
 
 import argparse
 import json
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import fedpriv
 from fedpriv.analysis.curvature import analyze_curvature
 from fedpriv.analysis.subject import open_subject
+from fedpriv.data.holdout import user_key
 from fedpriv.data.origin import ReadOptions
 from fedpriv.data.prepare import prepare
+from fedpriv.data.sources import read_chitchat
 from fedpriv.runs.config import complete, gather
 from fedpriv.runs.folder import RunFolder, to_json
 from fedpriv.runs.opening import open_run
@@ -27,7 +31,7 @@ from fedpriv.sweeps.plan import read_plan
 from fedpriv.sweeps.running import run_sweep
 
 Runs = dict[str, list[RunFolder]]  # by variant, one for each seed
-_SEEDS, _SNAPSHOTS = 3, (0, 10, 50, 100)
+_SEEDS, _WORDS, _SNAPSHOTS = 3, 320, (0, 10, 50, 100)
 
 
 def compare(name: str, out: Path, flags: dict[str, Any]) -> Runs:
@@ -41,13 +45,42 @@ def compare(name: str, out: Path, flags: dict[str, Any]) -> Runs:
 def public_only(public: dict[str, Any], out: Path, flags: dict[str, Any]) -> Iterator[RunFolder]:
     """Pretrain to a plateau, or for as many updates as the other runs make."""
     for seed in range(_SEEDS):
-        folder = RunFolder(f"{out}-{seed}")
-        given = public | flags | {"out": folder.path, "resume": folder.path.exists(), "seed": seed}
-        given |= {"public_rounds": 400, "public_patience": 3, "eval_every": 400}
-        if not folder.summary.exists():
-            with open_run(gather(None, given), own_task=False, pretraining=True) as run:
-                pretrain(run)
+        given = {"public_rounds": 400, "public_patience": 3, "eval_every": 400, "seed": seed}
+        yield _pretrained(RunFolder(f"{out}-{seed}"), public | flags | given)
+
+
+def first_words(out: Path, flags: dict[str, Any]) -> Iterator[RunFolder]:
+    """Make a tenth of the users public, but with no more words than a private user trains on."""
+    words: Counter[object] = Counter()
+    out.mkdir(exist_ok=True)
+    with (out / "public.jsonl").open("w") as file:
+        for user, text in read_chitchat(Counter()):
+            kept = str(text).split()[: max(_WORDS - words[user], 0)]
+            words[user] += len(kept)
+            if kept and user_key(str(user)) > 0.9 * 2**64:
+                print(json.dumps({"user": user, "text": " ".join(kept)}), file=file)
+    for seed in range(_SEEDS):
+        # The settings of the 1% share, which has about as many words.
+        first = {"data": out / "public.jsonl", "public_rounds": 32, "seed": seed}
+        start = _pretrained(RunFolder(out / f"public-{seed}"), first | flags)
+        folder = RunFolder(out / f"private-{seed}")
+        settings: dict[str, Any] = flags | {
+            "public_users": 0.1,
+            "rounds": 92,
+            "server_lr": 0.01,
+            "seed": seed,
+        }
+        settings |= {"epsilon": 8, "delta": 4e-4, "users_per_round": 120, "eval_every": 92}
+        fedpriv.simulate(**settings, init=start.path, out=folder.path, resume=folder.path.exists())
         yield folder
+
+
+def _pretrained(folder: RunFolder, given: dict[str, Any]) -> RunFolder:
+    if not folder.summary.exists():
+        given = given | {"out": folder.path, "resume": folder.path.exists()}
+        with open_run(gather(None, given), own_task=False, pretraining=True) as run:
+            pretrain(run)
+    return folder
 
 
 def curvature(folder: RunFolder, number: int, cache: Path) -> Any:
@@ -78,6 +111,7 @@ def main() -> None:
     other = {"public_data": arguments.other_text}
     studies = {name: compare(name, out, flags) for name in ("shares", "cohort", "switch", "mixing")}
     studies["shares"] |= compare("other-text", out, flags | other)
+    studies["control"] = {"first words": list(first_words(out / "first-words", flags))}
     sides = {f"{share}%": {"public_users": share / 100} for share in (1, 10, 30, 85)}
     studies["public only"] = {
         name: list(public_only(public, out / "public-only" / name.strip("%"), flags))

@@ -132,7 +132,10 @@ def _advice(facts: Mapping[str, Any], settings: Settings, available: int) -> Ite
     if facts["too_noisy"]:
         names = " and ".join(_SYMBOLS[name] for name in facts["too_noisy"])
         more = "Raise --sample" if available > facts["sampled_users"] else "Give more public users"
-        yield f"Too noisy: {names} may be zero or negative, so no advice rests on that. {more}."
+        yield (
+            f"Too noisy: {names} may be zero or negative, so the advice that hangs on that is left "
+            f"out. {more}."
+        )
     if facts["planned"]["epsilon"] == math.inf:
         yield "The run has no noise; give --epsilon to plan a private one."
     elif facts["improvement"] is not None:

@@ -135,6 +135,7 @@ def _store(folder: RunFolder, subject: Subject, layout: Layout, facts: Mapping[s
     replace_file(folder.path / "spectrum.json", content.encode() + b"\n")
     replace_file(folder.path / "spectrum.png", plot_spectrum(facts))
     provenance = Provenance(
+        run=str(subject.folder.path.absolute()),
         shapes=list(layout.shapes.items()),
         charges=len(subject.ledger),
         counted=subject.manifest.counted,

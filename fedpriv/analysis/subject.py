@@ -40,6 +40,7 @@ _EXACT = Release(
 class Subject:
     """A model, the users to try it on, and what anything computed from both depends on."""
 
+    folder: RunFolder
     manifest: Manifest
     settings: Settings  # with the derived constants
     model: nn.Module
@@ -101,6 +102,7 @@ def open_subject(
             "here suits no other run. Start the runs from one 'fedpriv pretrain' folder."
         )
     return Subject(
+        folder=folder,
         manifest=replace(manifest, caveats=sorted(caveats)),
         settings=settings,
         model=model,

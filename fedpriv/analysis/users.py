@@ -16,9 +16,10 @@ from fedpriv.runs.folder import RunFolder
 from fedpriv.runs.overlap import NO_KEYS
 from fedpriv.runs.own_task import load_task
 from fedpriv.runs.progress import Display
+from fedpriv.runs.protected import protected_users
 from fedpriv.runs.public_users import PublicUsers, task_users
 from fedpriv.runs.settings import Settings
-from fedpriv.runs.sides import protected_keys, read_public, task_sides, text_sides
+from fedpriv.runs.sides import read_public, task_sides, text_sides
 from fedpriv.runs.text import private_task, stored_encoder
 
 _COLUMNS = {"user_column", "text_column"}
@@ -59,9 +60,10 @@ def of_text(
     """Return the users of the `given` data, or else the run's own public or private ones."""
     if "task" in given:
         raise InputError(f"{folder.path} trained a next-word model; leave out `task`.")
-    encoder, pretraining = stored_encoder(settings, folder), folder.read_manifest().pretraining
-    protected, private = protected_keys(folder, encoder, display), None
-    if protected is not None and (settings.names_public or not pretraining):
+    encoder, manifest = stored_encoder(settings, folder), folder.read_manifest()
+    pretraining = manifest.pretraining
+    protected, private = protected_users([folder.path], encoder), None
+    if settings.names_public or manifest.id in protected:
         with suppress(InputError):  # a pretraining run may have left no user private
             store = prepare(settings.data, read_options(settings), encoder, display.rows_read)
             private = private_task(store, len(encoder), settings)
@@ -78,9 +80,8 @@ def of_text(
         users = sides.require_public()
     else:
         raise InputError("This run has no public data; name some public text with `data`.")
-    if protected is None:
-        return Found(users, count, checked=False)
-    return Found(users, count, bool(np.isin(protected, users.keys).any()))
+    overlaps = any(np.isin(keys, users.keys).any() for keys in protected.values())
+    return Found(users, count, overlaps, checked=pretraining or manifest.id in protected)
 
 
 def _own_users(task: NextWordTask) -> PublicUsers:

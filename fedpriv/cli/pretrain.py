@@ -12,7 +12,7 @@ from fedpriv.runs.config import gather, overlay
 from fedpriv.runs.folder import RunFolder
 from fedpriv.runs.opening import open_run
 from fedpriv.runs.progress import format_scores
-from fedpriv.runs.settings import group
+from fedpriv.runs.settings import NOISE_SETTINGS, group
 
 _RENAMED = ("rounds", "users_per_round", "server_lr")  # here they stand for their public_ twins
 _FLAGS = {
@@ -43,7 +43,7 @@ def pretrain(
     """
     own = zip(_RENAMED, (rounds, users_per_round, server_lr), strict=True)
     flags |= {"data": data or None, **{f"public_{name}": value for name, value in own}}
-    given = _public_settings(given_settings(config, flags))
+    given = _public_settings(given_settings(config, flags), named=bool(data))
     folder = RunFolder(given["out"])
     with (
         resumable(folder.manifest, "pretrain"),
@@ -55,7 +55,7 @@ def pretrain(
     answer(json, summary, _describe(summary))
 
 
-def _public_settings(given: dict[str, Any]) -> dict[str, Any]:
+def _public_settings(given: dict[str, Any], *, named: bool) -> dict[str, Any]:
     """Let a file's `rounds` and the like mean what the flags do, unless it has the twins too."""
     twins = {f"public_{name}": given[name] for name in _RENAMED if name in given}
     if "public_users_per_round" in twins:
@@ -67,6 +67,12 @@ def _public_settings(given: dict[str, Any]) -> dict[str, Any]:
         raise InputError(
             "Name the public text with `data`, or take a share of the default corpus with "
             "`public_users`."
+        )
+    is_private = any(map(given.get, NOISE_SETTINGS)) and given.get("data")
+    if is_private and not (named or given.get("public_data") or given.get("public_users")):
+        raise InputError(
+            "The configuration has a privacy budget, so its data are not taken as public. Name the "
+            "public text with `data`, or a share with `public_users`."
         )
     if given.get("vocabulary") == "private" and "init" not in given:
         raise InputError("Pretraining spends no budget; give a public `vocabulary`, or a file.")

@@ -17,6 +17,7 @@ from fedpriv.runs.overlap import Keys, store_keys, stored_keys
 from fedpriv.training.layout import Layout
 
 DIRECTIONS, _INDEX = "basis.npy", "basis.json"  # the first holds [rank, parameters] float32
+_REMEDY = "Give `basis` the folder that 'fedpriv analyze spectrum' wrote."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,10 +25,16 @@ class Provenance:
     """What a basis fits, and what a run that uses it must disclose, as in a run's manifest."""
 
     FORMAT: ClassVar[str] = "fedpriv-basis"
+    run: str  # the folder of the model at which it was found
     shapes: list[tuple[str, tuple[int, ...]]]
     charges: int
     counted: list[str]
     caveats: list[str]
+
+
+def read_provenance(path: Path) -> Provenance:
+    """Return what a basis's folder says of itself."""
+    return read_document(path / _INDEX, Provenance, _REMEDY)
 
 
 def store_provenance(
@@ -43,8 +50,7 @@ class Basis:
     """The first `rank` directions in a folder, read from disk as they are needed."""
 
     def __init__(self, path: Path, rank: int | None, layout: Layout) -> None:
-        remedy = "Give `basis` the folder that 'fedpriv analyze spectrum' wrote."
-        self.provenance, folder = read_document(path / _INDEX, Provenance, remedy), RunFolder(path)
+        self.provenance, folder = read_provenance(path), RunFolder(path)
         if self.provenance.shapes != list(layout.shapes.items()):
             raise InputError(f"{path} is a basis for another model; analyse a run of this one.")
         self.ledger = folder.existing_ledger(self.provenance.charges)
@@ -54,7 +60,7 @@ class Basis:
             if directions.shape[1:] != (sum(layout.sizes),) or directions.dtype != np.float32:
                 raise ValueError("another array")
         except (OSError, ValueError, EOFError, AttributeError):
-            raise InputError(f"{path / DIRECTIONS} is missing or damaged. {remedy}") from None
+            raise InputError(f"{path / DIRECTIONS} is missing or damaged. {_REMEDY}") from None
         if (rank or 0) > len(directions):
             raise InputError(f"`basis_rank` is {rank}; {path} holds {len(directions)} directions.")
         self._directions = np.asarray(directions[:rank])

@@ -19,10 +19,9 @@ from fedpriv.runs.presets import (
     QUICK_TUNED,
     WHOLE_MODEL_SERVER_LR,
 )
-from fedpriv.runs.settings import LSTM_ONLY, NAMED_VOCABULARIES, TEXT_ONLY, Settings
+from fedpriv.runs.settings import LSTM_ONLY, NAMED_VOCABULARIES, NOISE_SETTINGS, TEXT_ONLY, Settings
 from fedpriv.runs.toml_files import flatten, read_toml
 
-NOISE_SETTINGS = ("noise_multiplier", "epsilon", "noise_std")  # each decides the others
 _DEFAULT_EPSILON = 8.0
 
 

@@ -18,7 +18,7 @@ from filelock import FileLock, Timeout
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
-from fedpriv.runs.settings import TEXT_ONLY
+from fedpriv.runs.settings import NOISE_SETTINGS, TEXT_ONLY
 
 FORMAT, VERSION = "fedpriv-run", 1
 # The keys of a line of metrics.jsonl that are not scores.
@@ -54,8 +54,8 @@ class Manifest:
             f"# derived: {name} = {values[name]}\n" for name in derived if values[name] is not None
         )
         omitted = {*derived, *(TEXT_ONLY if self.own_task else ())}
-        if self.pretraining:  # which would take these for their public twins
-            omitted |= {"rounds", "users_per_round"}
+        if self.pretraining:  # these plan a private run, and `pretrain` would misread them
+            omitted |= {"rounds", "users_per_round", *NOISE_SETTINGS}
         kept = {name: v for name, v in values.items() if v is not None and name not in omitted}
         return tomli_w.dumps(kept) + comments
 

@@ -79,13 +79,17 @@ def _new_run(
         parent = _manifest(RunFolder(given["init"]), own_task)
         counted.update(parent.counted)
         caveats, after_public = parent.caveats, parent.pretraining
+        has_used_them = own_task  # its public users, as against new ones
         if not own_task:
             inherited = _inherited(parent, given.get("data", []))
+            has_used_them = bool(inherited.get("public_users")) and "public_data" not in given
             if name := _first_change(given, inherited):
                 raise InputError(
                     f"`{name}` is {inherited[name]!r} in the run that `init` names; leave it out."
                 )
             given = {**given, **inherited}
+        if has_used_them and not pretraining and "public_patience" not in given:
+            given = {"public_rounds": 0, **given}
     settings = complete(given, own_task=own_task, after_public=after_public)
     if folder is None and settings.snapshot_every is not None:
         raise InputError("`snapshot_every` writes into the run folder; give `out`.")

@@ -17,6 +17,7 @@ from fedpriv.runs.folder import RunFolder, to_json
 from fedpriv.runs.opening import OpenRun
 from fedpriv.runs.overlap import Keys, known_public, require_apart, store_keys
 from fedpriv.runs.progress import Display
+from fedpriv.runs.protected import check_earlier_runs
 from fedpriv.runs.public_rounds import PublicRounds
 from fedpriv.runs.public_users import PublicUsers
 from fedpriv.runs.result import TEXT_SCORES
@@ -35,8 +36,9 @@ def pretrain(run: OpenRun) -> dict[str, Any]:
         keys, caveats = known_public(run)
         keys = np.union1d(keys, public.keys)
         require_apart(sides.private_keys, keys)
-        run.manifest.caveats = sorted(caveats | public.caveats)
         state = load_state(run, public.everyone(), ledger)
+        caveats |= public.caveats | check_earlier_runs(run, [ledger], sides.encoder, keys)
+        run.manifest.caveats = sorted(caveats)
         display.stage("Connecting")
         rounds = PublicRounds(run, public, state.model, workers)
         return _complete(run, rounds, state, keys, display)

@@ -12,6 +12,7 @@ from fedpriv.runs.opening import OpenRun
 from fedpriv.runs.overlap import NO_KEYS, Keys, known_public, require_apart, store_keys
 from fedpriv.runs.pretraining import restore_public_phase, run_public_phase
 from fedpriv.runs.progress import Display
+from fedpriv.runs.protected import check_earlier_runs
 from fedpriv.runs.public_cohorts import PublicCohorts
 from fedpriv.runs.public_users import PublicUsers
 from fedpriv.runs.sides import Sides
@@ -41,6 +42,9 @@ class PublicUse:
             keys, caveats = np.union1d(keys, basis.public), caveats.union(basis.provenance.caveats)
             run.manifest.counted = sorted({*run.manifest.counted, *basis.provenance.counted})
         require_apart(private, keys)
+        if run.started is None and "public" in caveats and (public or basis):
+            charged = [state.ledger, *([basis.ledger] if basis else [])]
+            caveats |= check_earlier_runs(run, charged, self._sides.encoder, keys)
         self._keys, run.manifest.caveats = keys, sorted(caveats)
         store_keys(run.folder, caveats, keys)
         if basis is not None:

@@ -66,14 +66,14 @@ class Settings(BaseModel):
     eval_tokens: Count = _setting("Data", 75_000, "About how many held-out words to evaluate on.")
 
     preset: Literal["quick", "paper", "fine-tune"] | None = _setting(
-        "Model", None, "Default: quick, or fine-tune for a pretrained model."
+        "Model", None, "Default: quick, or fine-tune for a Hugging Face model."
     )
     task: str | None = _setting("Model", None, "Your own Task, as module:name or file.py:name.")
     model: str | None = _setting(
         "Model", None, "A Hugging Face causal language model's id or folder. Default: the LSTM."
     )
     lora_rank: Count | None = _setting(
-        "Model", None, "Train LoRA adapters of this rank. Default: the whole pretrained model."
+        "Model", None, "Train LoRA adapters of this rank. Default: the whole Hugging Face model."
     )
     init: str | None = _setting(
         "Model", None, "A run folder whose model to start from; its releases count here too."
@@ -131,7 +131,11 @@ class Settings(BaseModel):
         "Public data", 0.0, "The fraction of the data's own users who are public.", ge=0, lt=1
     )
     public_rounds: int | None = _setting(
-        "Public data", None, "Rounds on public data first. Default: to a plateau.", ge=0, le=10**8
+        "Public data",
+        None,
+        "Public rounds before the private ones. Default: to a plateau, if at all.",
+        ge=0,
+        le=10**8,
     )
     public_patience: Count | None = _setting(
         "Public data", None, "A plateau is so many checks in a row without gain. Default: 3."
@@ -273,9 +277,7 @@ class Settings(BaseModel):
             return self.public_rounds > 0
         if self.public_patience is not None:
             return True
-        if self.mixes or self.basis is not None:
-            return False
-        return has_public and (self.init is None or bool(self.public_data))
+        return has_public and not self.mixes and self.basis is None
 
 
 def group(title: str) -> set[str]:
@@ -290,6 +292,7 @@ LSTM_ONLY = {
     *("vocabulary", "vocabulary_size", "vocabulary_epsilon", "language"),
     *("embedding_size", "state_size", "input_scale", "initialization"),
 }
+NOISE_SETTINGS = ("noise_multiplier", "epsilon", "noise_std")  # each decides the others
 NAMED_VOCABULARIES = ("public", "private")  # anything else is a path
 # Settings that a run which starts from another's model takes over from it.
 INHERITED = (

@@ -1,9 +1,7 @@
 """A run's private and public users."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,11 +13,9 @@ from fedpriv.data.prepare import prepare
 from fedpriv.data.vocabulary import Encoder
 from fedpriv.errors import InputError
 from fedpriv.nextword.task import Score
-from fedpriv.runs.config import validate
-from fedpriv.runs.corpus import read_options, training_users
-from fedpriv.runs.folder import RunFolder
+from fedpriv.runs.corpus import read_options
 from fedpriv.runs.opening import OpenRun
-from fedpriv.runs.overlap import NO_KEYS, Keys, id_keys, require_apart
+from fedpriv.runs.overlap import NO_KEYS, Keys, id_keys
 from fedpriv.runs.own_task import load_task
 from fedpriv.runs.progress import Display
 from fedpriv.runs.public_users import PublicUsers, public_passages, task_users
@@ -57,17 +53,7 @@ def open_sides(
         return task_sides(task)
     display.stage("Preparing the data")
     encoder = settle_encoder(run, data, ledger, display.rows_read)
-    sides = text_sides(settings, data, encoder, display, pretraining=run.manifest.pretraining)
-    if settings.init is None or sides.public is None or run.started is not None:
-        return sides
-
-    def apart_from_earlier_runs() -> PublicUsers:
-        public = sides.require_public()
-        protected = protected_keys(RunFolder(str(settings.init)), encoder, display)
-        require_apart(NO_KEYS if protected is None else protected, public.keys)
-        return public
-
-    return replace(sides, public=apart_from_earlier_runs)
+    return text_sides(settings, data, encoder, display, pretraining=run.manifest.pretraining)
 
 
 def task_sides(task: Task) -> Sides:
@@ -125,19 +111,3 @@ def read_public(
     """Return all the text of these sources, which need no authors."""
     store = prepare(paths, replace(options, public=True), encoder, display.rows_read)
     return public_passages(store, np.arange(len(store)), len(encoder), settings, score)
-
-
-def protected_keys(folder: RunFolder, encoder: Encoder, display: Display) -> Keys | None:
-    """Return whom a run on text and those before it have trained on privately.
-
-    No folder lists them, so this reads the runs' data, and gives None if the last one's are gone.
-    """
-    found: dict[Path, Keys] = {}
-    with suppress(InputError):
-        while folder.path not in found and not (manifest := folder.read_manifest()).on_devices:
-            settings, keys = validate(manifest.settings), NO_KEYS
-            if not manifest.pretraining:
-                store = prepare(settings.data, read_options(settings), encoder, display.rows_read)
-                keys = np.union1d(store.keys[training_users(store, settings)], store.sources)
-            found[folder.path], folder = keys, RunFolder(settings.init or folder.path)
-    return np.concatenate(list(found.values())) if found else None

@@ -9,8 +9,8 @@ from typing import Any
 
 from fedpriv.errors import InputError, require_count, require_number
 from fedpriv.reports.results import format_value
-from fedpriv.runs.config import NOISE_SETTINGS, clean, overlay
-from fedpriv.runs.settings import TRANSIENT
+from fedpriv.runs.config import clean, overlay
+from fedpriv.runs.settings import NOISE_SETTINGS, TRANSIENT
 from fedpriv.runs.toml_files import flatten, read_toml
 
 Values = dict[str, Any]

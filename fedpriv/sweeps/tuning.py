@@ -9,6 +9,7 @@ from fedpriv.federation.optimizers import DEFAULT_SERVER_LR
 from fedpriv.reports.series import higher_is_better
 from fedpriv.runs.config import complete
 from fedpriv.runs.presets import QUICK_TUNED
+from fedpriv.runs.settings import group
 from fedpriv.sweeps.plan import Cell, Plan, Values
 
 KNOBS = {"client_lr": 3.0, "server_lr": 2.0, "clip_norm": 3.0}  # each with its first step
@@ -18,7 +19,14 @@ _VALIDATION = 0.1
 
 def preset_values(plan: Plan, cell: Cell) -> Values | None:
     """Return the result of the search that ships with the quick preset, where it applies."""
-    others = cell.given.keys() & {"data", "task", "model", "init", "server_optimizer"}
+    others = cell.given.keys() & {
+        "data",
+        "task",
+        "model",
+        "init",
+        "server_optimizer",
+        *group("Public data"),
+    }
     choices = (cell.given.get("preset", "quick"), cell.given.get("mechanism", "poisson"))
     if plan.own_variants or others or choices != ("quick", "poisson"):
         return None

@@ -219,6 +219,38 @@ def test_users_whom_an_earlier_run_protected_cannot_turn_public(cli, tiny, tmp_p
     assert (status, BOTH_SIDES in error) == (2, True)
 
 
+def test_the_check_of_earlier_runs_follows_a_basis(cli, prose, tiny, tmp_path):
+    (others := tmp_path / "others.csv").write_text(
+        "user,text\n" + "".join(f"other{n},go home\n" for n in range(40))
+    )
+    fedpriv.simulate(**tiny, out=tmp_path / "private")
+    sizes = ("--updates=2", "--workers=0", "--out=basis")
+    assert cli("analyze", "spectrum", "private", "--data", prose, *sizes)[0] == 0
+    settings = tiny | {"data": others, "basis": "basis", "public_rounds": 1}
+    with pytest.raises(fedpriv.InputError, match=BOTH_SIDES):
+        fedpriv.simulate(**settings, public_data=tiny["data"])
+
+
+def test_a_run_says_when_an_earlier_ones_users_cannot_be_checked(regression, tmp_path):
+    first, second = (
+        dict(zip(ids, regression(users=10).data, strict=True)) for ids in ("abcdefghij", range(10))
+    )
+    settings = RUN | {"noise_multiplier": 1, "public_rounds": 1}
+    parent = fedpriv.simulate(regression(data=first, public=second), **settings, out=tmp_path)
+    child = fedpriv.simulate(regression(data=first, public=second), **settings, init=tmp_path)
+    unchecked = [
+        "could not be checked" in " ".join(run.summary["notes"]) for run in (parent, child)
+    ]
+    assert unchecked == [False, True]
+
+
+def test_a_new_share_trains_after_init_and_lowers_the_rate(pretrain, prose, tiny, tmp_path):
+    parent = pretrain("--data", prose, "--rounds=1", "--out=book")["out"]
+    run = fedpriv.simulate(**tiny, init=parent, public_users=0.3, out=tmp_path / "run", seed=0)
+    assert read_records(run.out / "public/metrics.jsonl")
+    assert "\nserver_lr = 0.003\n" in (run.out / "config.toml").read_text()
+
+
 def test_a_task_refuses_a_shared_id_or_entry(regression):
     first, second, third = regression(users=3).data
     for data, public in [({"a": first}, {"a": second}), ([first, second], [third, second])]:
@@ -235,10 +267,12 @@ def test_pretraining_hands_on_the_charges_of_a_private_start(pretrain, prose, ti
 def test_a_pretraining_folder_is_not_taken_for_a_private_run(pretrain, prose, cli):
     facts = pretrain("--data", prose, "--rounds=2", "--out=book")
     assert pretrain("--resume", "--out=book") == facts
+    Path("private.toml").write_text('data = "book.txt"\nepsilon = 2\n')
     assert cli("predict", "book", "thank")[0] == 0
     for command, cause in [
         (("simulate", "--resume", "--out=book"), "a run of 'fedpriv pretrain'"),
         (("statement", "book"), "makes no privacy claim"),
+        (("pretrain", "private.toml"), "not taken as public"),
         (("pretrain",), "Name the public text"),
         (("simulate", "--data", "book/vocabulary.txt", "--basis-rank=2"), "need a --basis"),
     ]:
