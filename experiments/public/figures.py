@@ -29,7 +29,7 @@ def public_figure(results: dict[str, Any]) -> Figure:
     panels = figure.subplots(2, 2, sharey=True).ravel()
     shares, alone = dict(results["shares"]), results["public only"]
     ceiling, floor = shares.pop("non-private"), shares["0%"]
-    switch = results["switch"] | {"0%": floor, "50%": shares["10%"], "100%": alone["10%"]}
+    switch = results["switch"] | {"0%": floor, "50%": shares["10%"]}
     _accuracies(panels[0], shares, label="with private rounds at ε = 8")
     _accuracies(panels[0], {n: alone[n] for n in shares if n in alone}, _ORANGE, "public only")
     _accuracies(panels[1], dict(sorted(switch.items(), key=lambda item: int(item[0][:-1]))))

@@ -82,18 +82,24 @@ def findings(
             facts["improvement"] = run.improvement(terms)
             facts["improvement_without_privacy"] = noiseless.improvement(terms)
             facts["optimal_server_lr"] = run.best_step(terms) / found.update_scale
-    if not {"hessian_trace", "gradient_curvature"} & set(noisy) and (others := list(others)):
-        best, spread = best_of(others, terms), width * errors["gradient_curvature"]
+    if "hessian_trace" not in noisy and (others := list(others)):
+        # The flatter the loss along G, the larger the best cohort. So one end is known even if
+        # GᵀHG may be zero.
+        spread = width * errors["gradient_curvature"]
         ends = (terms.gradient_curvature + spread, terms.gradient_curvature - spread)
-        facts |= {
-            "optimal_users_per_round": best.users_per_round,
-            "optimal_users_per_round_range": [
-                best_of(others, replace(terms, gradient_curvature=end)).users_per_round
-                for end in ends
-            ],
-            "optimal_rounds": best.rounds,
-            "optimal_users_per_round_at_this_noise": run.best_cohort_at_this_noise(terms),
-        }
+        facts["optimal_users_per_round_range"] = [
+            best_of(others, replace(terms, gradient_curvature=end)).users_per_round
+            if end > 0
+            else None
+            for end in ends
+        ]
+        if "gradient_curvature" not in noisy:
+            best = best_of(others, terms)
+            facts["optimal_users_per_round"], facts["optimal_rounds"] = (
+                best.users_per_round,
+                best.rounds,
+            )
+            facts["optimal_users_per_round_at_this_noise"] = run.best_cohort_at_this_noise(terms)
     return facts
 
 
@@ -141,15 +147,17 @@ def _advice(facts: Mapping[str, Any], settings: Settings, available: int) -> Ite
     elif facts["improvement"] is not None:
         kept = facts["improvement"] / facts["improvement_without_privacy"]
         verdict = (
-            "Noise is no obstacle here, so a smaller --epsilon may cost little."
+            "Noise is no obstacle yet, but its share grows as the model learns."
             if kept > 0.8
             else "Noise is the obstacle: use more public data, fewer parameters or more users."
             if kept < 0.5
             else "Noise and sampling matter about equally."
         )
         yield f"A private round gains {kept:.0%} of what it would without noise. {verdict}"
-    if facts["optimal_users_per_round"] is not None:
-        least, most = facts["optimal_users_per_round_range"]
+    least, most = facts["optimal_users_per_round_range"] or (None, None)
+    if least is not None and most is None:
+        yield f"At this ε and computation, give --users-per-round {least} or more."
+    if most is not None:
         yield (
             f"At this ε and computation, try --users-per-round {facts['optimal_users_per_round']} "
             f"--rounds {facts['optimal_rounds']}; cohorts from {least} to {most} fit the estimates."
@@ -162,6 +170,8 @@ def _advice(facts: Mapping[str, Any], settings: Settings, available: int) -> Ite
             f"--public-weight {facts['optimal_public_weight']:.2f}, or less if they are few or "
             "unlike the private ones."
         )
+        if settings.server_optimizer == "adam":
+            yield "Under Adam, a far higher weight has done better, and pretraining better still."
     if facts["clipping_cosine"] + 2 * facts["standard_errors"]["clipping_cosine"] < 0.9:
         yield "Clipping turns the mean update aside; try a larger --clip-norm."
 
@@ -170,6 +180,7 @@ def _notes(subject: Subject, settings: Settings, changes: Mapping[str, Any]) -> 
     if subject.private_users is None and "users" not in changes:
         yield f"The private run is assumed to have {_ASSUMED_USERS:,} users; give --users."
     yield "The predictions hold near this model, and if the private users resemble these."
+    yield "An untrained model favours far smaller cohorts than a whole run does."
     ideal = (settings.algorithm, settings.server_optimizer, subject.settings.mechanism)
     if ideal != ("fedsgd", "plain", "poisson"):
         yield "They are derived for FedSGD with sampling and a plain server, so are rough here."

@@ -34,4 +34,4 @@ def draw_spectrum(axes: Axes, facts: Mapping[str, Any], title: str) -> None:
     axes.xaxis.set_major_formatter("{x:g}")
     axes.xaxis.set_minor_formatter(NullFormatter())
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(frameon=False)
+    axes.legend(frameon=False, loc="lower left", fontsize="small")

@@ -152,6 +152,7 @@ def test_no_advice_rests_on_a_term_that_may_be_zero():
     facts = findings(found, RUN, [RUN], 4)
     assert facts["too_noisy"] == ["gradient_square", "gradient_curvature"]
     assert facts["optimal_users_per_round"] is facts["improvement"] is None
+    assert facts["optimal_users_per_round_range"] == [RUN.users_per_round, None]
     assert 0 < facts["optimal_public_weight"] < 1
 
 
