@@ -41,6 +41,8 @@ def pretrain(
 
     Everyone in --data is taken as public, or with --public-users that share of them.
     """
+    if flags["public_users"] == 0:
+        raise InputError("`public_users` 0 leaves nobody to train on; give a share, such as 0.1.")
     own = zip(_RENAMED, (rounds, users_per_round, server_lr), strict=True)
     flags |= {"data": data or None, **{f"public_{name}": value for name, value in own}}
     given = _public_settings(given_settings(config, flags), named=bool(data))
@@ -60,7 +62,8 @@ def _public_settings(given: dict[str, Any], *, named: bool) -> dict[str, Any]:
     twins = {f"public_{name}": given[name] for name in _RENAMED if name in given}
     if "public_users_per_round" in twins:
         twins["public_users_per_round"] = max(round(twins["public_users_per_round"]), 1)
-    given = gather(None, twins) | {n: v for n, v in given.items() if n not in _NOT_HERE}
+    unused = {*_NOT_HERE, *["public_data"] * named}  # which the flag overrides
+    given = gather(None, twins) | {n: v for n, v in given.items() if n not in unused}
     if given.get("resume") and RunFolder(given["out"]).manifest.exists():
         return given
     if not any(map(given.get, ("data", "public_data", "public_users", "task"))):

@@ -53,16 +53,10 @@ def open_run(
             folder.write_manifest(run.manifest)
             yield run
         except Exception as error:
-            has_trained = folder.public_phase.exists()
-            if run is None or not (
-                run.started or has_trained or folder.has_charged(run.manifest.id)
-            ):
+            has_trained = run is not None and (run.started or folder.public_phase.exists())
+            if run is None or not (has_trained or folder.has_charged(run.manifest.id)):
                 folder.discard(keep_folder=existed)
-            elif (
-                isinstance(error, InputError)
-                and not (run.started or has_trained)
-                and folder.vocabulary.exists()
-            ):
+            elif isinstance(error, InputError) and not has_trained and folder.vocabulary.exists():
                 raise InputError(
                     f"{error} The private vocabulary stays charged; to reuse it for free, give "
                     f"{folder.vocabulary} as `vocabulary`."

@@ -31,6 +31,8 @@ class Task:
     from one user to the next through a global or a closure, which would void the guarantee.
     """
 
+    public: Sequence[Any] | Mapping[Any, Any] | None = None
+
     def __init__(
         self,
         model: Callable[[], nn.Module],

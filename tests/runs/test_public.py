@@ -273,6 +273,7 @@ def test_a_pretraining_folder_is_not_taken_for_a_private_run(pretrain, prose, cl
         (("simulate", "--resume", "--out=book"), "a run of 'fedpriv pretrain'"),
         (("statement", "book"), "makes no privacy claim"),
         (("pretrain", "private.toml"), "not taken as public"),
+        (("pretrain", "--data", prose, "--public-users=0"), "leaves nobody"),
         (("pretrain",), "Name the public text"),
         (("simulate", "--data", "book/vocabulary.txt", "--basis-rank=2"), "need a --basis"),
     ]:
