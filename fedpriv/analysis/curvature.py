@@ -180,7 +180,7 @@ def _notes(subject: Subject, settings: Settings, changes: Mapping[str, Any]) -> 
     if subject.private_users is None and "users" not in changes:
         yield f"The private run is assumed to have {_ASSUMED_USERS:,} users; give --users."
     yield "The predictions hold near this model, and if the private users resemble these."
-    yield "An untrained model favours far smaller cohorts than a whole run does."
     ideal = (settings.algorithm, settings.server_optimizer, subject.settings.mechanism)
     if ideal != ("fedsgd", "plain", "poisson"):
         yield "They are derived for FedSGD with sampling and a plain server, so are rough here."
+    yield "An untrained model favours far smaller cohorts than a whole run does."

@@ -1,5 +1,6 @@
 """`fedpriv analyze spectrum`: in how many directions updates lie (Li et al. 2022)."""
 
+import itertools
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -99,15 +100,12 @@ def _walk(
     pretraining = subject.manifest.pretraining
     rate = (settings.public_server_lr if pretraining else None) or settings.server_lr
     optimizer = ServerOptimizer(settings.server_optimizer, rate, settings.server_momentum)
-    task, arrays = subject.users.everyone(), to_arrays(subject.model)
-    layout, number = Layout.of(arrays), 0
-    while True:
-        yield (average := cohorts.average(number := number + 1, arrays))
-        step = optimizer.step(
-            average + subject.noise_std * rng.standard_normal(average.size, np.float32)
-        )
-        arrays = layout.split((layout.flatten(arrays, np.float32) + step).astype(np.float32))
-        task.constrain(arrays)
+    arrays = to_arrays(subject.model)
+    for number in itertools.count(1):
+        average = cohorts.average(number, arrays)
+        yield average
+        noise = subject.noise_std * rng.standard_normal(average.size, np.float32)
+        arrays = cohorts.stepped(arrays, optimizer.step(average + noise))
 
 
 def _require_space(path: Path, needed: int) -> None:

@@ -115,23 +115,14 @@ def spectrum(
         raise InputError(f"`components` is {components}; give at most the {updates} `updates`.")
     source, folder = RunFolder(run), RunFolder(given["out"])
     source.read_manifest()
-    folder.require_unused()
-    existed = folder.path.exists()
-    with (
-        folder.claimed(),
-        redirect_stdout(sys.stderr),
-        Display(given.get("quiet", False)) as display,
-    ):
-        try:
-            from fedpriv.analysis.spectrum import Sizes, analyze_spectrum
-            from fedpriv.analysis.subject import open_subject
+    display = Display(given.get("quiet", False))
+    with folder.all_or_nothing(), redirect_stdout(sys.stderr), display:
+        from fedpriv.analysis.spectrum import Sizes, analyze_spectrum
+        from fedpriv.analysis.subject import open_subject
 
-            subject = open_subject(source, given, number, display, nonprivate=nonprivate)
-            sizes = Sizes(updates, components, min(rank, components))
-            facts = analyze_spectrum(subject, given, folder, sizes, display)
-        except BaseException:
-            folder.discard(keep_folder=existed)
-            raise
+        subject = open_subject(source, given, number, display, nonprivate=nonprivate)
+        sizes = Sizes(updates, components, min(rank, components))
+        facts = analyze_spectrum(subject, given, folder, sizes, display)
     answer(json, facts, _describe_spectrum(facts))
 
 

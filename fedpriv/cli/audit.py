@@ -36,17 +36,10 @@ def audit(
     given = {k: v for k, v in given_settings(config, flags).items() if k not in _NEED_A_RUN_FOLDER}
     if "ledger" in given:
         raise InputError("An audit is not private, so no `ledger` can pay for it; leave that out.")
-    folder = RunFolder(given["out"])
-    folder.require_unused()
-    existed = folder.path.exists()
-    with folder.claimed(), redirect_stdout(sys.stderr):
+    with RunFolder(given["out"]).all_or_nothing(), redirect_stdout(sys.stderr):
         from fedpriv.analysis.audit import audit as attack
 
-        try:
-            facts = attack(given)
-        except BaseException:
-            folder.discard(keep_folder=existed)
-            raise
+        facts = attack(given)
     answer(json, facts, _describe(facts))
     if facts["verdict"] == "refuted":
         raise SystemExit(1)

@@ -136,6 +136,18 @@ class RunFolder:
         finally:
             lock.release()
 
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        """Claim an unused folder for work that cannot resume, and leave nothing if that stops."""
+        self.require_unused()
+        existed = self.path.exists()
+        with self.claimed():
+            try:
+                yield
+            except BaseException:
+                self.discard(keep_folder=existed)
+                raise
+
     def discard(self, *, keep_folder: bool) -> None:
         """Remove a run that was refused before it released anything."""
         if not keep_folder:

@@ -1,5 +1,6 @@
 """The average update of some public users. It is neither noised nor charged."""
 
+import numpy as np
 from torch import nn
 
 from fedpriv.federation.launch import Workers
@@ -10,7 +11,7 @@ from fedpriv.privacy.mechanism import Mechanism
 from fedpriv.privacy.randomness import Randomness
 from fedpriv.runs.settings import Settings
 from fedpriv.runs.sites import simulated
-from fedpriv.training.layout import Arrays
+from fedpriv.training.layout import Arrays, Layout
 from fedpriv.training.task import Task
 
 
@@ -22,7 +23,7 @@ class PublicCohorts:
     ) -> None:
         reliable = settings.model_copy(update={"dropout": 0.0, "availability": 1.0})
         self._site = simulated(workers.grid)(reliable, task, model, None)
-        self._settings, self._grid = settings, self._site.connect()
+        self._task, self._settings, self._grid = task, settings, self._site.connect()
         self.size, self.backend = min(max(round(size), 1), self._site.users), self._site.backend
 
     def average(self, number: int, arrays: Arrays, clipping: Clipping | None = None) -> Update:
@@ -39,3 +40,10 @@ class PublicCohorts:
         return uncharged_average(
             mechanism, self._site.population, self._grid, number, arrays, settings.weight_cap
         )
+
+    def stepped(self, arrays: Arrays, step: Update) -> Arrays:
+        """Return the model after a server's step, within the task's constraints."""
+        layout = Layout.of(arrays)
+        moved = layout.split((layout.flatten(arrays, np.float64) + step).astype(np.float32))
+        self._task.constrain(moved)
+        return moved

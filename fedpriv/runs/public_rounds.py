@@ -22,7 +22,6 @@ from fedpriv.runs.public_users import PublicUsers
 from fedpriv.runs.rounds import store_round
 from fedpriv.runs.scoring import score
 from fedpriv.runs.state import State
-from fedpriv.training.layout import Layout
 from fedpriv.training.parameters import load_arrays
 from fedpriv.training.task import Task
 from fedpriv.training.user_data import count_examples, take_batch
@@ -48,11 +47,11 @@ class PublicRounds:
                 "No public user can be held out to find a plateau; give more public data or a "
                 "`held_out` above 0, or set the number of public rounds."
             )
-        self._task = public.select(training)
+        task = public.select(training)
         self._held = public.select(held) if len(held) else None
-        self._scored = self._held if public.self_scored else self._task
+        self._scored = self._held if public.self_scored else task
         self.users, size = len(training), settings.public_users_per_round
-        self.cohorts = PublicCohorts(self._task, model, settings, size, workers)
+        self.cohorts = PublicCohorts(task, model, settings, size, workers)
 
     def scores(self, model: nn.Module) -> dict[str, float]:
         """Return the task's metrics, on users who do not train."""
@@ -69,14 +68,12 @@ class PublicRounds:
         rate = settings.public_server_lr or settings.server_lr
         optimizer = ServerOptimizer(settings.server_optimizer, rate, settings.server_momentum)
         optimizer.state, rate = dict(state.checkpoint.optimizer), optimizer.server_lr
-        layout = Layout.of(state.checkpoint.arrays)
         display.begin(state.checkpoint.round, self._last)
         while state.checkpoint.round < self._last and not self.at_plateau(state.history):
             number, before = state.checkpoint.round + 1, state.checkpoint.arrays
             optimizer.server_lr = rate * self._rate_factor(number, state.history)
             step = optimizer.step(self.cohorts.average(number, before))
-            arrays = layout.split((layout.flatten(before, np.float64) + step).astype(np.float32))
-            self._task.constrain(arrays)
+            arrays = self.cohorts.stepped(before, step)
             load_arrays(state.model, arrays)
             found = {}
             if self._held and self._to_plateau and number % _CHECK_EVERY == 0:

@@ -83,9 +83,10 @@ def text_sides(
             private=public.everyone, private_keys=NO_KEYS, public=lambda: public, encoder=encoder
         )
     store = prepare(data, read_options(settings), encoder, display.rows_read)
-    share, score = is_public(store, settings.public_users), held_out_scorer(store, settings)
+    share = is_public(store, settings.public_users)
 
     def public_side() -> PublicUsers:
+        score = held_out_scorer(store, settings)
         if not settings.public_data:
             return public_passages(store, np.flatnonzero(share), len(encoder), settings, score)
         columns = settings.model_dump(include={"user_column", "text_column"})
