@@ -44,7 +44,7 @@ class Display:
         )
         self._task = self._bar.add_task("", total=None, figures="")
         self._rows, self._rounds, self._scores = 0, 0, ""
-        self.heading = ""  # names one of many runs, whose own lines are then left out
+        self.heading = ""  # names one of many runs, which then show only their rounds
 
     def __enter__(self) -> Self:
         if self._live:
@@ -101,4 +101,4 @@ class Display:
         figures = cost + self._scores
         self._bar.update(self._task, completed=number, description=label, figures=figures)
         if not self._live and (scores or number % max(self._rounds // 10, 1) == 0):
-            self.say("  ".join(map(str, filter(None, (label, spent, format_scores(scores))))))
+            self.announce("  ".join(map(str, filter(None, (label, spent, format_scores(scores))))))

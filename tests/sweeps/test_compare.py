@@ -33,7 +33,7 @@ def rows(path):
 def test_both_algorithms_at_equal_epsilon_with_their_figures(cli, small, tmp_path):
     status, out, err = cli("compare", *small(epsilons="4,8", trials=0, eval_every=1), "--json")
     assert (status, json.loads(out)["out"]) == (0, str(tmp_path / "out"))
-    assert "Run 12/12" in err
+    assert "Run 12/12  Round 1/2" in err  # a log shows progress within a run, which may take hours
     table = rows(tmp_path)
     assert ",".join(table[0]).startswith("algorithm,target_epsilon,seed,round,epsilon,top1,")
     last = {tuple(row.values())[:3]: row for row in table if row["round"] == "2"}
