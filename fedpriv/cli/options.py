@@ -62,9 +62,12 @@ def _flag(name: str) -> inspect.Parameter:
     if get_origin(kind) is Literal:  # the settings check the choice, in the same words as for TOML
         kind, metavar, text = str, "NAME", f"{' | '.join(get_args(kind))}. {text}"
     flag = name.replace("_", "-")
-    spelling = f"--{flag}/--no-{flag}" if field.default is True else f"--{flag}"
+    spelling, panel = f"--{flag}", field.title
+    if field.default is True:
+        # In its group's box, the second spelling's column would cut off long flags at 80 columns.
+        spelling, panel = f"--{flag}/--no-{flag}", f"{field.title}, on by default"
     option = typer.Option(
-        spelling, help=text, metavar=metavar, rich_help_panel=field.title, show_default=False
+        spelling, help=text, metavar=metavar, rich_help_panel=panel, show_default=False
     )
     return inspect.Parameter(
         name,

@@ -205,7 +205,7 @@ class Settings(BaseModel):
         "Privacy", "poisson", "Cohorts of a fixed size are not private."
     )
     schedule: list[Phase] = _setting(
-        "Privacy", [], "A change from a round on, as 80:clip_norm=0.1,noise_multiplier=2."
+        "Privacy", [], "A change from a round on, as '80:clip_norm=0.1, noise_multiplier=2'."
     )
     accountant: Literal["auto", "moments", "rdp", "pld"] = _setting(
         "Privacy", "auto", "auto reports the tightest that is safe to compute."

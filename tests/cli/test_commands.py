@@ -2,7 +2,11 @@ import json
 import subprocess
 import sys
 
+import click
 import pytest
+import typer
+
+from fedpriv.cli.main import app
 
 HEADLINE = ["--users=763430", "--users-per-round=5000", "--rounds=5000", "--delta=1e-9"]
 
@@ -107,3 +111,21 @@ def test_data_shows_what_was_read_and_what_the_limits_drop(cli, tmp_path):
     assert {name: facts[name] for name in expected} == expected
     assert facts["tokens_by_percentile"]["50"] == 2
     assert "columns 'author' and 'body'" in cli(*arguments)[1]
+
+
+def commands(group=None, *path):
+    group = group or typer.main.get_command(app)
+    for name, command in group.commands.items():
+        if isinstance(command, click.Group):
+            yield from commands(command, *path, name)
+        else:
+            yield (*path, name), command
+
+
+def test_help_spells_out_every_flag_at_80_columns(cli, monkeypatch):
+    monkeypatch.setattr("typer.rich_utils.MAX_WIDTH", 80)
+    for path, command in commands():
+        shown = cli(*path, "--help")[1]
+        flags = [f for p in command.params for f in p.opts + p.secondary_opts if f.startswith("--")]
+        assert [flag for flag in flags if flag not in shown.split()] == []
+        assert "…" not in shown
