@@ -1,0 +1,135 @@
+"""Archive what this release stores and offers, for later releases to be tested against.
+
+    python tests/compatibility/record.py tests/compatibility/v2.zip
+
+Add an archive when a format or the interface grows. Never replace one.
+"""
+
+import inspect
+import json
+import os
+import sys
+import tempfile
+import zipfile
+from contextlib import chdir, redirect_stdout, suppress
+from io import StringIO
+from pathlib import Path
+from unittest import mock
+
+import click
+import typer
+
+import fedpriv
+from fedpriv.cli.main import app
+from fedpriv.deploy.device_folder import DeviceFolder
+from fedpriv.runs import rounds
+
+PHRASES = ["what is your name", "i want to go home", "thank you very much", "how are you today"]
+MODEL = "--vocabulary=words.txt --embedding-size=4 --state-size=4 --seed=0 --workers=0 --quiet"
+RUN = f"{MODEL} --data=chat.csv --rounds=4 --users-per-round=10 --accountant=rdp --eval-every=2"
+INTERRUPTED = {
+    "sampled": "--noise-multiplier=1 --clipping=adaptive --clip-count-noise=3 --snapshot-every=2 "
+    "--schedule=4:noise_multiplier=2 --ledger=shared.jsonl --ledger-cap=20 --delta=1e-3",
+    "ftrl": "--noise-multiplier=2 --mechanism=ftrl",
+}
+FINISHED = [
+    f"compare {RUN} --epsilon=8 --seeds=1 --trials=0 --no-baseline --out=comparison",
+    f"pretrain {MODEL} --data=public.csv --rounds=2 --out=pretrained",
+    "analyze spectrum pretrained --data=public.csv --updates=4 --workers=0 --seed=0 --out=basis",
+    "deploy init server --host=localhost",
+    "deploy join device server/invitation.json",
+    "deploy enrol server first device/device.pub",
+]
+# Each is run on the archive's files, and must go on giving these facts.
+SCORED = ["epsilon", "delta", "charged_rounds", "perplexity"]
+USES = {
+    "simulate --resume --workers=0 --out=sampled": SCORED,
+    "simulate --resume --workers=0 --out=ftrl": SCORED,
+    f"simulate {RUN} --noise-multiplier=1 --init=sampled --init-round=2 --out=new": SCORED,
+    f"simulate {RUN} --noise-multiplier=1 --init=pretrained --basis=basis --out=new": SCORED,
+    f"simulate {RUN} --noise-multiplier=1 --ledger=shared.jsonl --out=new": SCORED,
+    "simulate sampled/config.toml --workers=0 --out=new": SCORED,
+    "statement sampled": ["epsilon", "delta"],
+    "predict pretrained thank": ["suggestions"],
+    "report comparison": [],
+    "deploy status server": ["address", "devices"],
+    "deploy status device": ["running"],
+}
+TURN = {"id": "mechanism", "step": 0, "min_separation": 2, "max_participations": 2}
+_LEFT_OUT = (".png", ".svg", ".pdf", ".html", ".lock", ".key")  # never read again, or private keys
+_FOLDER = b"<folder>"  # stands for the absolute path in stored settings
+
+
+def interface():
+    """Return the public flags, and the parameters of the public Python names."""
+    found = {}
+
+    def visit(command, path):
+        found[path] = [name for p in command.params for name in p.opts + p.secondary_opts]
+        for name, child in command.commands.items() if isinstance(command, click.Group) else ():
+            visit(child, f"{path} {name}")
+
+    visit(typer.main.get_command(app), "fedpriv")
+    for name in set(fedpriv.__all__) - {"InputError"}:
+        found[f"fedpriv.{name}"] = list(inspect.signature(getattr(fedpriv, name)).parameters)
+    return found
+
+
+def _command(line):
+    with redirect_stdout(StringIO()) as out:
+        app([*line.split(), "--json"], standalone_mode=False)
+    return out.getvalue()
+
+
+def _write_files():
+    Path("words.txt").write_text("\n".join(sorted(set(" ".join(PHRASES).split()))))
+    for name, users in (("chat", 40), ("public", 20)):
+        rows = [f"{name}{u},{PHRASES[(u + i) % 4]}" for u in range(users) for i in range(3)]
+        Path(f"{name}.csv").write_text("\n".join(["user,text", *rows]))
+    real = rounds.train_round
+    for out, flags in INTERRUPTED.items():
+        steps = iter([real, real, mock.Mock(side_effect=KeyboardInterrupt)])
+        cut = mock.patch.object(rounds, "train_round", lambda *a, steps=steps: next(steps)(*a))
+        with cut, suppress(click.Abort):
+            _command(f"simulate {RUN} {flags} --out={out}")
+    for line in FINISHED:
+        _command(line)
+    DeviceFolder(Path("device")).admit(TURN)
+
+
+def _pack(folder, archive):
+    with zipfile.ZipFile(archive, "x", zipfile.ZIP_DEFLATED) as file:
+        for path in sorted(folder.rglob("*")):
+            if path.is_file() and not path.name.endswith(_LEFT_OUT):
+                content = path.read_bytes().replace(bytes(folder), _FOLDER)
+                file.writestr(path.relative_to(folder).as_posix(), content)
+
+
+def unpack(archive, folder):
+    """Restore an archive's files as if they had been made in `folder`."""
+    with zipfile.ZipFile(archive) as file:
+        for name in file.namelist():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(file.read(name).replace(_FOLDER, bytes(folder)))
+
+
+def _facts(line, archive):
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        unpack(archive, Path.cwd())
+        facts = json.loads(_command(line))
+    return {name: facts[name] for name in USES[line]}
+
+
+def main(archive):
+    with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryDirectory() as folder:
+        os.environ.update(FEDPRIV_CACHE=cache, FEDPRIV_STATE="state")
+        with chdir(folder):
+            _write_files()
+            _pack(Path.cwd(), archive)
+        expected = {"uses": {line: _facts(line, archive) for line in USES}, "names": interface()}
+    with zipfile.ZipFile(archive, "a", zipfile.ZIP_DEFLATED) as file:
+        file.writestr("expected.json", json.dumps(expected, indent=1, sort_keys=True))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).absolute())

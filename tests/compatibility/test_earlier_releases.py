@@ -1,0 +1,59 @@
+"""What earlier releases stored still opens, and what they offered is still there."""
+
+import json
+import runpy
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import fedpriv
+from fedpriv.deploy.device_folder import DeviceFolder
+
+HERE = Path(__file__).parent
+EXPECTED = {
+    path.name: json.loads(zipfile.Path(path, "expected.json").read_text())
+    for path in sorted(HERE.glob("*.zip"))
+}
+
+
+@pytest.fixture(scope="module")
+def record():
+    return runpy.run_path(HERE / "record.py")
+
+
+@pytest.fixture
+def stored(archive, record, tmp_path, monkeypatch):
+    record["unpack"](HERE / archive, tmp_path)
+    monkeypatch.setenv("FEDPRIV_STATE", str(tmp_path / "state"))
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("archive", "line"), [(name, line) for name in EXPECTED for line in EXPECTED[name]["uses"]]
+)
+def test_stored_files_give_the_same_results(cli, stored, archive, line):
+    status, out, err = cli(*line.split(), "--json")
+    assert status == 0, err
+    for name, value in EXPECTED[archive]["uses"][line].items():
+        close = pytest.approx(value, rel=1e-4) if isinstance(value, float) else value
+        assert json.loads(out)[name] == close, name
+
+
+@pytest.mark.parametrize("archive", EXPECTED)
+def test_a_stored_ledger_keeps_its_charges_and_its_cap(stored):
+    ledger = fedpriv.Ledger(stored / "shared.jsonl")
+    assert (len(ledger), ledger.cap.epsilon) == (2, 20)
+
+
+@pytest.mark.parametrize("archive", EXPECTED)
+def test_a_device_remembers_its_stored_turns(stored, record):
+    with pytest.raises(fedpriv.InputError, match="limits"):
+        DeviceFolder(stored / "device").admit(record["TURN"] | {"step": 1})
+
+
+@pytest.mark.parametrize("archive", EXPECTED)
+def test_no_flag_or_parameter_has_gone(archive, record):
+    now = record["interface"]()
+    for owner, names in EXPECTED[archive]["names"].items():
+        assert set(names) <= set(now[owner]), owner
