@@ -37,7 +37,7 @@ def gather(config: str | os.PathLike[str] | None, flags: Mapping[str, Any]) -> d
 def complete(given: Mapping[str, Any], *, own_task: bool, after_public: bool = False) -> Settings:
     """Fill in what the user left open, from the preset unless they brought their own Task.
 
-    `after_public` says that `init` names a pretraining run.
+    `after_public` says that `init` names a model that has learnt from public data.
     """
     base: dict[str, Any] = {"epsilon": _DEFAULT_EPSILON}
     if given.get("clipping") in ("adaptive", "none"):

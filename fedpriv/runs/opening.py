@@ -72,7 +72,7 @@ def _new_run(
     if "init" in given:
         parent = _manifest(RunFolder(given["init"]), own_task)
         counted.update(parent.counted)
-        caveats, after_public = parent.caveats, parent.pretraining
+        caveats, after_public = parent.caveats, "public" in parent.caveats
         has_used_them = own_task  # its public users, as against new ones
         if not own_task:
             inherited = _inherited(parent, given.get("data", []))

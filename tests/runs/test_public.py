@@ -248,7 +248,9 @@ def test_a_new_share_trains_after_init_and_lowers_the_rate(pretrain, prose, tiny
     parent = pretrain("--data", prose, "--rounds=1", "--out=book")["out"]
     run = fedpriv.simulate(**tiny, init=parent, public_users=0.3, out=tmp_path / "run", seed=0)
     assert read_records(run.out / "public/metrics.jsonl")
-    assert "\nserver_lr = 0.003\n" in (run.out / "config.toml").read_text()
+    later = fedpriv.simulate(**tiny, init=run.out, out=tmp_path / "later")
+    for folder in (run.out, later.out):
+        assert "\nserver_lr = 0.003\n" in (folder / "config.toml").read_text()
 
 
 def test_a_task_refuses_a_shared_id_or_entry(regression):
