@@ -46,10 +46,15 @@ def _figure(charts: Charts, panels: Sequence[Panel]) -> Figure:
     columns = min(len(panels), 2)
     rows = -(-len(panels) // columns)
     keys = _keys(charts, panels) if any(panel.keyed for panel in panels) else []
-    longest = max((len(label) for _, label in keys), default=1)
+    longest = max((len(line) for _, label in keys for line in label.splitlines()), default=1)
     across = max(min(int(columns * _WIDTH / (0.75 + 0.07 * longest)), len(keys)), 1)
-    height = _HEIGHT if keys else max(2.6, 1.4 + 0.28 * len(charts.series))
-    size = (columns * _WIDTH, rows * height + _LINE * -(-len(keys) // across))
+    height = (
+        _HEIGHT
+        if keys
+        else max(2.6, 1.4 + 0.14 * max(_lines(charts.row_labels), 2) * len(charts.series))
+    )
+    legend_lines = -(-len(keys) // across) * _lines([label for _, label in keys])
+    size = (columns * _WIDTH, rows * height + _LINE * legend_lines)
     figure = Figure(figsize=size, layout="constrained")
     for index, panel in enumerate(panels, start=1):
         axes = figure.add_subplot(rows, columns, index, title=panel.title)
@@ -68,10 +73,14 @@ def _figure(charts: Charts, panels: Sequence[Panel]) -> Figure:
     return figure
 
 
+def _lines(labels: Sequence[str]) -> int:
+    return max((label.count("\n") + 1 for label in labels), default=1)
+
+
 def _keys(charts: Charts, panels: Sequence[Panel]) -> list[tuple[Line2D, str]]:
     styles: list[tuple[dict[str, Any], str]]
     styles = [(charts.colour(name) | {"markersize": 4}, name) for name in charts.variants]
     styles += [(charts.dash(level) | {"color": "0.2"}, level) for level in charts.levels]
     if charts.guess is not None and any(panel.name.startswith("accuracy") for panel in panels):
         styles.append((GUESS, "most frequent word"))
-    return [(Line2D([], [], **style), fitted(name, 55, 1)) for style, name in styles]
+    return [(Line2D([], [], **style), fitted(name, 55)) for style, name in styles]

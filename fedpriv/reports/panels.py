@@ -18,6 +18,7 @@ _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#
 _MARKERS = "osD^vP*X<>h"
 _DASHES = ("-", (0, (5, 1.5)), (0, (1, 1.2)), (0, (5, 1.5, 1, 1.5)), (0, (8, 3)), (0, (2, 3)))
 _HEADS = ("head10", "head50", "head100")
+_MOST_LINES = 8  # of a name. The last swept setting, which tells variants apart, comes last.
 GUESS = {"color": "0.45", "linewidth": 1.0, "linestyle": (0, (1, 3))}
 
 
@@ -39,6 +40,7 @@ class Charts:
         self.variants = list(dict.fromkeys(s.variant for s in series))
         by_epsilon = sorted(series, key=lambda s: -s.epsilon)
         self.levels = list(dict.fromkeys(s.level for s in by_epsilon if s.level))
+        self.row_labels = [fitted(s.label, 28) for s in series]
         self._scores = score_names(series)
         self._score = next(iter(self._scores), "")
         guesses = {s.first.scores.get("baseline_top1") for s in series}
@@ -55,11 +57,15 @@ class Charts:
             and len({round(math.log1p(min(s.epsilon, 1e9)), 1) for s in self.series}) > 1
         )
         adapts = any(s.first.curve("clip_norm") for s in self.series)
+        one_unit = len({s.first.own_task for s in self.series}) == 1  # of computation
         candidates = [
             (curve, Panel("accuracy-epsilon", f"{name} against ε", self._against_epsilon)),
             (scored, Panel("accuracy-rounds", f"{name} against rounds", self._against_rounds)),
             (private, Panel("epsilon-rounds", "ε against rounds", self._epsilon_by_round)),
-            (scored, Panel("accuracy-work", f"{name} against computation", self._against_work)),
+            (
+                scored and one_unit,
+                Panel("accuracy-work", f"{name} against computation", self._against_work),
+            ),
             (several, Panel("final", f"{name} at the end", self._final, keyed=False)),
             ("head10" in self._scores, Panel("head-words", "Head words", self._heads, keyed=False)),
             (adapts, Panel("clip-norm", "Clip norm against rounds", self._clip_norm)),
@@ -89,7 +95,8 @@ class Charts:
             axes.axhspan(final.least, final.most, color=colour, alpha=0.15, linewidth=0)
         axes.set(xscale="log", xlabel="True ε of one run" + _at_delta(private))
         ticks = sorted({float(f"{s.epsilon:.2g}") for s in private})
-        if len(ticks) <= 6 and ticks[-1] < 1000:
+        gaps = np.diff(np.log(np.maximum(ticks, 1e-9)))
+        if ticks[-1] < 1000 and all(gaps > 0.12 * gaps.sum()):  # or their labels would overlap
             axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
             axes.xaxis.set_minor_locator(NullLocator())
         if len(private) < len(self.series):
@@ -97,7 +104,7 @@ class Charts:
         self._score_axis(axes)
 
     def _against_rounds(self, axes: Axes) -> None:
-        self._by_round(axes, self._score)
+        self._by_round(axes, self._score, self.series)
         self._score_axis(axes)
 
     def _against_work(self, axes: Axes) -> None:
@@ -113,17 +120,21 @@ class Charts:
         self._score_axis(axes)
 
     def _epsilon_by_round(self, axes: Axes) -> None:
-        self._by_round(axes, "epsilon")
+        # A run that loses its guarantee midway would look the most private of all.
         private = [s for s in self.series if s.epsilon < math.inf]
+        self._by_round(axes, "epsilon", private)
+        if len(private) < len(self.series):
+            axes.set_xlabel("Round; runs that end at ε = ∞ are left out")
         axes.set_ylabel("True ε" + _at_delta(private))
         if max(s.epsilon for s in private) > 50 * min(s.epsilon for s in private):
             axes.set_yscale("log")
         else:
-            axes.set_ylim(bottom=0)
+            axes.set_ylim(0, 1.05 * max(s.epsilon for s in private) or 1)
 
     def _clip_norm(self, axes: Axes) -> None:
-        self._by_round(axes, "clip_norm")
-        for series in (s for s in self.series if not s.first.curve("clip_norm")):
+        clipped = [s for s in self.series if s.first.settings.clipping != "none"]
+        self._by_round(axes, "clip_norm", clipped)
+        for series in (s for s in clipped if not s.first.curve("clip_norm")):
             colour = self.colour(series.variant)["color"]
             axes.axhline(series.first.settings.clip_norm, color=colour, **self.dash(series.level))
         axes.set(ylabel="Clip norm", ylim=(0, None))
@@ -144,18 +155,17 @@ class Charts:
             means = [series.final(name).mean for series in self.series]
             axes.barh(rows, means, 0.6, color=shade, label=f"{name[4:]} most frequent")
         self._name_rows(axes)
-        axes.set(xlim=(0, 10), xlabel="Of the top 10 suggestions, how many are among the")
+        axes.set(xlim=(0, 10), xlabel="Of the top 10, among the")
         axes.figure.legend(
             loc="outside lower center", ncols=3, reverse=True, columnspacing=1, handlelength=1
         )
 
     def _name_rows(self, axes: Axes) -> None:
-        labels = [fitted(s.label, 28, 2) for s in self.series]
-        axes.set_yticks(range(len(labels)), labels, fontsize=8)
-        axes.set_ylim(len(labels) - 0.5, -0.5)
+        axes.set_yticks(range(len(self.series)), self.row_labels, fontsize=8)
+        axes.set_ylim(len(self.series) - 0.5, -0.5)
 
-    def _by_round(self, axes: Axes, name: str) -> None:
-        for series in self.series:
+    def _by_round(self, axes: Axes, name: str, shown: Sequence[Series]) -> None:
+        for series in shown:
             self._line(axes, series, name)
         axes.set(xlabel="Round", xlim=(0, None))
         axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
@@ -182,10 +192,10 @@ class Charts:
             axes.axhline(self.guess, **GUESS)  # type: ignore[arg-type]
 
 
-def fitted(name: str, width: int, lines: int) -> str:
+def fitted(name: str, width: int) -> str:
     """Return a name that fits a figure, without the control characters that SVG forbids."""
     printable = "".join(letter if letter.isprintable() else " " for letter in name)
-    return textwrap.fill(printable, width, max_lines=lines, placeholder="…")
+    return textwrap.fill(printable, width, max_lines=_MOST_LINES, placeholder="…")
 
 
 def _at_delta(series: Sequence[Series]) -> str:

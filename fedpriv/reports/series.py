@@ -56,8 +56,15 @@ class Series:
         return Spread(float(values.mean()), float(values.min()), float(values.max()))
 
     def curves(self, name: str) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-        """Return the rounds at which every run logged a value, and the values [runs, rounds]."""
+        """Return the rounds at which every run logged a value, and the values [runs, rounds].
+
+        A run that an interruption left short has its final value stand at the others' last round.
+        """
+        last = max(run.rounds for run in self.runs.values())
         curves = [run.curve(name) for run in self.runs.values()]
+        for run, curve in zip(self.runs.values(), curves, strict=True):
+            if run.rounds in curve:
+                curve[last] = curve[run.rounds]
         rounds = sorted(set(curves[0]).intersection(*curves))
         values = [[curve[number] for number in rounds] for curve in curves]
         return np.array(rounds, dtype=np.int64), np.array(values, dtype=np.float64)

@@ -19,17 +19,22 @@ def plot_run(history: Sequence[Mapping[str, Any]], summary: Mapping[str, Any]) -
     _plot_scores(left, history)
     private = [line for line in history if line["epsilon"] is not None]
     right.plot([line["round"] for line in private], [line["epsilon"] for line in private], "C3")
+    top = 1.05 * max((line["epsilon"] for line in private), default=0) or 1
     right.set(
-        title="Privacy spent", ylabel=f"ε at δ = {format_delta(summary['delta'])}", ylim=(0, None)
+        title="Privacy spent", ylabel=f"ε at δ = {format_delta(summary['delta'])}", ylim=(0, top)
     )
     if not private:
         _caption(right, "No noise: ε = ∞")
+    elif len(private) < len(history):
+        right.axvspan(private[-1]["round"], 2 * summary["rounds"], color="C3", alpha=0.15)
+        right.set_title(f"Privacy spent: ε = ∞ from round {private[-1]['round'] + 1}")
     name = {"fedavg": "DP-FedAvg", "fedsgd": "DP-FedSGD"}[summary["algorithm"]]
     if summary["mechanism"] == "ftrl":
         name = "DP-FTRL"
+    last = "last " * (len({line.get("noise_multiplier") for line in history}) > 1)
     figure.suptitle(
         f"{name}: {summary['users_per_round']:,g} of {summary['users']:,} users a round, "
-        f"noise multiplier {summary['noise_multiplier']:g}" + " (seeded)" * summary["seeded"]
+        f"{last}noise multiplier {summary['noise_multiplier']:g}" + " (seeded)" * summary["seeded"]
     )
     return _render(figure, summary["rounds"])
 

@@ -1,5 +1,6 @@
 """A run's metrics as TensorBoard events."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -37,7 +38,8 @@ def event_log(
 
         def log(record: Record) -> None:
             step = record["round"]
-            for name, value in record.items():
+            spent = math.inf if record["epsilon"] is None else record["epsilon"]
+            for name, value in (dict(record) | {"epsilon": spent}).items():
                 if name not in ("round", "delta") and isinstance(value, float):
                     # A round's real duration would tell of its cohort.
                     writer.add_scalar(name, value, step, walltime=step)

@@ -2,10 +2,14 @@ import json
 import re
 
 import pytest
+from matplotlib.figure import Figure
 
 import fedpriv
+from fedpriv.reports.page import report_of_runs
+from fedpriv.reports.panels import Charts, fitted
 from fedpriv.runs import rounds
 from fedpriv.runs.checkpoint import Checkpoint
+from fedpriv.runs.folder import RunFolder
 
 RUN = {"rounds": 3, "users_per_round": 10, "accountant": "rdp", "workers": 0}
 
@@ -22,6 +26,22 @@ def test_a_page_for_several_runs_needs_nothing_else(cli, tiny, regression, tmp_p
     assert re.search(r"True ε.*Projected ε", page)
     assert re.search(rf"a/run</th><td>{text.epsilon + 0.0005:.3f}<", page)
     assert "b/run</th><td>∞<" in page
+
+
+def test_a_run_that_loses_its_guarantee_is_not_drawn_as_private(regression, tmp_path):
+    for name, schedule in {"kept": [], "lost": "3:noise_multiplier=0"}.items():
+        settings = RUN | {"noise_multiplier": 1, "schedule": schedule, "out": tmp_path / name}
+        fedpriv.simulate(regression(), **settings)
+    report = report_of_runs([RunFolder(tmp_path / name) for name in ("kept", "lost")])
+    (panel,) = (p for p in Charts(report.series).panels() if p.name == "epsilon-rounds")
+    panel.draw(axes := Figure().add_subplot())
+    assert [len(line.get_xdata()) for line in axes.lines] == [3]
+    assert "∞" in axes.get_xlabel()
+
+
+def test_a_long_name_keeps_the_end_that_tells_it_apart():
+    name = "server_optimizer momentum, users_per_round 10, tokens_per_user 320, clip_norm 0.4"
+    assert fitted(name, 28).split() == name.split()
 
 
 def test_an_unfinished_run_shows_what_its_ledger_has_spent(cli, crash, regression, tmp_path):
