@@ -48,7 +48,9 @@ class Manifest:
         """Return a configuration that repeats the run. What it would derive again is a comment."""
         values = self.settings | (self.resolved or {})
         derived = [
-            n for n in ("users", "total_weight", "noise_multiplier") if self.settings[n] is None
+            n
+            for n in ("users", "total_weight", "noise_multiplier", "delta")
+            if self.settings[n] is None
         ]
         comments = "".join(
             f"# derived: {name} = {values[name]}\n" for name in derived if values[name] is not None

@@ -28,7 +28,8 @@ def project(manifest: Manifest, ledger: Ledger) -> dict[str, Any] | None:
         if charge.release.kind == "round" and alike:
             cost = (cohort / users, noise * cohort / (rate * values["users"]))
         schedule[cost] += 1
-    delta = manifest.settings["delta"] or default_delta(users)
+    extra = sum(charge.release.extra_delta for charge in ledger)  # as of a private vocabulary
+    delta = manifest.settings["delta"] or default_delta(users) + extra
     guarantee = account(schedule, delta, values["accountant"])
     return {
         "users": users,
@@ -49,7 +50,10 @@ def describe_projection(projection: dict[str, Any]) -> str:
     guarantee = Guarantee(
         *(projection[key] for key in ("projected_epsilon", "delta", "accountant"))
     )
+    loose: bool = guarantee.delta > 1 / projection["users"]
     return (
         f"projected {guarantee}, had {projection['users_per_round']:,.0f} of "
         f"{projection['users']:,} users trained each round with the same noise"
+        + " (δ is above 1 / users)"
+        * loose
     )
