@@ -60,6 +60,7 @@ def _runs(report: "Report") -> list[dict[str, Any]]:
             **vars(run.guarantee),
             "projection": run.projection,
             "metrics": run.scores,
+            "notes": run.notes,
             "out": str(run.folder.path),
         }
         for series in report.series

@@ -9,10 +9,11 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
+import click
 import typer
 
 from fedpriv.runs.folder import to_json
-from fedpriv.runs.settings import Settings
+from fedpriv.runs.settings import TRANSIENT, Settings
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Command = Callable[..., None]
@@ -31,9 +32,17 @@ def resumable(index: Path, *command: str) -> Iterator[None]:
             yield
     except KeyboardInterrupt:
         if index.exists():
-            again = shlex.join(["fedpriv", *command, "--resume", "--out", str(index.parent)])
+            flags = [*_sitting_flags(), "--resume", "--out", str(index.parent)]
+            again = shlex.join(["fedpriv", *command, *flags])
             print(f"\nInterrupted. Continue with: {again}", file=sys.stderr)
         raise
+
+
+def _sitting_flags() -> Iterator[str]:
+    """Yield the given flags that no folder stores, such as --workers."""
+    for name, value in click.get_current_context().params.items():
+        if name in TRANSIENT - {"out", "resume"} and value is not None and value is not False:
+            yield "--" + name.replace("_", "-") + ("" if value is True else f"={value}")
 
 
 def setting_flags(names: Collection[str] = Settings.model_fields) -> Callable[[Command], Command]:

@@ -9,7 +9,14 @@ from typing import Any
 from fedpriv.errors import InputError
 from fedpriv.runs.config import complete, validate
 from fedpriv.runs.folder import Manifest, RunFolder
-from fedpriv.runs.settings import INHERITED, TRANSIENT, Settings
+from fedpriv.runs.settings import INHERITED, NOISE_SETTINGS, TRANSIENT, Settings
+
+# Nobody expects these to carry over to a run that starts from another.
+_OF_ONE_RUN = {
+    *NOISE_SETTINGS,
+    *("init_round", "rounds", "schedule", "seed", "snapshot_every", "ledger_cap"),
+    *("public_rounds", "public_patience", "initialization"),
+}
 
 
 @dataclass(frozen=True)
@@ -19,11 +26,17 @@ class OpenRun:
     settings: Settings
     manifest: Manifest
     folder: RunFolder | None
+    reverted: tuple[str, ...] = ()  # settings of the run that `init` names, now back at a default
 
     @property
     def started(self) -> RunFolder | None:
         """The folder, if it holds a state to continue from."""
         return None if self.manifest.resolved is None else self.folder
+
+    @property
+    def finished(self) -> bool:
+        """Whether its summary is written."""
+        return self.folder is not None and self.folder.summary.exists()
 
 
 @contextmanager
@@ -68,11 +81,12 @@ def _new_run(
     given: Mapping[str, Any], own_task: bool, pretraining: bool, folder: RunFolder | None
 ) -> OpenRun:
     own_task, counted = own_task or "task" in given, set()
-    caveats, after_public = [], False
+    caveats, after_public, earlier = [], False, {}
     if "init" in given:
         parent = _manifest(RunFolder(given["init"]), own_task)
         counted.update(parent.counted)
         caveats, after_public = parent.caveats, "public" in parent.caveats
+        earlier = {} if parent.pretraining else parent.settings
         has_used_them = own_task  # its public users, as against new ones
         if not own_task:
             inherited = _inherited(parent, given.get("data", []))
@@ -98,7 +112,13 @@ def _new_run(
         pretraining=pretraining,
         caveats=caveats,
     )
-    return OpenRun(settings, manifest, folder)
+    reverted = tuple(
+        name
+        for name in Settings.model_fields
+        if name in earlier.keys() - given.keys() - _OF_ONE_RUN
+        and earlier[name] != manifest.settings[name]
+    )
+    return OpenRun(settings, manifest, folder, reverted)
 
 
 def _inherited(parent: Manifest, data: list[str]) -> dict[str, Any]:

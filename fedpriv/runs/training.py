@@ -2,8 +2,10 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 from typing import Any
 
+from fedpriv.accounting.accountants import Schedule
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.errors import InputError
 from fedpriv.federation.ftrl import DPFTRL
@@ -37,6 +39,20 @@ _STRATEGY_SETTINGS = {
 }
 
 
+@dataclass(frozen=True, kw_only=True)
+class _Setup:
+    """A run that is ready for its rounds."""
+
+    settings: Settings  # with the constants in `resolved`
+    resolved: dict[str, Any]
+    task: Task
+    state: State
+    public: PublicUse
+    site: Site
+    secrets: HistoryFile
+    course: Course
+
+
 def train(
     run: OpenRun,
     task: Task | None,
@@ -49,56 +65,83 @@ def train(
 
     If `place` puts the private users elsewhere, public ones train in this process.
     """
-    given, finished = run.settings, run.folder is not None and run.folder.summary.exists()
+    given = run.settings
     if given.tensorboard:
         require_tensorboard(run.folder is not None)
-    if run.manifest.on_devices and place is None and not finished:
+    if run.manifest.on_devices and place is None and not run.finished:
         raise InputError("This run is on devices; continue it with 'fedpriv deploy run'.")
     with ExitStack() as stack:
         display = display or stack.enter_context(Display(given.quiet))
         if workers is None:
             count = given.workers if place is None else 0
             workers = stack.enter_context(Workers(count, given.device, given.ray_address))
-        ledger = open_ledger(run)
-        sides = open_sides(run, task, data, ledger, display)
-        task = sides.private()
-
-        display.stage("Planning")
-        state = load_state(run, task, ledger)
-        public = PublicUse(run, sides, state)
-        site = (place or simulated(workers.grid))(given, task, state.model, sides.encoder)
-        private = sides.private_keys if site.keys is None else site.keys
-        guidance = None if finished else public.admit(private)
-        resolved = run.manifest.resolved or resolve_constants(
-            given, site.users, site.sizes, ledger.schedule()
-        )
-        settings = validate(given.model_dump() | resolved)
-        if run.started is not None and not run.manifest.on_devices:
-            require_same_population(given, resolved, site.users)
-        secrets = HistoryFile(site.secrets, run.manifest.id)
-        strategy = _strategy(run, settings, ledger, site, secrets, guidance)
-        course = Course(settings, strategy, state.charged_rounds(run.manifest.id))
+        setup = _set_up(run, task, data, place or simulated(workers.grid), display)
+        settings, state, course = setup.settings, setup.state, setup.course
         done = state.checkpoint.round
-        last = done if finished else done + course.rounds_left(done)
-        ledger.require_room(course.costs(last - done))
+        last = done if run.finished else done + course.rounds_left(done)
+        state.ledger.require_room(course.costs(last - done))
+        if run.reverted:
+            display.say(
+                f"Warning: the run that this starts from had other values for "
+                f"{', '.join(run.reverted)}. To keep them, start from its config.toml."
+            )
         display.say(
             f"{settings.users:,} users, {settings.users_per_round:,g} a round, noise multiplier "
-            f"{settings.noise_multiplier:g}, {site.backend} backend; "
+            f"{settings.noise_multiplier:g}, {setup.site.backend} backend; "
             f"round {last} will end at {course.expect(last - done)}"
         )
         if done == last:
-            scores = score_last_round(run, task, state)
+            scores = score_last_round(run, setup.task, state)
         else:
             if run.started is None:
-                public.prepare(workers, display)
-                is_new = isinstance(task, LstmTask) and "public" not in run.manifest.caveats
+                setup.public.prepare(workers, display)
+                is_new = isinstance(setup.task, LstmTask) and "public" not in run.manifest.caveats
                 if not is_new and run.manifest.initial_metrics is None:
-                    run.manifest.initial_metrics = score(task, state.model)
-            scores = _advance(run, course, site, task, state, last, resolved, display)
+                    run.manifest.initial_metrics = score(setup.task, state.model)
+            scores = _advance(run, setup, last, display)
     if settings.mechanism == "ftrl":
-        secrets.delete()
-    backend = "devices" if run.manifest.on_devices else site.backend
+        setup.secrets.delete()
+    backend = "devices" if run.manifest.on_devices else setup.site.backend
     return finish(run, settings, state, scores, backend)
+
+
+def planned_costs(run: OpenRun, display: Display, workers: Workers) -> Schedule:
+    """Return what a new run's rounds would be charged, refusing the same settings as `train`."""
+    setup = _set_up(run, None, run.settings.data, simulated(workers.grid), display)
+    return setup.course.costs(setup.settings.rounds)
+
+
+def _set_up(
+    run: OpenRun, task: Task | None, data: Sequence[Any], place: Placement, display: Display
+) -> _Setup:
+    given, ledger = run.settings, open_ledger(run)
+    sides = open_sides(run, task, data, ledger, display)
+    task = sides.private()
+
+    display.stage("Planning")
+    state = load_state(run, task, ledger)
+    public = PublicUse(run, sides, state)
+    site = place(given, task, state.model, sides.encoder)
+    private = sides.private_keys if site.keys is None else site.keys
+    guidance = None if run.finished else public.admit(private)
+    resolved = run.manifest.resolved or resolve_constants(
+        given, site.users, site.sizes, ledger.schedule()
+    )
+    settings = validate(given.model_dump() | resolved)
+    if run.started is not None and not run.manifest.on_devices:
+        require_same_population(given, resolved, site.users)
+    secrets = HistoryFile(site.secrets, run.manifest.id)
+    strategy = _strategy(run, settings, ledger, site, secrets, guidance)
+    return _Setup(
+        settings=settings,
+        resolved=resolved,
+        task=task,
+        state=state,
+        public=public,
+        site=site,
+        secrets=secrets,
+        course=Course(settings, strategy, state.charged_rounds(run.manifest.id)),
+    )
 
 
 def _strategy(
@@ -123,24 +166,15 @@ def _strategy(
     return DPFTRL(limits=limits, history=secrets.load(ledger), store=secrets.save, **arguments)
 
 
-def _advance(
-    run: OpenRun,
-    course: Course,
-    site: Site,
-    task: Task,
-    state: State,
-    last: int,
-    resolved: dict[str, Any],
-    display: Display,
-) -> dict[str, float]:
+def _advance(run: OpenRun, setup: _Setup, last: int, display: Display) -> dict[str, float]:
     """Run the rounds up to `last`, and return its scores."""
     display.stage("Connecting")
-    grid, scores = site.connect(), dict[str, float]()
+    state, grid, scores = setup.state, setup.site.connect(), dict[str, float]()
     if run.started is None:
-        start_run(run, state, resolved)
+        start_run(run, state, setup.resolved)
     display.begin(state.checkpoint.round, last)
     with event_log(run.folder if run.settings.tensorboard else None, state.history) as log:
-        for spent, scores in run_rounds(run, course, grid, task, state, last):
+        for spent, scores in run_rounds(run, setup.course, grid, setup.task, state, last):
             display.round_done(state.checkpoint.round, spent, scores)
             log(state.history[-1])
     return scores

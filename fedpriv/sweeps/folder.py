@@ -32,9 +32,15 @@ class SweepFolder:
         self.page = self.path / "report.html"
 
     def run_folder(self, kind: str, number: int, label: str) -> RunFolder:
-        """Return the folder of a run or a trial. Its number alone makes it unique."""
+        """Return the folder of a run or a trial. Its number alone identifies it."""
+        for manifest in sorted((self.path / kind).glob(f"{number:03d}-*/run.json")):
+            return RunFolder(manifest.parent)  # whatever words an earlier release chose
         words = re.findall(r"[a-z0-9]+(?:\.[0-9]+)?", label.lower().replace("ε", "epsilon"))
         return RunFolder(self.path / kind / "-".join([f"{number:03d}", *words])[:80])
+
+    def has_begun(self) -> bool:
+        """Say whether any run or trial may have released something."""
+        return any(self.path.glob("*/*/run.json"))
 
     def discard(self, *, keep_folder: bool) -> None:
         """Remove what a comparison wrote that was refused before its first run."""
@@ -88,7 +94,10 @@ class SweepFolder:
         """Return the report of a finished comparison, with its runs read anew."""
         results = self._read().get("results")
         if results is None:
-            raise InputError(f"{self.path} is unfinished; continue it with 'fedpriv compare'.")
+            raise InputError(
+                f"{self.path} is unfinished. Continue it with 'fedpriv compare', or report on "
+                f"the folders in {self.path / 'runs'}."
+            )
         try:
             series = [
                 Series(variant=one["variant"], level=one["level"], runs=self._runs(one["runs"]))

@@ -1,35 +1,55 @@
 """What a reader must know about a comparison as a whole."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from fedpriv.accounting.ledger import Ledger
+from fedpriv.reports.runs import StoredRun
 from fedpriv.reports.series import Series
 from fedpriv.sweeps import tuning
 from fedpriv.sweeps.plan import Plan
 
+_TUNING_IS_EXTRA = "Tuning is not counted in any run's ε."
 
-def sweep_notes(plan: Plan, series: Sequence[Series], trials: int) -> list[str]:
+
+def sweep_notes(
+    plan: Plan, series: Sequence[Series], trials: int, varied: Collection[str]
+) -> list[str]:
     """Say what the runs' ε do not add up to, and how their settings were chosen."""
+    runs = [run for one in series for run in one.runs.values()]
     alone = "Each ε is one run's alone, and the runs share their users. "
     if any(one.epsilon == math.inf for one in series):
         alone += "Some have no noise, so this comparison as a whole is not private."
     else:
         alone += "Publishing all of them costs more."
-    if any("public" in one.first.manifest.caveats for one in series):
+    if any("public" in run.manifest.caveats for run in runs):
         alone += " Whoever is public in one run is not protected by any."
-    last = series[-1].first
-    if last.settings.ledger is not None:
-        total = Ledger(last.settings.ledger).guarantee(
-            last.guarantee.delta, last.settings.accountant
-        )
-        alone += f" The shared ledger, with all of them and any tuning, stands at {total}."
-    return [alone, f"{_how_tuned(plan, series, trials)} Tuning is not counted in any run's ε."]
+    if runs[0].settings.seed is not None:
+        alone += " They are seeded, so no ε holds against someone who knows the seed."
+    alone += _shared_total(runs)
+    notes = [alone, f"{_how_tuned(plan, series, trials, varied)} {_TUNING_IS_EXTRA}"]
+    if short := sum(run.rounds < run.settings.rounds for run in runs):
+        notes.append(f"{short} of the runs ended early, having paid for rounds that were cut off.")
+    return notes
 
 
-def _how_tuned(plan: Plan, series: Sequence[Series], trials: int) -> str:
+def _shared_total(runs: Sequence[StoredRun]) -> str:
+    path, *others = {run.settings.ledger for run in runs}
+    if others:
+        return " No one ledger holds all of them."
+    if path is None:
+        return ""
+    total = Ledger(path).guarantee(runs[-1].guarantee.delta, runs[-1].settings.accountant)
+    return f" The shared ledger, with all of them and any tuning, stands at {total}."
+
+
+def _how_tuned(plan: Plan, series: Sequence[Series], trials: int, varied: Collection[str]) -> str:
     each = "variant" if plan.own_variants else "algorithm"
-    effort = f"Each {each} has its own learning rates and clip norm, from"
+    preset = {} if trials else tuning.preset_values(plan, next(plan.cells())) or {}
+    knobs = [knob for knob in tuning.KNOBS if knob in {*varied, *preset} - plan.shared.keys()]
+    if not knobs:
+        return f"Nothing was tuned here: each {each} has its given or default settings."
+    effort = f"Each {each} has its own {', '.join(knobs)}, from"
     kinds = {cell.private for cell in plan.cells()}
     places = ["at the middle budget"] * (True in kinds) + ["without noise"] * (False in kinds)
     levels = " and as many ".join(places)
@@ -40,9 +60,7 @@ def _how_tuned(plan: Plan, series: Sequence[Series], trials: int) -> str:
             else "on validation users, who neither train nor are reported on"
         )
         return f"{effort} {trials} trials {levels}, scored {scored}."
-    if tuning.preset_values(plan, next(plan.cells())) is not None:
-        return (
-            f"{effort} {tuning.TRIALS} trials {levels}, on this corpus's validation users. They "
-            "were made beforehand with the default settings; --trials repeats them for others."
-        )
-    return f"Nothing was tuned here: each {each} has its given or default settings."
+    return (
+        f"{effort} {tuning.TRIALS} trials {levels}, on this corpus's validation users. They "
+        "were made beforehand with the default settings; --trials repeats them for others."
+    )

@@ -42,6 +42,6 @@ def open_sweep(plan: Plan, folder: SweepFolder, *, resume: bool) -> Iterator[Pla
         try:
             yield plan
         except Exception:
-            if is_new and not any(folder.path.glob("*/*/run.json")):  # nothing was released
+            if is_new and not folder.has_begun():
                 folder.discard(keep_folder=existed)
             raise

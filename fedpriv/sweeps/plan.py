@@ -61,7 +61,8 @@ class Plan:
                 continue
             for level in self.levels:
                 label = _level_name(level) if len(self.levels) > 1 else ""
-                yield Cell(variant=name, level=label, given=overlay(given, level))
+                own = _noiseless(given) if label and level == NO_NOISE else given
+                yield Cell(variant=name, level=label, given=overlay(own, level))
 
 
 def read_plan(
@@ -90,6 +91,9 @@ def read_plan(
     for name in sorted({name for changes in named.values() for name in changes}):
         if name in in_flags or name in TRANSIENT | {"seed"}:
             raise InputError(f"{path} varies `{name}`, which must be the same for all runs here.")
+    if named and all(changes.keys() & NOISE_SETTINGS for changes in named.values()):
+        for name in filter(flags.get, ("epsilons", "baseline", *NOISE_SETTINGS)):
+            raise InputError(f"Every variant in {path} sets its own noise; leave out `{name}`.")
     algorithms = [shared["algorithm"]] if "algorithm" in shared else list(_ALGORITHMS)
     names = (_ALGORITHMS[algorithm] for algorithm in algorithms)
     seeds, trials = options.get("seeds", _DEFAULT_SEEDS), options.get("trials")
@@ -105,6 +109,14 @@ def read_plan(
         own_variants=bool(named),
     )
     return plan, {name: value for name, value in shared.items() if name in TRANSIENT}
+
+
+def _noiseless(given: Values) -> Values:
+    """Return a baseline's settings, whose schedule must not bring the noise back."""
+    if "schedule" not in given:
+        return given
+    clipping = (phase for phase in given["schedule"] if "clip_norm" in phase)
+    return given | {"schedule": [{k: p[k] for k in ("round", "clip_norm")} for p in clipping]}
 
 
 def _table(document: Values, key: str, path: Path) -> Values:

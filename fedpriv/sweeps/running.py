@@ -3,6 +3,7 @@
 import itertools
 from functools import partial
 
+from fedpriv.accounting.accountants import Schedule
 from fedpriv.errors import InputError
 from fedpriv.federation.launch import Workers
 from fedpriv.reports.page import Report
@@ -14,11 +15,12 @@ from fedpriv.runs.folder import RunFolder
 from fedpriv.runs.opening import open_run
 from fedpriv.runs.progress import Display, format_scores
 from fedpriv.runs.settings import ONLY_FINAL_SCORES
-from fedpriv.runs.training import train
+from fedpriv.runs.training import planned_costs, train
 from fedpriv.sweeps import tuning
 from fedpriv.sweeps.folder import SweepFolder
 from fedpriv.sweeps.notes import sweep_notes
 from fedpriv.sweeps.plan import Cell, Plan, Values
+from fedpriv.sweeps.preflight import check_plan
 
 
 def run_sweep(plan: Plan, folder: SweepFolder, sitting: Values) -> Report:
@@ -42,9 +44,12 @@ class _Sweep:
         self._workers, self._display = workers, display
         self._trials = tuning.trial_count(plan)
         self._log = Table(["Run", *tuning.KNOBS, "Score"], [])
+        self._varied: set[str] = set()  # the knobs that some trial has moved
 
     def report(self) -> Report:
         plan, cells, numbers = self._plan, list(self._plan.cells()), itertools.count(1)
+        if not self._folder.has_begun():
+            check_plan(plan, self._trials, self._costs)
         tuned, first = self._tune(), plan.shared.get("seed")
         series = []
         for cell in cells:
@@ -60,8 +65,13 @@ class _Sweep:
                     self._folder.run_folder("runs", number, label), given, heading, label
                 )
             series.append(Series(variant=cell.variant, level=cell.level, runs=runs))
-        notes = sweep_notes(plan, series, self._trials if tuned else 0)
+        notes = sweep_notes(plan, series, self._trials if tuned else 0, self._varied)
         return Report(title=plan.title, series=series, notes=notes, tuning=self._log)
+
+    def _costs(self, given: Values) -> Schedule:
+        where = {name: self._sitting[name] for name in self._sitting.keys() & {"device", "backend"}}
+        with open_run(given | where, own_task=False) as run:
+            return planned_costs(run, self._display, self._workers)
 
     def _tune(self) -> dict[tuple[str, bool], Values]:
         cells = tuning.tuning_cells(self._plan) if self._trials else []
@@ -82,7 +92,8 @@ class _Sweep:
             raise
 
     def _trial(self, cell: Cell, cells: int, point: Values) -> float:
-        number = len(self._log.rows) + 1
+        number, start = len(self._log.rows) + 1, tuning.starting_point(cell)
+        self._varied.update(name for name in point if point[name] != start[name])
         given = cell.given | point | tuning.reserve(cell) | ONLY_FINAL_SCORES
         if "task" not in given:
             given["score_on"] = "validation"

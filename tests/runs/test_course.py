@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 
 import dp_accounting
 import pytest
@@ -157,6 +158,28 @@ def test_a_projection_is_labelled_and_never_replaces_the_true_epsilon(cli, tiny,
     assert "5,000 of 763,430 users" in projected
 
 
+def test_a_repeated_run_has_the_same_projection(tiny, tmp_path):
+    run = fedpriv.simulate(**tiny, projected_users=10**6, out=tmp_path)
+    again = fedpriv.simulate(config=tmp_path / "config.toml", workers=0)
+    assert again.summary["projection"] == run.summary["projection"]
+    assert run.summary["projection"]["delta"] == pytest.approx(10**-6.6, rel=0.01)
+
+
+def test_a_projection_allows_for_a_private_vocabularys_delta(cli, tiny, flags):
+    private = {"vocabulary": "private", "vocabulary_epsilon": 20, "projected_users": 10**6}
+    out = cli("simulate", *flags(tiny | private))[1]
+    assert re.search(r"projected ε = \d.*δ is above 1 / users", out)
+
+
+def test_a_fork_names_the_settings_that_went_back_to_their_defaults(tmp_path, capsys):
+    fedpriv.simulate(pushing(), **RUN, l2_penalty=1, snapshot_every=2, out=tmp_path)
+    fork = {"init": tmp_path, "init_round": 2, "epsilon": 20, "workers": 0, "quiet": False}
+    fedpriv.simulate(pushing(), **RUN | fork)
+    assert "had other values for l2_penalty." in capsys.readouterr().err
+    fedpriv.simulate(pushing(), config=tmp_path / "config.toml", **fork, out=tmp_path / "fork")
+    assert "had other values" not in capsys.readouterr().err
+
+
 def test_forks_start_at_the_snapshot_and_all_branches_compose(tmp_path):
     shared = RUN | {"noise_multiplier": 1, "ledger": tmp_path / "all.jsonl", "eval_every": 1}
     parent = fedpriv.simulate(pushing(size=9), **shared, snapshot_every=2, out=tmp_path / "parent")
@@ -185,3 +208,11 @@ def test_tensorboard_gets_every_round_once_and_no_timing(crash, tmp_path):
     logged = events.EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("epsilon")
     assert [(event.step, event.wall_time) for event in logged] == [(n, n) for n in (1, 2, 3, 4)]
     assert logged[-1].value == pytest.approx(run.epsilon)
+
+
+def test_tensorboard_shows_when_the_guarantee_is_lost(tmp_path):
+    events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
+    settings = RUN | {"noise_multiplier": 1, "schedule": "3:noise_multiplier=0"}
+    fedpriv.simulate(pushing(), **settings, tensorboard=True, out=tmp_path)
+    logged = events.EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("epsilon")
+    assert [event.value == float("inf") for event in logged] == [False, False, True, True]

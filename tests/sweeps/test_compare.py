@@ -1,11 +1,14 @@
 import csv
 import json
+import re
 import shutil
+from unittest.mock import Mock
 
 import pytest
 
 import fedpriv
 from fedpriv.runs import plot, rounds
+from fedpriv.runs.checkpoint import Checkpoint
 from fedpriv.sweeps import folder, running
 
 
@@ -64,7 +67,9 @@ def test_each_algorithm_gets_as_many_trials_and_runs_with_its_best(
         assert (tried["validation"], used["validation"], used["server_lr"]) == (0.1, 0.1, 0.05)
         assert (tried["score_on"], used["score_on"]) == ("validation", "held-out")
         assert (tried["client_lr"], tried["clip_norm"]) == (used["client_lr"], used["clip_norm"])
-    assert "from 3 trials" in (tmp_path / "out/report.html").read_text()
+    assert re.search(
+        "own client_lr(, clip_norm)?, from 3 trials", (tmp_path / "out/report.html").read_text()
+    )
 
 
 def test_tuning_that_cannot_be_done_is_left_out_unless_it_was_asked_for(cli, small, no_figures):
@@ -81,6 +86,8 @@ def test_an_interrupted_comparison_repeats_no_finished_run(
     arguments = small(noise_multiplier=1, seeds=1, trials=0, ledger="all.jsonl")
     assert crash(rounds, "train_round", 6, lambda: cli("compare", *arguments))
     assert cli("report", "out")[0] == 2
+    (first,) = (tmp_path / "out/runs").glob("001-*")
+    first.rename(first.with_name("001-in-other-words"))
     assert cli("compare", *arguments, "--rounds=3")[0] == 2
     status, _, err = cli(
         "compare", *(["--resume", "--out=out", "--workers=0"] if resume else arguments)
@@ -104,6 +111,50 @@ def test_a_bad_variant_is_refused_before_any_run(cli, small, monkeypatch, tmp_pa
     assert cli("compare", *small(data="absent.csv"))[0] == 2
     assert not (tmp_path / "out").exists()
     assert "fedpriv compare" in cli("simulate", "study.toml")[2]
+
+
+def test_a_variant_that_the_data_rule_out_is_refused_before_any_run(cli, small, tmp_path):
+    (tmp_path / "study.toml").write_text("[sweep]\nmin_tokens = [1, 70]")
+    status, _, err = cli("compare", "study.toml", *small(noise_multiplier=1))
+    assert (status, err.startswith("Error: For min_tokens 70, z = 1: ")) == (2, True)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_cap_must_have_room_for_all_runs_and_trials(cli, small, no_figures, tmp_path):
+    capped = {"noise_multiplier": 2, "seeds": 1, "ledger": "all.jsonl", "delta": 1e-3}
+    arguments = [*small(**capped, ledger_cap=1.5), "--no-baseline"]
+    status, _, err = cli("compare", *arguments, "--trials=2")
+    assert (status, "fewer --seeds" in err) == (2, True)
+    assert list(tmp_path.iterdir()) == []
+    assert cli("compare", *arguments, "--trials=0")[0] == 0
+    assert len(fedpriv.Ledger(tmp_path / "all.jsonl")) == 4
+
+
+def test_a_ledger_of_only_some_runs_is_not_given_as_their_total(cli, small, no_figures, tmp_path):
+    (tmp_path / "study.toml").write_text("variants = { a = {}, b = { ledger = 'b.jsonl' } }")
+    arguments = small(noise_multiplier=1, seeds=1, seed=0)
+    out = cli("compare", "study.toml", *arguments, "--no-baseline")[1]
+    assert "No one ledger holds all of them" in out
+    assert "stands at" not in out
+    assert "They are seeded" in out
+
+
+def test_a_run_that_lost_a_round_keeps_its_final_score_in_the_curve(
+    cli, small, crash, no_figures, tmp_path
+):
+    arguments = [*small(epsilon=8, algorithm="fedavg", rounds=3), "--no-baseline"]
+    assert crash(Checkpoint, "save", 3, lambda: cli("compare", *arguments))
+    assert "1 of the runs ended early" in cli("compare", *arguments)[1]
+    (series,) = folder.SweepFolder(tmp_path / "out").read_report().series
+    assert [run.rounds for run in series.runs.values()] == [2, 3]
+    places, values = series.curves("perplexity")
+    assert (places[-1], values[:, -1].mean()) == (3, series.final("perplexity").mean)
+
+
+def test_after_ctrl_c_the_command_to_continue_keeps_the_sittings_flags(cli, small, monkeypatch):
+    monkeypatch.setattr(running, "train", Mock(side_effect=KeyboardInterrupt))
+    err = cli("compare", *small(epsilon=8), "--quiet")[2]
+    assert "fedpriv compare --workers=0 --quiet --resume --out " in err
 
 
 def test_a_refusal_on_resume_deletes_nothing(cli, small, no_figures, tmp_path):

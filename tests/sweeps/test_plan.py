@@ -33,6 +33,13 @@ def test_flags_override_the_files_budgets(plan):
     assert plan("[compare]\nepsilons = [1]", noise_multiplier=0).levels == [{"noise_multiplier": 0}]
 
 
+def test_the_baseline_follows_a_schedules_clip_norms_but_not_its_noise(plan):
+    schedule = ["3:noise_multiplier=2", "5:noise_multiplier=3,clip_norm=0.1"]
+    private, baseline = plan(algorithm="fedavg", noise_multiplier=1, schedule=schedule).cells()
+    assert [phase["noise_multiplier"] for phase in private.given["schedule"]] == [2, 3]
+    assert baseline.given["schedule"] == [{"round": 5, "clip_norm": 0.1}]
+
+
 def test_variants_combine_with_swept_values_and_may_set_their_own_noise(plan):
     text = """
     epsilon = 4
@@ -61,6 +68,8 @@ def test_variants_combine_with_swept_values_and_may_set_their_own_noise(plan):
         ("[sweep]\nrounds = [3]", {"rounds": 2}, "rounds"),
         ("[sweep]\nworkers = [1]", {}, "workers"),
         ("[variants]\nrounds = 3", {}, "variants.NAME"),
+        ("[sweep]\nnoise_std = [1, 2]", {"epsilons": "2"}, "leave out `epsilons`"),
+        ("[sweep]\nnoise_std = [1, 2]", {"baseline": True}, "leave out `baseline`"),
     ],
 )
 def test_bad_plans_name_the_cause(plan, text, flags, cause):
