@@ -48,11 +48,8 @@ def _figure(charts: Charts, panels: Sequence[Panel]) -> Figure:
     keys = _keys(charts, panels) if any(panel.keyed for panel in panels) else []
     longest = max((len(line) for _, label in keys for line in label.splitlines()), default=1)
     across = max(min(int(columns * _WIDTH / (0.75 + 0.07 * longest)), len(keys)), 1)
-    height = (
-        _HEIGHT
-        if keys
-        else max(2.6, 1.4 + 0.14 * max(_lines(charts.row_labels), 2) * len(charts.series))
-    )
+    row = 0.14 * max(_lines(charts.row_labels), 2)
+    height = _HEIGHT if keys else max(2.6, 1.4 + row * len(charts.series))
     legend_lines = -(-len(keys) // across) * _lines([label for _, label in keys])
     size = (columns * _WIDTH, rows * height + _LINE * legend_lines)
     figure = Figure(figsize=size, layout="constrained")

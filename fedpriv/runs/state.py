@@ -39,22 +39,27 @@ def open_ledger(run: OpenRun) -> Ledger:
     else:
         ledger = Ledger(run.folder.ledger if run.folder else None)
     if run.settings.ledger is not None:
-        path = Path(run.settings.ledger)
-        if (owner := RunFolder(path.resolve().parent)).manifest.exists():
-            raise InputError(f"`ledger` is inside the run {owner.path}; keep it outside of any.")
-        if len(ledger) and not path.exists():
-            raise InputError(f"{path} is missing, so the spent privacy is unknown; restore a copy.")
-        try:
-            cap, delta = run.settings.ledger_cap, run.settings.delta
-            shared = Ledger(path, cap=(cap, delta) if cap and delta else None)
-        except OSError as error:
-            raise InputError(
-                f"Cannot keep a ledger in {path}: {error.strerror}. Give a file as `ledger`."
-            ) from None
-        if not shared.covers(ledger):
-            raise InputError(f"{path} has lost some of this run's charges; restore a newer copy.")
-        ledger.share_with(shared)
+        ledger.share_with(shared_ledger(run.settings, ledger))
     return ledger
+
+
+def shared_ledger(settings: Settings, own: Ledger) -> Ledger:
+    """Open the shared ledger that the settings name, unless it lacks any of the `own` charges."""
+    path = Path(str(settings.ledger))
+    if (owner := RunFolder(path.resolve().parent)).manifest.exists():
+        raise InputError(f"`ledger` is inside the run {owner.path}; keep it outside of any.")
+    if len(own) and not path.exists():
+        raise InputError(f"{path} is missing, so the spent privacy is unknown; restore a copy.")
+    try:
+        cap, delta = settings.ledger_cap, settings.delta
+        shared = Ledger(path, cap=(cap, delta) if cap and delta else None)
+    except OSError as error:
+        raise InputError(
+            f"Cannot keep a ledger in {path}: {error.strerror}. Give a file as `ledger`."
+        ) from None
+    if not shared.covers(own):
+        raise InputError(f"{path} has lost some of this run's charges; restore a newer copy.")
+    return shared
 
 
 def load_state(run: OpenRun, task: Task, ledger: Ledger) -> State:

@@ -15,6 +15,7 @@ from fedpriv.runs.folder import RunFolder
 from fedpriv.runs.opening import open_run
 from fedpriv.runs.progress import Display, format_scores
 from fedpriv.runs.settings import ONLY_FINAL_SCORES
+from fedpriv.runs.state import shared_ledger
 from fedpriv.runs.training import planned_costs, train
 from fedpriv.sweeps import tuning
 from fedpriv.sweeps.folder import SweepFolder
@@ -117,6 +118,8 @@ class _Sweep:
             with open_run(given | self._sitting | where, own_task=False) as run:
                 train(run, None, run.settings.data, display=self._display, workers=self._workers)
         stored = StoredRun.read(folder)
+        if earlier and stored.settings.ledger is not None:
+            shared_ledger(stored.settings, stored.ledger)  # or later runs would not add to it
         outcome = "finished earlier" if earlier else format_scores(stored.scores, most=1)
         self._display.announce(f"{heading}  {label}: {stored.guarantee}  {outcome}".rstrip())
         return stored

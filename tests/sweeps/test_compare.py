@@ -130,6 +130,22 @@ def test_a_cap_must_have_room_for_all_runs_and_trials(cli, small, no_figures, tm
     assert len(fedpriv.Ledger(tmp_path / "all.jsonl")) == 4
 
 
+@pytest.mark.parametrize("kept_lines", [0, 2])
+def test_a_comparison_does_not_go_on_with_a_ledger_that_forgot_its_runs(
+    cli, small, crash, tmp_path, kept_lines
+):
+    arguments = small(noise_multiplier=1, seeds=1, trials=0, ledger="all.jsonl")
+    assert crash(running.StoredRun, "read", 1, lambda: cli("compare", *arguments))
+    ledger = tmp_path / "all.jsonl"
+    older = ledger.read_bytes().splitlines(keepends=True)[:kept_lines]
+    ledger.unlink()
+    if older:
+        ledger.write_bytes(b"".join(older))
+    status, _, err = cli("compare", *arguments)
+    assert (status, "restore a" in err) == (2, True)
+    assert len(list((tmp_path / "out/runs").iterdir())) == 1
+
+
 def test_a_ledger_of_only_some_runs_is_not_given_as_their_total(cli, small, no_figures, tmp_path):
     (tmp_path / "study.toml").write_text("variants = { a = {}, b = { ledger = 'b.jsonl' } }")
     arguments = small(noise_multiplier=1, seeds=1, seed=0)
