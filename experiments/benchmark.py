@@ -1,7 +1,8 @@
 """Time fedpriv beside its peers on the paper's workload: python -m experiments.benchmark
 
 The contenders take turns, each alone on the machine and with the same thread and allocator
-settings. fedpriv runs before and after the peers, and its mean counts, which cancels drift.
+settings. fedpriv runs before and after the peers, and its mean counts, which cancels drift. Where
+the processor has them, fedpriv with bfloat16 products is one more contender.
 """
 
 import argparse
@@ -16,7 +17,7 @@ from experiments import workload
 from experiments.watching import memory_samples
 from fedpriv.federation.launch import usable_cores
 from fedpriv.federation.offline import WORKER_TUNING
-from fedpriv.nextword.kernel import available_builds
+from fedpriv.nextword.kernel import BFLOAT16, available_builds, runs_bfloat16
 
 USERS_PER_ROUND = {"fedavg": 100, "fedsgd": 1000}
 PROJECT = Path(__file__).resolve().parents[1]
@@ -45,7 +46,9 @@ def run(
     peer: str, algorithm: str, users: int, arguments: argparse.Namespace
 ) -> tuple[float, float]:
     """Return a contender's users a second, and its peak memory in GB."""
-    command = [arguments.pfl if peer == "pfl" else sys.executable, "-m", f"experiments.peer_{peer}"]
+    program = ["fedpriv", f"--backend={peer}"] if peer == BFLOAT16 else [peer]
+    command = [arguments.pfl if peer == "pfl" else sys.executable, "-m"]
+    command += [f"experiments.peer_{program[0]}", *program[1:]]
     command += [f"--algorithm={algorithm}", f"--users={users}"]
     command += [f"--rounds={arguments.rounds}", f"--workers={arguments.workers}"]
     with tempfile.TemporaryDirectory() as cache:
@@ -92,6 +95,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=1, help="timed rounds, after a warm-up")
     parser.add_argument("--workers", type=int, default=usable_cores())
     arguments = parser.parse_args()
+    arguments.peers = [BFLOAT16] * runs_bfloat16() + arguments.peers
     arguments.peers += ["pfl"] if arguments.pfl else []
     print(f"{arguments.workers} workers; kernel: {(available_builds() or ['none'])[0]}")
     for algorithm in arguments.algorithms:

@@ -41,6 +41,7 @@ def main() -> None:
             "rounds": arguments.rounds + 1,
             "noise-multiplier": workload.NOISE_STD * arguments.users / workload.CLIP_NORM,
             "workers": arguments.workers,
+            "backend": arguments.backend,
             "out": run.path,
         }
         command = [sys.executable, "-m", "fedpriv", "simulate", "--quiet", "--diagnostics"]

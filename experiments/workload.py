@@ -59,6 +59,7 @@ def peer_arguments() -> argparse.Namespace:
     parser.add_argument("--users", type=int, required=True, help="users a round")
     parser.add_argument("--rounds", type=int, required=True, help="timed rounds, after a warm-up")
     parser.add_argument("--workers", type=int, required=True)
+    parser.add_argument("--backend", default="auto", help="for fedpriv alone")
     return parser.parse_args()
 
 

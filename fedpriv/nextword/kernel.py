@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fedpriv.errors import InputError
 from fedpriv.nextword.sequences import UserSequences
 from fedpriv.nextword.shape import ModelShape
 from fedpriv.privacy.clipping import Update
 from fedpriv.training.recipe import Recipe
 
-_LANES = {"avx512": 16, "avx2": 8, "portable": 4}  # of each build, fastest first
+_LANES = {"avx512": 16, "avx2": 8, "portable": 4}  # of each float32 build, fastest first
+BFLOAT16 = "bfloat16"  # the build that rounds the operands of matrix products; never a default
 _LINE = 16  # the kernel's embedding and state sizes are multiples of this
 
 
@@ -43,10 +45,16 @@ class _Job(ctypes.Structure):
 
 
 def available_builds() -> list[str]:
-    """Return the builds that are installed and that this processor runs, fastest first."""
+    """Return the float32 builds that are installed and that this processor runs, fastest first."""
     portable = _library("portable")
     widest = portable.fedpriv_widest_lanes() if portable else 0
     return [build for build, lanes in _LANES.items() if lanes <= widest and _library(build)]
+
+
+def runs_bfloat16() -> bool:
+    """Return whether the bfloat16 build is installed and this processor runs it."""
+    portable = _library("portable")
+    return bool(portable and portable.fedpriv_runs_bfloat16() and _library(BFLOAT16))
 
 
 @cache
@@ -123,7 +131,14 @@ class NativeTrainer:
     """The LSTM's trainer on the tuned path. Its workers never import torch."""
 
     def __init__(self, users: UserSequences, shape: ModelShape, build: str) -> None:
-        builds = available_builds()  # a cluster's worker may lack the server's instruction set
+        # A cluster's worker may lack the server's instruction set. Float32 builds stand in for
+        # each other but not for bfloat16: an update would then depend on which worker got it.
+        builds = [BFLOAT16] if build == BFLOAT16 else available_builds()
+        if build == BFLOAT16 and not runs_bfloat16():
+            raise InputError(
+                "The bfloat16 backend needs a processor with AVX-512 BF16 on every worker, and a "
+                "compiler that knew it at installation. Set `backend` to auto."
+            )
         library = _library(build if build in builds else next(iter(builds), build))
         if library is None:
             raise RuntimeError("the native kernel is not built here; reinstall with a compiler")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from fedpriv.nextword.kernel import NativeTrainer, available_builds
+from fedpriv.nextword.kernel import BFLOAT16, NativeTrainer, available_builds
 from fedpriv.nextword.model import WordLSTM, next_word_loss
 from fedpriv.nextword.sequences import UserSequences
 from fedpriv.nextword.shape import ModelShape
@@ -51,6 +51,8 @@ class LstmTask(NextWordTask):
 
     def trainer(self, model: nn.Module, backend: str = "auto", device: str = "cpu") -> Trainer:
         """Return the chosen trainer; by default the fastest that this machine has."""
+        if (backend, device) == (BFLOAT16, "cpu"):
+            return NativeTrainer(self.users, self.shape, BFLOAT16)
         if backend in ("auto", "native") and device == "cpu" and (builds := available_builds()):
             return NativeTrainer(self.users, self.shape, builds[0])
         if isinstance(model, WordLSTM) and (backend == "batched" or device != "cpu"):

@@ -247,8 +247,11 @@ class Settings(BaseModel):
     device: Literal["cpu", "cuda"] = _setting(
         "Running", "cpu", "Where users train; cuda takes one worker a GPU."
     )
-    backend: Literal["auto", "native", "pytorch", "batched"] = _setting(
-        "Running", "auto", "auto is batched on a GPU, else native for the LSTM, else pytorch."
+    backend: Literal["auto", "native", "bfloat16", "pytorch", "batched"] = _setting(
+        "Running",
+        "auto",
+        "auto is batched on a GPU, else native for the LSTM, else pytorch. bfloat16 is native "
+        "with faster, rounded products.",
     )
     seed: int | None = _setting(
         "Running", None, "Makes the run reproducible, and unfit for private data.", ge=0, lt=2**63

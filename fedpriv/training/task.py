@@ -84,7 +84,7 @@ class Task:
                 "`device` is cuda, but PyTorch finds no GPU. Install a CUDA build of torch, or set "
                 "`device` to cpu."
             )
-        if backend == "native":
+        if backend in ("native", "bfloat16"):
             raise InputError(
                 "The native kernel trains only the LSTM on a CPU, and is built only where a C++ "
                 "compiler was present at installation. Set `backend` to auto."

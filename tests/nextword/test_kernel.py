@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 
+from fedpriv.errors import InputError
 from fedpriv.nextword import kernel
 from fedpriv.nextword.model import WordLSTM, next_word_loss
 from fedpriv.nextword.shape import ModelShape
@@ -29,9 +30,11 @@ RECIPE = Recipe(
 COMPILER = shutil.which("c++")
 # AVX-512's vector length and tiles, in instructions that any processor has.
 EMULATED = pytest.param("emulated-avx512", marks=pytest.mark.slow)
+needs_bfloat16 = pytest.mark.skipif(not kernel.runs_bfloat16(), reason="needs AVX-512 BF16")
+BFLOAT16 = pytest.param(kernel.BFLOAT16, marks=needs_bfloat16)
 
 
-@pytest.fixture(scope="module", params=[*kernel.available_builds(), EMULATED])
+@pytest.fixture(scope="module", params=[*kernel.available_builds(), EMULATED, BFLOAT16])
 def library(request, tmp_path_factory):
     if request.param != "emulated-avx512":
         return kernel._library(request.param)
@@ -77,7 +80,12 @@ def autograd_update(model, batches, recipe):
     return torch.cat([part.flatten() for part in update]).numpy()
 
 
-def assert_matches(library, shape, sizes, recipe=RECIPE, model=None, tolerance=1e-4):
+def is_bfloat16(library):
+    return library is kernel._library(kernel.BFLOAT16)
+
+
+def assert_matches(library, shape, sizes, recipe=RECIPE, model=None, tolerance=None):
+    tolerance = tolerance or (1e-2 if is_bfloat16(library) else 1e-4)  # 8 bits against 24
     model, batches = model or make_model(shape), make_batches(shape, sizes)
     start = shape.layout.flatten(to_arrays(model), np.float32)
     found = shape.layout.split(kernel.Kernel(library, shape).train(start, batches, recipe).copy())
@@ -124,6 +132,8 @@ def test_clipping_after_every_batch(library, mode, every_batch):
 
 
 def test_large_logits_and_saturated_gates(library):
+    if is_bfloat16(library):
+        pytest.skip("eight bits cannot tell logits near 300 apart")
     model = make_model(SHAPE)
     with torch.no_grad():
         model.projection.weight *= 3000
@@ -131,6 +141,12 @@ def test_large_logits_and_saturated_gates(library):
         model.lstm.bias_ih_l0[1::7] = -200
         assert model(torch.tensor([[5, 6, 7]])).max() > 300
     assert_matches(library, SHAPE, [40], model=model, tolerance=2e-3)
+
+
+def test_a_worker_without_bfloat16_does_not_fall_back_to_float32(monkeypatch):
+    monkeypatch.setattr(kernel, "runs_bfloat16", lambda: False)
+    with pytest.raises(InputError, match="AVX-512 BF16"):
+        kernel.NativeTrainer(None, SHAPE, kernel.BFLOAT16)
 
 
 def test_nothing_carries_over_from_a_user_whose_training_blew_up(library):

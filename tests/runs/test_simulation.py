@@ -10,6 +10,7 @@ from torch import nn
 import fedpriv
 from fedpriv.data.holdout import user_key
 from fedpriv.nextword import task as nextword_task
+from fedpriv.nextword.kernel import runs_bfloat16
 
 OWN = {"rounds": 3, "users_per_round": 10, "noise_multiplier": 1, "accountant": "rdp", "workers": 0}
 CALLS = itertools.count(1)
@@ -49,6 +50,15 @@ def test_the_kernel_and_pytorch_train_the_same_model(tiny, changes, monkeypatch)
     assert torch.allclose(weights(fast), weights(plain), atol=1e-4)
     assert plain.summary["backend"] == "pytorch"
     assert any("PyTorch path" in note for note in plain.summary["notes"])
+
+
+@pytest.mark.skipif(not runs_bfloat16(), reason="needs AVX-512 BF16")
+def test_bfloat16_is_opt_in_and_changes_only_rounding(tiny):
+    settings = tiny | {"seed": 1, "server_optimizer": "plain"}
+    exact, rounded = (fedpriv.simulate(**settings, backend=name) for name in ("auto", "bfloat16"))
+    assert exact.summary["backend"] != rounded.summary["backend"] == "native-bfloat16"
+    assert rounded.epsilon == exact.epsilon
+    assert 0 < (weights(rounded) - weights(exact)).abs().max() < 1e-2
 
 
 def test_the_paper_preset_is_the_papers_model(tiny):

@@ -110,3 +110,9 @@ class Counting(nn.Linear):
 def test_a_model_whose_update_could_depend_on_its_chunk_is_trained_alone(regression, model):
     run = fedpriv.simulate(regression(model=model), **SETTINGS, backend="batched")
     assert run.summary["backend"] == "pytorch"
+
+
+@pytest.mark.parametrize("backend", ["native", "bfloat16"])
+def test_the_kernels_backends_are_refused_for_an_own_model(regression, backend):
+    with pytest.raises(fedpriv.InputError, match="only the LSTM"):
+        fedpriv.simulate(regression(), **SETTINGS, backend=backend)

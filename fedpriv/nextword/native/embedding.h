@@ -54,17 +54,20 @@ public:
         double moved = 0;
         for (Index first = 0; first < table.rows; first += TILE_WORDS) {
             const Index words = tile_gradient(first);
-            Vec tile_moved{};
+            float radial[TILE_WORDS];
             for (Index w = 0; w < words; ++w) {
                 const Index word = first + w;
-                float* gradient = gradients[w];
-                if (has_deferred[word]) add_scaled(gradient, deferred[word], 1, size());
-                const float* row = table.row(word);
+                if (has_deferred[word]) add_scaled(gradients[w], deferred[word], 1, size());
                 const float inverse = inverse_norms[word];
-                const float radial = dot(gradient, row, size()) * inverse * inverse;
-                for (Index j = 0; j < size(); j += LANES)
-                    tile_moved += step.apply(table, word * size() + j,
-                                             load(gradient + j) - radial * load(row + j));
+                radial[w] = dot(gradients[w], table.row(word), size()) * inverse * inverse;
+            }
+            const Tensor tensor = table;  // a copy, which stores cannot alias
+            Vec tile_moved{};
+            for (Index w = 0; w < words; ++w) {
+                const float *gradient = gradients[w], *row = tensor.row(first + w);
+                for (Index j = 0; j < tensor.columns; j += LANES)
+                    tile_moved += step.apply(tensor, (first + w) * tensor.columns + j,
+                                             load(gradient + j) - radial[w] * load(row + j));
             }
             moved += sum_lanes(tile_moved);
         }
@@ -75,6 +78,11 @@ private:
     static constexpr Index TILE_WORDS = 192, BLOCK_TOKENS = 10 * LINE;
 
     Index size() const { return table.columns; }
+
+    // The number of words in the tile after the one that starts at `first`.
+    Index next_words(Index first) const {
+        return std::clamp<Index>(table.rows - first - TILE_WORDS, 0, TILE_WORDS);
+    }
 
     float inverse_norm(Index word) const {
         const float* row = table.row(word);
@@ -102,7 +110,8 @@ private:
             multiply(
                 rows_of(table.from(first)), outputs, words, size(), columns,
                 [inverse, to = exponentials[first], stride = exponentials.stride](
-                    Index w, Index n, Vec sum) { store(to + w * stride + n, sum * inverse[w]); });
+                    Index w, Index n, Vec sum) { store(to + w * stride + n, sum * inverse[w]); },
+                Ahead<1>{{exponentials[first + words]}, next_words(first) * exponentials.stride});
             exponentiate(first, words, columns);
             multiply(columns_of(exponentials.from(first)), table.from(first), block.tokens, words,
                      size(),
@@ -110,7 +119,8 @@ private:
                          Index n, Index j, Vec sum) {
                          float* at = to + n * stride + j;
                          store(at, load(at) * correction[n] + sum);
-                     });
+                     },
+                     Ahead<1>{{table.row(first + words)}, next_words(first) * size()});
         }
     }
 
@@ -149,7 +159,10 @@ private:
                         corrections[0][n], size());
         gradients.resize(words, size());
         multiply(rows_of(exponentials.from(first)), scaled_outputs.from(0), words, block.tokens,
-                 size(), store_in(gradients));
+                 size(), store_in(gradients),
+                 Ahead<3>{{table.row(first), table.start + first * size(),
+                           exponentials[first + words]},
+                          words * size()});
         return words;
     }
 

@@ -2,78 +2,41 @@
 // scaling, accumulating or an SGD step happens while the result is still in a register.
 #pragma once
 #include <algorithm>
+#include <array>
 
-#include "simd.h"
+#ifdef BFLOAT16
+#include "pairs.h"
+#else
+#include "floats.h"
+#endif
 
-// A is read one float at a time, so any strides will do and transposing it is free.
-struct Left {
-    const float* data;
-    Index row_stride, inner_stride;
-};
-inline Left rows_of(Rows rows) { return {rows.data, rows.stride, 1}; }
-inline Left columns_of(Rows rows) { return {rows.data, 1, rows.stride}; }
-
-// B is read in vectors. Its columns come in groups of LINE, `group_stride` floats apart.
-struct Right {
-    Right(Rows rows, Index group_stride = LINE)
-        : data(rows.data), inner_stride(rows.stride), group_stride(group_stride) {}
-    const float* data;
-    Index inner_stride, group_stride;
-};
-
-// A copy of B with each column group contiguous, for a B that is large or stored transposed.
-class Packed {
-public:
-    // B[k][j] = rows[k][j]
-    Right from_rows(Rows rows, Index inner, Index columns) {
-        const auto [data, stride] = rows;
-        groups.resize(columns / LINE, inner * LINE);
-        for (Index k = 0; k < inner; ++k)
-            for (Index j = 0; j < columns; j += LINE)
-                std::copy_n(data + k * stride + j, LINE, groups[j / LINE] + k * LINE);
-        return {{groups[0], LINE}, groups.stride};
-    }
-
-    // B[k][j] = rows[j][k]
-    Right from_columns(Rows rows, Index inner, Index columns) {
-        const auto [data, stride] = rows;
-        groups.resize(columns / LINE, inner * LINE);
-        for (Index j = 0; j < columns; j += 4)
-            for (Index k = 0; k < inner; k += 4)
-                transpose_4x4(data + j * stride + k, stride,
-                              groups[j / LINE] + k * LINE + j % LINE);
-        return {{groups[0], LINE}, groups.stride};
-    }
-
-private:
-    static void transpose_4x4(const float* from, Index stride, float* to) {
-        using Quad = float __attribute__((vector_size(16)));
-        Quad rows[4];
-        for (int i = 0; i < 4; ++i) std::memcpy(&rows[i], from + i * stride, sizeof(Quad));
-        for (int i = 0; i < 4; ++i) {
-            const Quad column = {rows[0][i], rows[1][i], rows[2][i], rows[3][i]};
-            std::memcpy(to + i * LINE, &column, sizeof column);
-        }
-    }
-
-    Matrix groups;
+// Ranges of `size` floats that the caller needs next. A product fetches them into the cache
+// a little at each step, while it is busy with the multipliers and leaves memory idle.
+// Fetching is only a hint, so a range may run past the end of its array.
+template <std::size_t RANGES>
+struct Ahead {
+    std::array<const float*, RANGES> starts;
+    Index size;
 };
 
 // A block of C, counted in rows and in vectors.
 struct Tile {
     Index row, rows, vector, vectors;
+    Index fetched, fetch_stride;  // floats of each range ahead: before this tile, and in a step
 };
 
 // Computes one tile with all of its sums in registers, in the smallest instance that fits it.
 // Inlined into a caller, it would lose the registers that hold its addresses.
-template <int ROWS, int VECTORS, class Epilogue>
+template <int ROWS, int VECTORS, class Epilogue, std::size_t RANGES>
 __attribute__((noinline)) void multiply_tile(const Tile& tile, const Left& a, const Right& b,
-                                             Index inner, const Epilogue& epilogue) {
+                                             Index steps, const Epilogue& epilogue,
+                                             const Ahead<RANGES>& ahead) {
     if constexpr (ROWS > 1)
-        if (tile.rows < ROWS) return multiply_tile<ROWS - 1, VECTORS>(tile, a, b, inner, epilogue);
+        if (tile.rows < ROWS)
+            return multiply_tile<ROWS - 1, VECTORS>(tile, a, b, steps, epilogue, ahead);
     if constexpr (VECTORS > 1)
         if (tile.vectors < VECTORS)
-            return multiply_tile<ROWS, VECTORS - 1>(tile, a, b, inner, epilogue);
+            return multiply_tile<ROWS, VECTORS - 1>(tile, a, b, steps, epilogue, ahead);
 
     const float* left = a.data + tile.row * a.row_stride;
     const float* right[VECTORS];
@@ -83,12 +46,14 @@ __attribute__((noinline)) void multiply_tile(const Tile& tile, const Left& a, co
     }
     Vec sums[ROWS][VECTORS] = {};
 #pragma GCC unroll 4
-    for (Index k = 0; k < inner; ++k) {
+    for (Index k = 0; k < steps; ++k) {
+        for (const float* start : ahead.starts)
+            __builtin_prefetch(start + tile.fetched + k * tile.fetch_stride, 0, 2);
         Vec row[VECTORS];
         for (int j = 0; j < VECTORS; ++j) row[j] = load(right[j] + k * b.inner_stride);
         for (int i = 0; i < ROWS; ++i) {
-            const float factor = left[i * a.row_stride + k * a.inner_stride];
-            for (int j = 0; j < VECTORS; ++j) sums[i][j] += factor * row[j];
+            const Vec factor = splat(left[i * a.row_stride + k * a.inner_stride]);
+            for (int j = 0; j < VECTORS; ++j) sums[i][j] = add_products(sums[i][j], factor, row[j]);
         }
     }
     // Copies, because the compiler must assume that a store changes anything behind a reference.
@@ -108,22 +73,38 @@ inline Index next_piece(Index remaining, Index most) {
     return remaining < 2 * most ? (remaining + 1) / 2 : most;
 }
 
+inline Index pieces(Index total, Index most) { return (total + most - 1) / most; }
+
+constexpr Index BAND = 96;  // rows of C
+
 // Calls finish(i, j, C[i][j : j + LANES]) for all of C [rows, columns] = A [rows, inner] B.
 // Within a band of rows, each panel of B is reused from the first-level cache.
-template <class Epilogue>
-void multiply(Left a, Right b, Index rows, Index inner, Index columns, Epilogue finish) {
-    constexpr Index BAND = 96;
+template <class Epilogue, std::size_t RANGES = 0>
+void multiply(Left a, Right b, Index rows, Index inner, Index columns, Epilogue finish,
+              Ahead<RANGES> ahead = {}) {
+    a = as_left(a, rows, inner);
+    const Index steps = steps_for(inner);
+    const Index tiles = pieces(rows, TILE_ROWS) * pieces(columns / LANES, TILE_VECTORS);
+    Tile tile{};
+    tile.fetch_stride = std::min(LINE, pieces(ahead.size, std::max<Index>(tiles * steps, 1)));
     for (Index band = 0; band < rows; band += BAND) {
         const Index end = std::min(rows, band + BAND);
-        Tile tile{};
-        for (; tile.vector < columns / LANES; tile.vector += tile.vectors) {
+        for (tile.vector = 0; tile.vector < columns / LANES; tile.vector += tile.vectors) {
             tile.vectors = next_piece(columns / LANES - tile.vector, TILE_VECTORS);
             for (tile.row = band; tile.row < end; tile.row += tile.rows) {
                 tile.rows = next_piece(end - tile.row, TILE_ROWS);
-                multiply_tile<TILE_ROWS, TILE_VECTORS>(tile, a, b, inner, finish);
+                multiply_tile<TILE_ROWS, TILE_VECTORS>(tile, a, b, steps, finish, ahead);
+                tile.fetched += steps * tile.fetch_stride;
             }
         }
     }
+}
+
+// The same, for a B that has not been packed.
+template <class Epilogue, std::size_t RANGES = 0>
+void multiply(Left a, Rows b, Index rows, Index inner, Index columns, Epilogue finish,
+              Ahead<RANGES> ahead = {}) {
+    multiply(a, as_right(b, inner, columns), rows, inner, columns, finish, ahead);
 }
 
 // The epilogue that stores C.

@@ -38,11 +38,13 @@ struct Step {
 
     // For y = x W^T: dW = dy^T x, summed over tokens and never stored.
     void weight(Tensor& tensor, Rows d_output, Rows input, Index tokens) const {
+        const Index band = std::min(BAND, tensor.rows) * tensor.columns;
         Vec moved{};
         multiply(columns_of(d_output), input, tensor.rows, tokens, tensor.columns,
                  [&moved, step = *this, tensor](Index i, Index j, Vec gradient) {
                      moved += step.apply(tensor, i * tensor.columns + j, gradient);
-                 });
+                 },
+                 Ahead<2>{{tensor.now + band, tensor.start + band}, tensor.size()});
         finish(tensor, sum_lanes(moved));
     }
 
