@@ -47,8 +47,9 @@ __attribute__((noinline)) void multiply_tile(const Tile& tile, const Left& a, co
     Vec sums[ROWS][VECTORS] = {};
 #pragma GCC unroll 4
     for (Index k = 0; k < steps; ++k) {
-        for (const float* start : ahead.starts)
-            __builtin_prefetch(start + tile.fetched + k * tile.fetch_stride, 0, 2);
+        if constexpr (LANES == LINE)  // a narrower tile's step is too short to hide the cost
+            for (const float* start : ahead.starts)
+                __builtin_prefetch(start + tile.fetched + k * tile.fetch_stride, 0, 2);
         Vec row[VECTORS];
         for (int j = 0; j < VECTORS; ++j) row[j] = load(right[j] + k * b.inner_stride);
         for (int i = 0; i < ROWS; ++i) {
