@@ -133,13 +133,16 @@ class NativeTrainer:
     def __init__(self, users: UserSequences, shape: ModelShape, build: str) -> None:
         # A cluster's worker may lack the server's instruction set. Float32 builds stand in for
         # each other but not for bfloat16: an update would then depend on which worker got it.
-        builds = [BFLOAT16] if build == BFLOAT16 else available_builds()
-        if build == BFLOAT16 and not runs_bfloat16():
+        if build != BFLOAT16:
+            builds = available_builds()
+            library = _library(build if build in builds else next(iter(builds), build))
+        elif runs_bfloat16():
+            library = _library(build)
+        else:
             raise InputError(
                 "The bfloat16 backend needs a processor with AVX-512 BF16 on every worker, and a "
                 "compiler that knew it at installation. Set `backend` to auto."
             )
-        library = _library(build if build in builds else next(iter(builds), build))
         if library is None:
             raise RuntimeError("the native kernel is not built here; reinstall with a compiler")
         self._users, self._shape, self._build = users, shape, build

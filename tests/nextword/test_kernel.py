@@ -81,7 +81,7 @@ def autograd_update(model, batches, recipe):
 
 
 def is_bfloat16(library):
-    return library is kernel._library(kernel.BFLOAT16)
+    return kernel.runs_bfloat16() and library is kernel._library(kernel.BFLOAT16)
 
 
 def assert_matches(library, shape, sizes, recipe=RECIPE, model=None, tolerance=None):

@@ -74,8 +74,6 @@ inline Index next_piece(Index remaining, Index most) {
     return remaining < 2 * most ? (remaining + 1) / 2 : most;
 }
 
-inline Index pieces(Index total, Index most) { return (total + most - 1) / most; }
-
 constexpr Index BAND = 96;  // rows of C
 
 // Calls finish(i, j, C[i][j : j + LANES]) for all of C [rows, columns] = A [rows, inner] B.

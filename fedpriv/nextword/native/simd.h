@@ -12,7 +12,8 @@ using IntVec = std::int32_t __attribute__((vector_size(4 * LANES)));
 // Floats in a cache line. Every row that the kernel walks is a whole number of lines long.
 constexpr Index LINE = 16;
 
-inline Index round_up(Index count, Index unit) { return (count + unit - 1) / unit * unit; }
+inline Index pieces(Index count, Index unit) { return (count + unit - 1) / unit; }
+inline Index round_up(Index count, Index unit) { return pieces(count, unit) * unit; }
 
 inline Vec load(const float* from) {
     Vec vector;
