@@ -1,8 +1,12 @@
-"""The error for bad input, and the range checks that raise it."""
+"""The error and the warning for bad input, and the range checks that raise the error."""
 
 import math
+import re
+import warnings
 from collections.abc import Collection
 from numbers import Integral, Real
+
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # but for tabs and line breaks
 
 
 class InputError(ValueError):
@@ -10,6 +14,23 @@ class InputError(ValueError):
 
     Messages put setting names in backticks, which the command line shows as flags.
     """
+
+
+class InputWarning(UserWarning):
+    """Input that fedpriv accepts, but that may not do what the user meant."""
+
+
+def warn(message: str) -> None:
+    """Warn about doubtful input. The command line shows each message once, even with --quiet.
+
+    A warning is never stored in a run folder. As in errors, setting names go in backticks.
+    """
+    warnings.warn(message, InputWarning, stacklevel=2)
+
+
+def printable(text: str) -> str:
+    """Return text that is safe on a terminal: control characters become escapes such as \\x1b."""
+    return _CONTROL_CHARACTER.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def require_number(name: str, value: float, *, zero: bool = False, most: float = math.inf) -> None:

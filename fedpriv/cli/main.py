@@ -5,8 +5,11 @@ import io
 import os
 import re
 import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import click
 import typer
@@ -22,7 +25,7 @@ from fedpriv.cli.pretrain import pretrain
 from fedpriv.cli.report import report
 from fedpriv.cli.simulate import simulate
 from fedpriv.cli.statement import statement
-from fedpriv.errors import InputError
+from fedpriv.errors import InputError, InputWarning, printable
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
 for command in (simulate, pretrain, compare, report, statement, audit, plan, data, predict, export):
@@ -52,14 +55,15 @@ def main() -> NoReturn:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")  # ε on a terminal without UTF-8
     try:
-        sys.exit(app(prog_name="fedpriv", standalone_mode=False))
+        with _plain_warnings():
+            sys.exit(app(prog_name="fedpriv", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError:
         sys.exit(2)
     except click.UsageError as error:
         name = error.ctx.command_path if error.ctx else "fedpriv"
         _fail(f"{error.format_message()} See '{name} --help'.", 2)
     except InputError as error:
-        _fail(re.sub(r"`([a-z_]+)`", lambda m: "--" + m[1].replace("_", "-"), str(error)), 2)
+        _fail(_with_flags(str(error)), 2)
     except Exception as error:
         if os.environ.get("FEDPRIV_TRACEBACK"):
             raise
@@ -68,6 +72,29 @@ def main() -> NoReturn:
         _fail(f"{type(error).__name__}: {error} (FEDPRIV_TRACEBACK=1 shows where)", 1)
 
 
+@contextmanager
+def _plain_warnings() -> Iterator[None]:
+    """Show each of fedpriv's own warnings once, as a line without its place in the source."""
+    shown: set[str] = set()
+    show_other = warnings.showwarning
+
+    def show(message: Warning | str, category: type[Warning], *place: Any, **more: Any) -> None:
+        if not issubclass(category, InputWarning):
+            show_other(message, category, *place, **more)
+        elif str(message) not in shown:
+            shown.add(str(message))
+            print(f"Warning: {printable(_with_flags(str(message)))}", file=sys.stderr)
+
+    with warnings.catch_warnings(action="always", category=InputWarning):
+        warnings.showwarning = show
+        yield
+
+
+def _with_flags(message: str) -> str:
+    """Spell the setting names that a message has in backticks as flags."""
+    return re.sub(r"`([a-z_]+)`", lambda name: "--" + name[1].replace("_", "-"), message)
+
+
 def _fail(message: str, status: int) -> NoReturn:
-    print(f"Error: {message}", file=sys.stderr)
+    print(f"Error: {printable(message)}", file=sys.stderr)
     sys.exit(status)

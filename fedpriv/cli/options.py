@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import click
 import typer
 
+from fedpriv.errors import printable
 from fedpriv.runs.folder import to_json
 from fedpriv.runs.settings import TRANSIENT, Settings
 
@@ -21,7 +22,7 @@ Command = Callable[..., None]
 
 def answer(json: bool, facts: Mapping[str, Any], text: str) -> None:
     """Print a command's result, for a program or for a person."""
-    print(to_json(facts) if json else text)
+    print(to_json(facts) if json else printable(text))
 
 
 @contextmanager

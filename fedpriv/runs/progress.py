@@ -7,6 +7,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from fedpriv.accounting.accountants import Guarantee, format_epsilon
+from fedpriv.errors import printable
 
 _ROWS_A_LINE = 1_000_000
 
@@ -62,7 +63,7 @@ class Display:
 
     def announce(self, text: str) -> None:
         """Print a line that stays."""
-        self._console.print(text, soft_wrap=True)
+        self._console.print(printable(text), soft_wrap=True)
 
     def stage(self, text: str) -> None:
         """Name what is happening before the rounds begin."""
