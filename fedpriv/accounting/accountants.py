@@ -18,6 +18,7 @@ _PLD_GRID = 1e-4
 _NO_NOISE = 1e-6  # below this multiplier epsilon passes 1e11, and the formulas overflow
 _PLD_LEAST_NOISE = 0.3  # PLD's time and memory grow without bound past these two limits
 _PLD_MOST_EPSILON = 100.0
+MOST_PRIVATE_EPSILON = 100.0
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,11 @@ class Guarantee:
     def __str__(self) -> str:
         epsilon, delta = format_epsilon(self.epsilon), format_delta(self.delta)
         return f"ε = {epsilon} at δ = {delta} ({self.accountant})"
+
+
+def is_private(epsilon: float) -> bool:
+    """Say whether epsilon is small enough to promise anything. Above 100 a run is not private."""
+    return epsilon <= MOST_PRIVATE_EPSILON
 
 
 def format_epsilon(epsilon: float) -> str:
