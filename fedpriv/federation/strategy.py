@@ -16,11 +16,13 @@ from flwr.serverapp.strategy import Result, Strategy
 from fedpriv.accounting.accountants import Guarantee, Schedule, account, default_delta
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.accounting.running import running_guarantee
-from fedpriv.errors import InputError, require_count, require_number
+from fedpriv.errors import InputError, require_count, require_number, warn
+from fedpriv.federation.fedavg_arguments import explaining_fedavg_arguments
 from fedpriv.federation.messages import from_record
 from fedpriv.federation.optimizers import ServerOptimizer
 from fedpriv.federation.population import OpenRound, Population
 from fedpriv.federation.user_nodes import UserNodes
+from fedpriv.federation.variances import find_variances
 from fedpriv.privacy.adaptive import QuantileTracker
 from fedpriv.privacy.clipping import Clipping, Update
 from fedpriv.privacy.estimators import choose_estimator
@@ -41,6 +43,7 @@ class DPFedAvg(Strategy):
     charged to `ledger` before anything is sent. docs/python.md describes the arguments.
     """
 
+    @explaining_fedavg_arguments
     def __init__(
         self,
         *,
@@ -103,6 +106,8 @@ class DPFedAvg(Strategy):
         self._postprocess = _postprocess
         self._planned: Counter[tuple[float, ...]] = Counter()
         self._opened: OpenRound | None = None
+        # Only someone else's app sends buffers. Its variances are found in the first model.
+        self._variances: list[str] | None = None if _population is None else []
 
     def summary(self) -> None:
         """Log the public constants."""
@@ -132,6 +137,8 @@ class DPFedAvg(Strategy):
         layout = Layout.of(values)
         if not layout.shapes:
             raise InputError("The model has no floating-point array, so nothing can be trained.")
+        if self._variances is None:
+            self._variances = find_variances(values)
         charge = partial(self.ledger.charge, run=self._run)
         self._opened = OpenRound(
             private=self._open_round(server_round, grid, charge, layout.sizes),
@@ -161,7 +168,7 @@ class DPFedAvg(Strategy):
         stepped = opened.layout.split(opened.start + self.optimizer.step(average))
         self.mechanism = opened.private.successor
         for name, values in stepped.items():
-            if name.endswith("running_var"):  # BatchNorm's, which noise could make negative
+            if name in (self._variances or ()):  # which noise could make negative
                 np.maximum(values, opened.private.mechanism.noise_std, out=values)
         arrays = ArrayRecord(
             {
@@ -203,6 +210,11 @@ class DPFedAvg(Strategy):
         planned = self.expect(self.costs(num_rounds))
         log(INFO, "%s: %d rounds will reach %s", type(self).__name__, num_rounds, planned)
         self.summary()
+        if evaluate_fn is None:
+            warn(
+                "Nothing will score the model: nodes are not asked to evaluate, since their scores "
+                "would have no noise. Give start() an `evaluate_fn` that uses public data."
+            )
         result, config = Result(arrays=initial_arrays), train_config or ConfigRecord()
         for server_round in range(num_rounds + 1):
             if server_round > 0:

@@ -1,12 +1,15 @@
 """A population with one user on each node, whose replies are not trusted."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from logging import INFO
 
 import numpy as np
-from flwr.app import Message, RecordDict
+from flwr.app import Array, ArrayRecord, Message, RecordDict
+from flwr.common import log
 from flwr.serverapp import Grid
 
+from fedpriv.errors import warn
 from fedpriv.federation.messages import instruction, read_array
 from fedpriv.federation.population import OpenRound
 from fedpriv.privacy.clipping import Update, user_weight
@@ -24,19 +27,28 @@ class UserNodes:
             config_key,
             examples_key,
         )
-        self._nodes: list[int] | None = None
+        self._nodes: list[int] = []
+        self._warned = False
         self._sent: dict[int, Message] = {}
 
     def count(self, grid: Grid) -> int:
-        """Return the number of connected nodes, waiting for them before the first round."""
-        if self._nodes is None:
-            self._wait_for_nodes(grid)
-        self._nodes = sorted(set(grid.get_node_ids()))
+        """Return the number of connected nodes, waiting at the start and whenever there is none."""
+        nodes = sorted(set(grid.get_node_ids()))
+        if not nodes:
+            log(INFO, "Waiting for nodes to connect. No round is charged until one has.")
+        self._nodes = nodes if nodes and self._nodes else self._wait_for_nodes(grid)
+        if 2 * len(self._nodes) < self._users and not self._warned:
+            self._warned = True
+            warn(  # without the exact number, which would be a release without noise
+                f"Fewer than half of the {self._users:,} `users` are connected. The model's steps "
+                "shrink in proportion, but the noise does not. Connect more nodes, or set `users` "
+                "to the number that will be connected."
+            )
         return len(self._nodes)
 
     def instruct(self, opened: OpenRound) -> list[Message]:
         """Return the message that Flower's FedAvg would send, for each sampled node."""
-        nodes = [(self._nodes or [])[user] for user in opened.private.cohort]
+        nodes = [self._nodes[user] for user in opened.private.cohort]
         content = RecordDict({self._arrays_key: opened.arrays, self._config_key: opened.config})
         group = str(opened.config["server-round"])
         self._sent = {node: instruction(RecordDict(dict(content)), node, group) for node in nodes}
@@ -63,22 +75,41 @@ class UserNodes:
     def _read(self, opened: OpenRound, content: RecordDict) -> tuple[Update, float]:
         records = dict(content.array_records)
         (record,) = [records[self._arrays_key]] if self._arrays_key in records else records.values()
-        shapes = opened.layout.shapes
-        trained = {name: read_array(record[name], shape) for name, shape in shapes.items()}
+        arrays, shapes = _matched(record, opened), opened.layout.shapes
+        trained = {name: read_array(arrays[name], shape) for name, shape in shapes.items()}
         with np.errstate(all="ignore"):
             update = opened.layout.flatten(trained, np.float64) - opened.start
         reported = (metrics.get(self._examples_key) for metrics in content.metric_records.values())
         examples = next((value for value in reported if isinstance(value, int | float)), 0)
         return update, user_weight(examples, opened.weight_cap)
 
-    def _wait_for_nodes(self, grid: Grid) -> None:
-        """Return once all users are connected, or some are and no more are coming."""
+    def _wait_for_nodes(self, grid: Grid) -> list[int]:
+        """Return the nodes once all users are connected, or some are and no more are coming."""
         began = changed = time.monotonic()
         seen = 0
-        while (connected := len(list(grid.get_node_ids()))) < self._users:
+        while len(nodes := sorted(set(grid.get_node_ids()))) < self._users:
             now = time.monotonic()
-            if connected != seen:
-                seen, changed = connected, now
-            if (connected and now - changed > _SETTLED_AFTER) or now - began > _LONGEST_WAIT:
-                return
+            if len(nodes) != seen:
+                seen, changed = len(nodes), now
+            if nodes and (now - changed > _SETTLED_AFTER or now - began > _LONGEST_WAIT):
+                break
+            if not nodes:
+                began = now
             time.sleep(0.1)
+        return nodes
+
+
+def _matched(reply: ArrayRecord, opened: OpenRound) -> Mapping[str, Array]:
+    """Return a reply's arrays under the server's names: by position, if either side has none."""
+    if opened.layout.shapes.keys() <= reply.keys():
+        return reply
+    if not (_is_list(reply) or _is_list(opened.arrays)):
+        raise ValueError("the arrays have other names")
+    # A client may leave out the integer arrays, which are not trained.
+    names = opened.arrays if len(reply) == len(opened.arrays) else opened.layout.shapes
+    return dict(zip(names, reply.values(), strict=True))
+
+
+def _is_list(record: ArrayRecord) -> bool:
+    """Say whether the record has only the names that ArrayRecord(list) gives."""
+    return list(record) == [str(place) for place in range(len(record))]

@@ -1,5 +1,6 @@
 """The strategies in someone else's Flower app: one user a node, and clients that may misbehave."""
 
+import inspect
 import io
 import logging
 import pickle
@@ -7,14 +8,18 @@ import pickle
 import numpy as np
 import pytest
 from flwr.app import Array, ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
-from flwr.serverapp.strategy import Strategy
+from flwr.serverapp.strategy import FedAvg, Strategy
 from scipy import stats
 
 import fedpriv
+from fedpriv.errors import InputWarning
 from fedpriv.federation import user_nodes
 from fedpriv.federation.grids import OwnGrid
 
 SIZE = 6
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:Nothing will score", "ignore:Fewer than half", "ignore:The arrays"
+)
 
 
 class Nodes(OwnGrid):
@@ -272,7 +277,115 @@ def test_bad_arguments_are_refused_at_construction(change):
         strategy(**change)
 
 
-def test_noise_never_makes_a_running_variance_negative():
-    start = ArrayRecord({"norm.running_var": Array(np.zeros(100))})
-    arrays = strategy(noise_multiplier=1).start(Nodes([silent]), start, 1).arrays
-    assert arrays["norm.running_var"].numpy().min() > 0
+def positive_after_noise(arrays):
+    """Return the names of the arrays that overwhelming noise leaves positive."""
+    if isinstance(arrays, dict):
+        arrays = {name: Array(values) for name, values in arrays.items()}
+    chosen = strategy(noise_multiplier=1000, seed=0)
+    after = chosen.start(Nodes([silent] * 10), ArrayRecord(arrays), 2).arrays
+    return [name for name, array in after.items() if array.numpy().min() > 0]
+
+
+KERNEL, ZEROS, ONES = np.zeros((3, 64)), np.zeros(64), np.ones(64)
+MIXED, POSITIVE = np.linspace(-1, 1, 64), np.linspace(0, 2, 64)
+
+
+@pytest.mark.parametrize(
+    "name", ["norm.running_var", "moving_variance", "bn_1/moving_variance:0", "stats/bn/var"]
+)
+def test_noise_never_makes_a_named_variance_negative(name):
+    arrays = {"norm.weight": ONES, "norm.bias": ZEROS, "log_var": ONES, name: ZEROS}
+    assert positive_after_noise(arrays) == [name]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "variances"),
+    [
+        ([KERNEL, ZEROS, ONES, ZEROS, ZEROS, ONES, KERNEL], ["5"]),
+        ([KERNEL, ONES, ZEROS, ZEROS, ONES, np.array(0), ONES, ZEROS, ZEROS, ONES], ["4", "9"]),
+        ([KERNEL, MIXED, POSITIVE, MIXED, POSITIVE, POSITIVE], ["5"]),
+        ([ONES, ZEROS, ZEROS, ONES, ZEROS], ["3"]),
+        ([KERNEL, ZEROS, ONES], ["2"]),
+    ],
+    ids=["keras", "pytorch", "pretrained", "before PReLU", "no scale or shift"],
+)
+def test_unnamed_variances_are_found_by_their_place_and_named(arrays, variances):
+    with pytest.warns(InputWarning, match=f"'{variances[-1]}' look like BatchNorm"):
+        assert positive_after_noise(arrays) == variances
+
+
+@pytest.mark.parametrize(
+    "arrays",
+    [
+        [KERNEL, ONES],
+        [ONES, ONES],
+        [KERNEL, ZEROS, ONES, ZEROS, ONES, ZEROS],
+        {"linear.bias": ZEROS, "rms.weight": ONES},
+    ],
+    ids=["bias", "two vectors", "LayerNorms", "named"],
+)
+def test_other_positive_arrays_may_turn_negative(arrays):
+    assert positive_after_noise(arrays) == []
+
+
+@pytest.mark.parametrize("server_names", [True, False])
+@pytest.mark.parametrize("counter", [[], [np.array(9)]], ids=["floats only", "all"])
+@pytest.mark.parametrize("client_names", [True, False])
+def test_arrays_without_names_are_matched_by_position(server_names, counter, client_names):
+    def record(names, arrays):
+        return dict(zip(names, map(Array, arrays), strict=True)) if names else arrays
+
+    trained = [np.full(2, 1.0), *counter, np.full(2, 2.0)]
+    names = ["z", *["steps"] * len(counter), "a"]
+    answer = record(names if client_names else None, trained)
+    first = [np.zeros(2), np.array(7), np.zeros(2)]
+    start = record(["z", "steps", "a"] if server_names else None, first)
+    grid = Nodes([lambda message: [reply(message, answer)]] * 10)
+    after = strategy(clip_norm=99).start(grid, ArrayRecord(start), 1).arrays.to_numpy_ndarrays()
+    assert [array.tolist() for array in after] == [[1, 1], 7, [2, 2]]
+
+
+class Leaving(Nodes):
+    """Nodes that are away for some looks before each round, and note what was charged by then."""
+
+    def __init__(self, ledger):
+        super().__init__([moves(0.1)] * 10)
+        self.ledger, self.charged_while_away = ledger, []
+
+    def get_node_ids(self):
+        if len(self.charged_while_away) < 3 * (len(self.sent) + 1):
+            self.charged_while_away.append(len(self.ledger))
+            return []
+        return super().get_node_ids()
+
+
+def test_nothing_is_charged_while_no_node_is_connected(monkeypatch, caplog):
+    monkeypatch.setattr(user_nodes, "_LONGEST_WAIT", 0)
+    chosen = strategy()
+    grid = Leaving(chosen.ledger)
+    with caplog.at_level(logging.INFO, "flwr"):
+        chosen.start(grid, ArrayRecord({"w": Array(np.zeros(SIZE))}), 2)
+    assert grid.charged_while_away == [0, 0, 0, 1, 1, 1]
+    assert [len(messages) for messages in grid.sent] == [10, 10]
+    assert sum("Waiting for nodes" in line for line in caplog.messages) == 2
+
+
+@pytest.mark.parametrize(("nodes", "warnings"), [(2, 1), (49, 1), (50, 0)])
+def test_far_fewer_nodes_than_users_get_one_warning(nodes, warnings, recwarn):
+    final([silent] * nodes, rounds=3, users=100)
+    assert sum("half of the 100 `users`" in str(one.message) for one in recwarn) == warnings
+
+
+@pytest.mark.parametrize("name", inspect.signature(FedAvg).parameters)
+def test_each_argument_of_fedavg_is_taken_or_told_its_replacement(name):
+    if name not in inspect.signature(fedpriv.DPFedAvg).parameters:
+        with pytest.raises(fedpriv.InputError, match=f"`{name}`: .*give"):
+            fedpriv.DPFedSGD(**{name: 1})
+    else:
+        assert isinstance(strategy(**{name: "key"}), Strategy)
+
+
+@pytest.mark.parametrize(("evaluate_fn", "warnings"), [(None, 1), (lambda *_: None, 0)])
+def test_a_run_that_nothing_scores_says_so(evaluate_fn, warnings, recwarn):
+    strategy().start(Nodes([silent] * 10), ArrayRecord([np.zeros(1)]), 1, evaluate_fn=evaluate_fn)
+    assert sum("`evaluate_fn`" in str(one.message) for one in recwarn) == warnings
