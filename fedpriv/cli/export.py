@@ -15,7 +15,7 @@ def export(
     out: Annotated[Path, Option(help="A new folder for the model.")],
     json: Json = False,
 ) -> None:
-    """Write a run's next-word model as ONNX, in float32 and int8, with its vocabulary."""
+    """Write a run's LSTM as ONNX, or its pretrained model as transformers and peft load it."""
     sizes = export_model(RunFolder(run), out)
     lines = [f"{size / 1000:>9,.0f} kB  {out / name}" for name, size in sizes.items()]
     answer(json, {"out": str(out.absolute()), "bytes": sizes}, "\n".join(lines))

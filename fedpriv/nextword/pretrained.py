@@ -5,6 +5,7 @@ import math
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from fedpriv.data.vocabulary import FIRST_WORD, SENTENCE_START, Packed, pack_ids
 from fedpriv.errors import InputError
 
 _WORD_STARTS = ("\u0120", "\u2581")  # how byte-level and SentencePiece tokenisers spell a space
+_ROUNDING = 1e-4  # of a change in the logits; mixtures of experts round differently in each batch
 
 
 @contextmanager
@@ -26,6 +28,8 @@ def _loading(name: str) -> Iterator[Any]:
         transformers.logging.set_verbosity_error()
         transformers.logging.disable_progress_bar()
         yield transformers
+    except InputError:
+        raise
     except ImportError as error:
         raise InputError(
             f"`model` needs an extra ({error}). In fedpriv's checkout, run: "
@@ -76,6 +80,10 @@ class Subwords:
         token = self._tokenizer.convert_ids_to_tokens(word - FIRST_WORD)
         return text if token.startswith(_WORD_STARTS) and text[:1].isalnum() else None
 
+    def save_pretrained(self, folder: Path) -> None:
+        """Write the tokeniser's own files."""
+        self._tokenizer.save_pretrained(folder)
+
     def _encode(self, texts: list[str]) -> list[list[int]]:
         clean = [text.encode(errors="replace").decode() for text in texts]  # of lone surrogates
         encoded = self._tokenizer(clean, add_special_tokens=False, split_special_tokens=True)
@@ -87,11 +95,19 @@ class CausalLM(nn.Module):
 
     def __init__(self, name: str, lora_rank: int | None, unroll: int) -> None:
         super().__init__()
-        self._start_token = Subwords(name).start_token
+        self._name, self._has_adapters = name, lora_rank is not None
+        self.start_token = Subwords(name).start_token
         with _loading(name) as library, warnings.catch_warnings(action="ignore"):
-            network = library.AutoModelForCausalLM.from_pretrained(
-                name, dtype=torch.float32, use_safetensors=True, trust_remote_code=False
+            network, report = library.AutoModelForCausalLM.from_pretrained(
+                name,
+                dtype=torch.float32,
+                use_safetensors=True,
+                trust_remote_code=False,
+                output_loading_info=True,
+                ignore_mismatched_sizes=True,  # so that they are in the report
             )
+            _require_causal(name, network)
+            _require_complete(name, report)
             if lora_rank is not None:
                 from peft import LoraConfig, get_peft_model
 
@@ -105,10 +121,45 @@ class CausalLM(nn.Module):
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         """Map ids [sequences, time] to logits. Padding comes last, so nothing attends to it."""
-        tokens = torch.where(inputs < FIRST_WORD, self._start_token, inputs - FIRST_WORD).long()
+        tokens = torch.where(inputs < FIRST_WORD, self.start_token, inputs - FIRST_WORD).long()
         logits = self.network(input_ids=tokens, use_cache=False).logits
         return nn.functional.pad(logits, (FIRST_WORD, 0), value=-math.inf)
 
     def state_dict(self, *args: Any, **kwargs: Any) -> dict[str, Any]:  # type: ignore[override]
         """Return what training changes; the frozen weights come from the pretrained model."""
         return {name: p.detach() for name, p in self.named_parameters() if p.requires_grad}
+
+    def save_pretrained(self, folder: Path) -> None:
+        """Write the adapters as peft loads them, or else the whole model, and the tokeniser."""
+        # The embeddings never change, which peft would otherwise ask the Hub to confirm.
+        options = {"save_embedding_layers": False} if self._has_adapters else {}
+        self.network.save_pretrained(folder, **options)
+        Subwords(self._name).save_pretrained(folder)
+
+
+def _require_causal(name: str, network: nn.Module) -> None:
+    """Refuse a model whose predictions change with the tokens that come after them."""
+    with torch.no_grad():
+        first, second = (
+            network(input_ids=torch.tensor([tokens]), use_cache=False).logits[0]
+            for tokens in ([2, 3, 4, 5], [2, 3, 6, 7])
+        )
+    before, after = (float(part.norm()) for part in (first - second).split(2))
+    if before > _ROUNDING * after:
+        raise InputError(
+            f"{name} looks at later tokens, as BERT and other encoders do, so it would see the "
+            "words that it has to predict. Give a causal language model as `model`, such as "
+            "distilbert/distilgpt2."
+        )
+
+
+def _require_complete(name: str, report: dict[str, Any]) -> None:
+    """Refuse a checkpoint that leaves weights to be drawn at random, anew at every load."""
+    if lacking := sorted(
+        {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
+    ):
+        raise InputError(
+            f"{name} lacks {len(lacking)} of its language model's weights, such as {lacking[0]}, "
+            "which would be random at every load. Give as `model` a checkpoint that was saved "
+            "whole, with its language-model head."
+        )

@@ -3,6 +3,7 @@
 import json
 import math
 
+import peft
 import pytest
 import tokenizers
 import torch
@@ -10,6 +11,7 @@ import transformers
 from safetensors.torch import load_file
 
 import fedpriv
+from fedpriv.data.vocabulary import FIRST_WORD
 from fedpriv.nextword.metrics import evaluate
 from fedpriv.nextword.pretrained import CausalLM, Subwords
 from fedpriv.nextword.sequences import cut_sequences
@@ -94,3 +96,67 @@ def test_pickled_weights_are_never_loaded(settings, gpt, tmp_path):
     torch.save(load_file(gpt / "model.safetensors"), tmp_path / "pytorch_model.bin")
     with pytest.raises(fedpriv.InputError, match="safetensors"):
         fedpriv.simulate(**settings | {"model": tmp_path})
+
+
+SIZES = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
+SIZES |= {"num_attention_heads": 2, "vocab_size": 320}
+
+
+def saved(network, gpt, folder):
+    network.save_pretrained(folder)
+    transformers.AutoTokenizer.from_pretrained(gpt).save_pretrained(folder)
+    return folder
+
+
+@pytest.mark.parametrize("lora_rank", [None, 2])
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [
+        ("BertForMaskedLM", "looks at later tokens"),
+        ("RobertaForMaskedLM", "looks at later tokens"),
+        ("LlamaModel", "lacks 1 .* lm_head.weight"),
+        ("LlamaForSequenceClassification", "lacks 1 .* lm_head.weight"),
+    ],
+)
+def test_encoders_and_checkpoints_without_a_head_are_refused(
+    settings, gpt, tmp_path, kind, message, lora_rank
+):
+    kind = getattr(transformers, kind)
+    folder = saved(kind(kind.config_class(**SIZES)), gpt, tmp_path / "model")
+    with pytest.raises(fedpriv.InputError, match=message):
+        fedpriv.simulate(**settings | {"model": folder}, lora_rank=lora_rank)
+    assert not settings["out"].exists()
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes"),
+    [
+        ("BertLMHeadModel", {"is_decoder": True}),
+        ("LlamaModel", {"tie_word_embeddings": True}),
+        ("MixtralForCausalLM", {"num_key_value_heads": 2}),
+    ],
+)
+def test_other_causal_models_and_tied_heads_are_accepted(gpt, tmp_path, kind, changes):
+    kind = getattr(transformers, kind)
+    folder = saved(kind(kind.config_class(**SIZES, **changes)), gpt, tmp_path)
+    assert CausalLM(str(folder), None, 8)(torch.tensor([[5, 6]])).shape == (1, 2, FIRST_WORD + 320)
+
+
+@pytest.mark.parametrize("lora_rank", [None, 2])
+def test_an_export_loads_in_peft_and_transformers(settings, gpt, cli, tmp_path, lora_rank):
+    run = fedpriv.simulate(**settings | {"rounds": 3}, lora_rank=lora_rank)
+    out = tmp_path / "export"
+    assert cli("export", run.out, "--out", out)[0] == 0
+    ids = transformers.AutoTokenizer.from_pretrained(out)(
+        "thank you", return_tensors="pt"
+    ).input_ids
+    trained = run.model.network(ids).logits
+    base = transformers.AutoModelForCausalLM.from_pretrained(gpt)
+    assert not torch.allclose(base(ids).logits, trained, atol=0.01)
+    loaded = [transformers.AutoModelForCausalLM.from_pretrained(out)]
+    if lora_rank:
+        loaded.append(peft.PeftModel.from_pretrained(base, out))
+        loaded.append(peft.AutoPeftModelForCausalLM.from_pretrained(out))
+    for network in loaded:
+        torch.testing.assert_close(network(ids).logits, trained)
+    assert json.loads((out / "model.json").read_text())["privacy"]["epsilon"] == run.epsilon
