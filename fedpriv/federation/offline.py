@@ -32,6 +32,7 @@ def offline_environment(home: Path) -> dict[str, str]:
         **FLOWER_OFFLINE,
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this means loopback only
+        "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or `uv run` makes it zip the working folder
     }
 
 

@@ -10,6 +10,7 @@ import threading
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import ray
 from ray._private import ray_constants
@@ -36,11 +37,7 @@ def local_ray(cpus: int | None, gpus: bool) -> Iterator[None]:
         tempfile.TemporaryDirectory("", "fedpriv", parent, ignore_cleanup_errors=True) as folder,
         contextlib.ExitStack() as stack,
     ):
-        # Ray read this from the environment when it was imported, perhaps by the caller.
-        stack.callback(
-            setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER
-        )
-        ray_constants.ENABLE_RAY_CLUSTER = False
+        stack.enter_context(_switched_off("ENABLE_RAY_CLUSTER"))
         stack.callback(_stop)
         with _interrupts_deferred():
             _start(cpus, gpus, Path(folder))
@@ -54,16 +51,10 @@ def joined_ray(address: str) -> Iterator[None]:
         yield
         return
     try:
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            if address != "auto":  # Ray itself would try a wrong address for many minutes
-                host, _, port = address.rpartition(":")
-                socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
-            ray.init(
-                address=address,
-                log_to_driver=False,
-                logging_level=logging.ERROR,
-                runtime_env={"env_vars": WORKER_TUNING},
-            )
+        if address != "auto":  # Ray itself would try a wrong address for many minutes
+            host, _, port = address.rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        _init(address=address, runtime_env={"env_vars": WORKER_TUNING})
     except (OSError, ValueError, OverflowError) as error:
         raise InputError(
             f"Cannot join a Ray cluster at {address} ({error}). Run fedpriv on one of its "
@@ -79,17 +70,35 @@ def _start(cpus: int | None, gpus: bool, folder: Path) -> None:
     variables = offline_environment(folder) | worker_environment()
     # Ray puts the working folder first on its workers' import path, where a source checkout
     # would hide the installed package.
-    with environment(variables), contextlib.chdir(folder), warnings.catch_warnings():
-        warnings.simplefilter("ignore", FutureWarning)
-        ray.init(
+    with environment(variables), contextlib.chdir(folder):
+        _init(
             address="local",
             num_cpus=cpus,
             num_gpus=None if gpus else 0,
             include_dashboard=False,
-            log_to_driver=False,
-            logging_level=logging.ERROR,
             _temp_dir=str(folder),
         )
+
+
+def _init(**options: Any) -> None:
+    # Under `uv run`, Ray would zip the working folder for its workers. Here the archive lies in
+    # that folder and swallows itself until the disk is full; a cluster would get the user's files.
+    with (
+        _switched_off("RAY_ENABLE_UV_RUN_RUNTIME_ENV"),
+        warnings.catch_warnings(action="ignore", category=FutureWarning),
+    ):
+        ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)
+
+
+@contextlib.contextmanager
+def _switched_off(constant: str) -> Iterator[None]:
+    """Override a switch that Ray read from the environment when it was first imported."""
+    before = getattr(ray_constants, constant)
+    setattr(ray_constants, constant, False)
+    try:
+        yield
+    finally:
+        setattr(ray_constants, constant, before)
 
 
 def _stop() -> None:

@@ -4,11 +4,24 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import time
 import uuid
 
 import psutil
 import pytest
+from uv import find_uv_bin
+
+# Ray's real hook would zip the working folder, and could fill the disk. This one fails instead.
+WITHOUT_UPLOADS = """
+import sys
+from ray._private.runtime_env import uv_runtime_env_hook as uv
+
+assert uv._get_uv_run_cmdline(), "Ray does not see uv run"
+uv.hook = lambda _: sys.exit("Ray would zip the working folder")
+from fedpriv.cli.main import main
+main()
+"""
 
 
 def pytest_collection_modifyitems(items):
@@ -40,6 +53,11 @@ class Processes:
         out, err = process.communicate(timeout=600)
         assert process.returncode == 0, out + err
         return out
+
+    def run_under_uv(self, *arguments):
+        """Run fedpriv's command line under `uv run`, in a program that has imported Ray already."""
+        uv = [find_uv_bin(), "run", "--no-project", "--offline", "--python", sys.executable]
+        return self.run(*uv, sys.executable, "-c", WITHOUT_UPLOADS, *arguments)
 
     def run_traced(self, *command):
         """Return a command's output, and every address that it or a descendant used."""

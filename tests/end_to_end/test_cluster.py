@@ -96,6 +96,11 @@ def test_a_cluster_needs_none_of_the_servers_files_and_survives_losing_a_node(
     assert weight[0].tolist() == pytest.approx([0.3] * 8)
 
 
+def test_under_uv_run_a_cluster_is_sent_no_folder(processes, address, tiny, flags):
+    settings = tiny | {"workers": 1, "ray_address": address}
+    assert json.loads(processes.run_under_uv("simulate", *flags(settings), "--json"))["rounds"] == 4
+
+
 def test_an_address_without_a_cluster_is_refused_at_once(cli, tiny, flags):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))

@@ -48,6 +48,11 @@ def test_a_run_stays_on_loopback_and_leaves_no_process(processes, tiny, flags):
     assert not processes.alive()
 
 
+def test_under_uv_run_ray_zips_no_folder(processes, tiny, flags):
+    out = processes.run_under_uv("simulate", *flags(tiny | {"workers": 1}), "--json")
+    assert json.loads(out)["rounds"] == 4
+
+
 def test_flwr_run_trains_the_same_model_and_stays_on_loopback(processes, tiny, tmp_path):
     settings = tiny | {"seed": 3, "diagnostics": True}
     (tmp_path / "run.toml").write_text(
