@@ -57,12 +57,11 @@ def device(
         _detach(home.device, json)
         return
     from fedpriv.deploy.device import take_part
-    from fedpriv.deploy.local_data import LocalText, own_task
+    from fedpriv.deploy.local_data import LocalTask, LocalText
 
     with suppress(KeyboardInterrupt), home.device.claimed():
         if task:
-            trainer = own_task(task)
-            take_part(home, lambda _: trainer)
+            take_part(home, LocalTask(task))
         else:
             options, cache = ReadOptions(**flags), home.secrets / "cache"
             text = LocalText(paths=data or [], options=options, user=user, cache=cache)

@@ -8,9 +8,9 @@ from typer import Argument, Option
 from fedpriv.cli.deploy_processes import ServerPath
 from fedpriv.cli.options import Json, resumable, setting_flags
 from fedpriv.cli.simulate import given_settings, print_run
-from fedpriv.deploy.running import SIMULATION_ONLY, run_on_devices
+from fedpriv.deploy.running import SIMULATION_ONLY, run_on_devices, scoring_data
 from fedpriv.deploy.server_folder import ServerFolder
-from fedpriv.errors import require_count
+from fedpriv.errors import printable, require_count
 from fedpriv.runs.config import complete
 from fedpriv.runs.folder import RunFolder
 from fedpriv.runs.progress import Display
@@ -36,8 +36,8 @@ def run(
 ) -> None:
     """On the server: train on the enrolled devices, with the settings of simulate.
 
-    --data is the server's own text, whose held-out users the model is scored on. Here --seed sets
-    only the first model, never the noise.
+    --data is the server's own text, whose held-out users the model is scored on; by default it is
+    the Chit-Chat corpus. Here --seed sets only the first model, never the noise.
     """
     given = given_settings(config, flags)
     again = [
@@ -49,7 +49,10 @@ def run(
     ]
     with resumable(RunFolder(given["out"]).manifest, *again):
         finished = run_on_devices(ServerFolder(folder), given, deadline, close_early=close_early)
-    print_run(finished, json)
+    scored_on = scoring_data(RunFolder(given["out"]).read_manifest().settings)
+    print_run(finished, json, scored_on=scored_on)
+    if not json and finished.metrics:
+        print(printable(f"- The scores are not the devices'. They are on {scored_on}."))
 
 
 @setting_flags(_FLAGS - {"resume", "task"})

@@ -1,6 +1,7 @@
 """A whole deployment on loopback, with real processes, certificates and the proxy."""
 
 import tempfile
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,7 +11,7 @@ from fedpriv.data.holdout import user_key
 from fedpriv.data.sources import read_chitchat
 from fedpriv.deploy.certificates import read_public_key
 from fedpriv.deploy.device_folder import DeviceFolder
-from fedpriv.deploy.server import find_nginx
+from fedpriv.deploy.server import find_nginx, online_devices
 from fedpriv.deploy.server_folder import ServerFolder
 from fedpriv.deploy.services import ending, free_port
 from fedpriv.errors import require_number
@@ -45,8 +46,10 @@ def demo_deployment(
             stack.enter_context(ending(service.launch(["deploy", *arguments], detached=False)))
             for service, arguments in services
         ]
-        for (service, _), process in zip(services, started, strict=True):
-            service.await_ready(process)
+        while not _all_online(server, devices):
+            for (service, _), process in zip(services, started, strict=True):
+                service.await_ready(process)  # which raises if it has ended
+            time.sleep(0.2)
         say(f"The server is behind nginx at {server.read().at('127.0.0.1')}, over TLS.")
         yield server, devices
         for process in started[1:]:
@@ -55,7 +58,12 @@ def demo_deployment(
 
 def updates_sent(devices: list[DeviceFolder]) -> int:
     """Count the updates in the devices' own logs, which a real server could not read."""
-    return sum(device.device.log.read_text("utf-8").count("clipped update") for device in devices)
+    return sum(device.device.log.read_text("utf-8").count(": sending the ") for device in devices)
+
+
+def _all_online(server: ServerFolder, devices: list[DeviceFolder]) -> bool:
+    accepted = all((device.device.state() or {}).get("connected") for device in devices)
+    return accepted and len(online_devices(server) or ()) == len(devices)
 
 
 def _texts(count: int) -> dict[str, str]:

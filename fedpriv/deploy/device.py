@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedpriv.deploy.device_folder import DeviceFolder
+from fedpriv.deploy.local_data import LocalTask, LocalText
 from fedpriv.deploy.services import ending, flower_command, free_port, spawn, tell
 from fedpriv.durable import replace_file
 from fedpriv.federation.client import create_client_app
 from fedpriv.federation.runtime_api import Endpoint
 from fedpriv.federation.supernode import answer_tasks, check_in
-from fedpriv.training.recipe import Trainer
 
 _RETRY = 2.0  # seconds between looks for the server
 _LONGEST_OUTAGE = 5  # seconds that a SuperNode tries by itself, with ever longer pauses
@@ -20,14 +20,15 @@ _LONGEST_OUTAGE = 5  # seconds that a SuperNode tries by itself, with ever longe
 
 @dataclass(frozen=True)
 class _Owner:
-    admit: Callable[[dict[str, Any]], None]
+    sizes: Callable[[str], list[int]]
+    admit: Callable[[dict[str, Any], str], None]
     tell: Callable[[str], None]
 
 
-def take_part(folder: DeviceFolder, find_trainer: Callable[[str], Trainer]) -> None:
+def take_part(folder: DeviceFolder, data: LocalText | LocalTask) -> None:
     """Answer the server until interrupted or refused, and reconnect whenever it is back."""
     invitation, secrets = folder.read(), folder.secrets
-    app = create_client_app(find_trainer, _Owner(folder.admit, tell))
+    app = create_client_app(data, _Owner(data.sizes, folder.admit, tell))
     replace_file(secrets / "ca.crt", invitation.authority.encode(), secret=True)
     while True:
         _connect(folder)

@@ -25,6 +25,7 @@ class Turns:
 
     limits: Limits
     steps: list[int]
+    fingerprint: str = ""  # of the last step's question and answer
 
 
 @dataclass
@@ -76,16 +77,23 @@ class DeviceFolder:
             raise InputError(f"{self.key} is missing or damaged; join anew, in a new folder.")
         return key
 
-    def admit(self, ftrl: dict[str, Any]) -> None:
-        """Durably record a step of DP-FTRL, or raise if it would break the limits first stated."""
+    def admit(self, ftrl: dict[str, Any], fingerprint: str = "") -> None:
+        """Durably record a step of DP-FTRL, or raise if it would break the limits first stated.
+
+        A server asks again after a lost connection. Then only the same answer to the same question
+        may be sent, which tells it nothing new.
+        """
         record = read_document(self._participation, Participation, "Restore it from a copy.")
         limits = Limits(**{name: ftrl[name] for name in ("min_separation", "max_participations")})
         turns = record.mechanisms.setdefault(str(ftrl["id"]), Turns(limits, []))
         step = int(ftrl["step"])
         gap = step - max(turns.steps, default=0)
         if turns.steps and gap == 0:
-            return  # asked again after a lost connection; the server counts one reply
+            if fingerprint != turns.fingerprint:
+                raise InputError("This step of DP-FTRL has had its answer, and gets no other.")
+            return
         if not turns.limits.allow(np.array(len(turns.steps)), np.array(gap)):
             raise InputError("Taking part now would break DP-FTRL's limits.")
         turns.steps.append(step)
+        turns.fingerprint = fingerprint
         write_document(self._participation, record, secret=True)

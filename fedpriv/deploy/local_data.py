@@ -3,8 +3,9 @@
 import json
 import shutil
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,13 +20,25 @@ from fedpriv.errors import InputError
 from fedpriv.nextword.kernel import NativeTrainer, available_builds
 from fedpriv.nextword.sequences import UserSequences
 from fedpriv.nextword.shape import ModelShape
+from fedpriv.training.layout import Layout
 from fedpriv.training.recipe import Trainer
+
+# The description is a part of the messages; `fedpriv.federation.wire` says how they may change.
+_SHAPE = ("vocabulary", "embedding", "state", "unroll", "input_scale")
 
 
 def describe_model(shape: ModelShape, vocabulary: Vocabulary, least: int, most: int) -> str:
     """Return what a device needs to know of the next-word model, and of a user's amount of text."""
     words = {"words": vocabulary.words, "language": vocabulary.language}
-    return json.dumps({"shape": asdict(shape), **words, "least": least, "most": most})
+    dimensions = {name: getattr(shape, name) for name in _SHAPE}
+    return json.dumps({"shape": dimensions, **words, "least": least, "most": most})
+
+
+def _read_description(description: str) -> tuple[ModelShape, dict[str, Any]]:
+    if not description:
+        raise InputError("The server trains a Task of its own; start this device with `task`.")
+    model = json.loads(description)
+    return ModelShape(**{name: model["shape"][name] for name in _SHAPE}), model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,15 +54,13 @@ class LocalText:
         """Refuse text that cannot be read."""
         self._read(Vocabulary([]))
 
+    def sizes(self, description: str) -> list[int]:
+        """Return the lengths of the described model's tensors."""
+        return _read_description(description)[0].layout.sizes
+
     def __call__(self, description: str) -> Trainer:
-        if not description:
-            raise InputError("The server trains a Task of its own; start this device with `task`.")
-        model = json.loads(description)
-        shape, vocabulary = (
-            ModelShape(**model["shape"]),
-            Vocabulary(model["words"], model["language"]),
-        )
-        store, own = self._read(vocabulary)
+        shape, model = _read_description(description)
+        store, own = self._read(Vocabulary(model["words"], model["language"]))
         if store.lengths()[own[0]] < model["least"]:
             raise InputError(f"This run needs at least {model['least']:,} words of a user.")
         users = UserSequences(store, own, model["most"], shape.unroll)
@@ -82,15 +93,25 @@ class LocalText:
         return store, own
 
 
-def own_task(reference: str) -> Trainer:
-    """Return the trainer of a Task that holds this device's one user."""
-    from fedpriv.runs.own_task import load_task
-    from fedpriv.training.parameters import check_model
+class LocalTask:
+    """A Task that holds this device's one user. It ignores the server's description."""
 
-    task = load_task(reference)
-    if len(task.data) != 1:
-        raise InputError(f"`task` has {len(task.data)} users; on a device it holds just its own.")
-    return task.trainer(check_model(task.model()))
+    def __init__(self, reference: str) -> None:
+        from fedpriv.runs.own_task import load_task
+        from fedpriv.training.parameters import check_model, to_arrays
+
+        task = load_task(reference)
+        if (users := len(task.data)) != 1:
+            raise InputError(f"`task` has {users} users; on a device it holds just its own.")
+        model = check_model(task.model())
+        self._layout, self._trainer = Layout.of(to_arrays(model)), task.trainer(model)
+
+    def sizes(self, description: str) -> list[int]:
+        """Return the lengths of its own model's tensors."""
+        return self._layout.sizes
+
+    def __call__(self, description: str) -> Trainer:
+        return self._trainer
 
 
 def _is_plain(path: Path) -> bool:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedpriv.deploy.server_folder import ServerFolder
-from fedpriv.errors import InputError, require_number
+from fedpriv.errors import InputError, require_number, warn
 from fedpriv.runs.opening import OpenRun, open_run
 from fedpriv.runs.progress import Display
 from fedpriv.runs.settings import group
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 # A configuration may keep these; they say how users are simulated, and devices need no telling.
 SIMULATION_ONLY = group("Rehearsal") | {"workers", "ray_address", "device", "backend"}
+_DEVICE_POLL = 3  # seconds between a SuperNode's looks for a message
 
 
 def run_on_devices(
@@ -26,6 +27,16 @@ def run_on_devices(
     given = {name: value for name, value in given.items() if name not in SIMULATION_ONLY}
     if not folder.roster().devices:
         raise InputError("No device is enrolled; add some with 'fedpriv deploy enrol'.")
+    if alike := folder.roster().lookalikes():
+        warn(
+            f"{', '.join(map(repr, alike))} are enrolled as different users. ε does not hold for "
+            "a person with two devices; remove one with 'fedpriv deploy revoke'."
+        )
+    if deadline <= _DEVICE_POLL:
+        warn(
+            f"Devices look for a message every {_DEVICE_POLL} seconds, so many will miss a "
+            f"`deadline` of {deadline:g}. Their rounds are charged all the same."
+        )
     if not (folder.server.state() or {}).get("ready"):
         raise InputError("The server is not running; start it with 'fedpriv deploy server'.")
     if Path(given["out"]).resolve().is_relative_to(folder.secrets.resolve()):
@@ -37,8 +48,18 @@ def run_on_devices(
         from fedpriv.runs.training import train
 
         with Display(run.settings.quiet) as display:
+            display.say(f"The model is scored on {scoring_data(run.manifest.settings)}.")
             place = partial(devices_site, folder, deadline, close_early, display.say)
             return train(run, None, run.settings.data, place, display)
+
+
+def scoring_data(settings: Mapping[str, Any]) -> str:
+    """Name what a deployed run is scored on, which is never the devices' data."""
+    if settings.get("task"):
+        return f"what the server's task {settings['task']} evaluates on"
+    if settings.get("data"):
+        return f"the held-out users of {', '.join(settings['data'])}"
+    return "the held-out users of the Chit-Chat corpus, since no --data was given"
 
 
 def _mark_deployed(run: OpenRun, close_early: bool) -> None:

@@ -31,6 +31,8 @@ def serve(folder: ServerFolder) -> None:
     """Run until interrupted, starting both programs again if either ends."""
     deployment, nginx = folder.read(), find_nginx()
     with folder.server.claimed():
+        for name in ("superlink.log", "proxy.log"):  # an earlier release's can name cohorts
+            (folder.secrets / name).unlink(missing_ok=True)
         while True:
             _serve_once(folder, deployment, nginx)
             folder.server.publish()

@@ -3,6 +3,7 @@
 import ipaddress
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -63,11 +64,18 @@ class Roster:
 
     FORMAT: ClassVar[str] = "fedpriv-roster"
     devices: dict[str, str] = field(default_factory=dict)
-    revoked: list[str] = field(default_factory=list)
+    revoked: list[str] = field(default_factory=list)  # keys
+    former: list[str] = field(default_factory=list)  # the names of revoked keys
 
     def enrol(self, name: str, public_key: str) -> None:
         """Add a device, unless its name or its key has been used."""
         name = _clean(name)
+        alike = [other for other in (*self.devices, *self.former) if _fold(other) == _fold(name)]
+        if alike and name not in alike:
+            raise InputError(
+                f"{name!r} would be a second user beside {alike[0]!r}. For the same person use "
+                f"{alike[0]!r}; another's name must differ in more than case or spaces."
+            )
         holder = next((other for other, key in self.devices.items() if key == public_key), name)
         if holder != name:
             raise InputError(f"That key is enrolled as {holder!r}; one device is one user.")
@@ -83,6 +91,12 @@ class Roster:
         if _clean(name) not in self.devices:
             raise InputError(f"No device is enrolled as {name!r}; see 'fedpriv deploy status'.")
         self.revoked.append(self.devices.pop(_clean(name)))
+        self.former.append(_clean(name))
+
+    def lookalikes(self) -> list[str]:
+        """Return the names that `enrol` would take for one person's; old rosters may have some."""
+        spellings = Counter(map(_fold, self.devices))
+        return [name for name in self.devices if spellings[_fold(name)] > 1]
 
     def node_keys(self) -> dict[int, bytes]:
         """Return the public keys as Flower spells them, by the hash of the name."""
@@ -154,6 +168,10 @@ def _clean(name: str) -> str:
     if not name or not name.isprintable():
         raise InputError(f"The name {name!r} is empty or has control characters; give another.")
     return name
+
+
+def _fold(name: str) -> str:
+    return "".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 
 def _is_address(text: str) -> bool:

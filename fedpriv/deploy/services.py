@@ -16,7 +16,7 @@ from typing import IO, Any
 from filelock import FileLock, Timeout
 
 from fedpriv.durable import replace_file
-from fedpriv.errors import InputError
+from fedpriv.errors import InputError, printable
 from fedpriv.federation.offline import FLOWER_OFFLINE
 
 _DIE_WITH_PARENT = 1  # Linux's PR_SET_PDEATHSIG
@@ -146,7 +146,7 @@ def last_line(log: Path) -> str:
 
 def tell(text: str) -> None:
     """Write a line to the service's own log, which is standard error."""
-    print(f"{time.strftime('%F %T')}  {text}", file=sys.stderr, flush=True)
+    print(f"{time.strftime('%F %T')}  {printable(text)}", file=sys.stderr, flush=True)
 
 
 def _open_log(path: Path) -> IO[bytes]:

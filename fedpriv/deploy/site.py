@@ -12,10 +12,13 @@ from fedpriv.deploy.local_data import describe_model
 from fedpriv.deploy.server import running_endpoint
 from fedpriv.deploy.server_folder import ServerFolder
 from fedpriv.federation.devices import Devices
+from fedpriv.federation.greeting import greet
 from fedpriv.federation.link_grid import LinkGrid
 from fedpriv.nextword.task import LstmTask
 from fedpriv.runs.settings import Settings
 from fedpriv.runs.sites import Site, recipe_of
+from fedpriv.training.layout import Layout
+from fedpriv.training.parameters import to_arrays
 from fedpriv.training.task import Task
 
 
@@ -34,18 +37,26 @@ def devices_site(
     if isinstance(task, LstmTask) and isinstance(encoder, Vocabulary):
         amounts = (settings.min_tokens, settings.tokens_per_user)
         description = describe_model(task.shape, encoder, *amounts)
-    return Site(
-        users=users,
-        sizes=itertools.repeat(settings.weight_cap or 1, users),  # the real ones stay on devices
-        population=Devices(folder.node_keys, recipe_of(settings), description),
-        backend="devices",
-        connect=lambda: LinkGrid(
+
+    def connect() -> LinkGrid:
+        grid = LinkGrid(
             endpoint=partial(running_endpoint, folder),
             roster=folder.node_keys,
             deadline=deadline,
             close_early=close_early,
             say=say,
-        ),
+        )
+        is_sampled = settings.mechanism == "poisson"
+        expected = (settings.users or users) if is_sampled else (settings.users_per_round or 0)
+        greet(grid.for_greeting(), description, Layout.of(to_arrays(model)).sizes, expected, say)
+        return grid
+
+    return Site(
+        users=users,
+        sizes=itertools.repeat(settings.weight_cap or 1, users),  # the real ones stay on devices
+        population=Devices(folder.node_keys, recipe_of(settings), description),
+        backend="devices",
+        connect=connect,
         secrets=folder.secrets,
         keys=np.fromiter(folder.node_keys(), np.uint64),
     )

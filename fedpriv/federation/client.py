@@ -1,5 +1,6 @@
 """The ClientApp that every simulation node and every device runs."""
 
+import hashlib
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -7,7 +8,8 @@ import numpy as np
 from flwr.app import Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
-from fedpriv.federation.devices import write_update
+from fedpriv.errors import InputError
+from fedpriv.federation import wire
 from fedpriv.federation.messages import from_record
 from fedpriv.federation.shards import Shard, write_sum
 from fedpriv.privacy.clipping import ClippedSum, user_weight
@@ -19,10 +21,13 @@ from fedpriv.training.recipe import Trainer
 class Owner(Protocol):
     """The side of a device that the server never sees."""
 
-    def admit(self, ftrl: dict[str, Any]) -> None:
-        """Durably record a step of DP-FTRL, or raise if it would break its limits."""
+    def sizes(self, task: str, /) -> list[int]:
+        """Return the lengths of the tensors that it would train, without reading its data."""
 
-    def tell(self, text: str) -> None:
+    def admit(self, ftrl: dict[str, Any], fingerprint: str, /) -> None:
+        """Durably record an answer to a step of DP-FTRL, or raise if it would break the limits."""
+
+    def tell(self, text: str, /) -> None:
         """Write to the device's own log."""
 
 
@@ -32,7 +37,7 @@ def create_client_app(
     """Return an app that trains the users of a shard and clips their updates.
 
     `find_trainer` gets the server's description of the task. A simulation node answers with its
-    sum. A device, which has an `owner`, answers with its one update or with nothing.
+    sum. A device, which has an `owner`, answers with its one update or with filler of that size.
     """
     app = ClientApp()
 
@@ -40,36 +45,63 @@ def create_client_app(
     def train(message: Message, context: Context) -> Message:
         if owner is None:
             shard = Shard.from_record(message.content.config_records["shard"])
-            total = _train(find_trainer(shard.task), message, shard, shard.users, shard.weight_cap)
+            total = _train(find_trainer(shard.task), message, shard, shard.weight_cap)
             return Message(write_sum(total), reply_to=message)
-        label = f"Round {message.metadata.group_id}"
+        if wire.is_greeting(message.content):
+            return Message(wire.write_answer(_readiness(message.content, owner)), reply_to=message)
         try:
             content = _own_update(find_trainer, message, owner)
-            owner.tell(f"{label}: sending the clipped update")
         except Exception as error:  # Flower would send its text to the server
-            owner.tell(f"{label}: sending nothing. {error or repr(error)}")
-            content = RecordDict()
+            cause = str(error) or repr(error)
+            owner.tell(f"Round {message.metadata.group_id}: sending nothing but filler. {cause}")
+            content = wire.write_filler(message.content)
         return Message(content, reply_to=message)
 
     return app
 
 
+def _readiness(greeting: RecordDict, owner: Owner) -> str:
+    try:
+        task, sizes = wire.read_greeting(greeting)
+        if (own := owner.sizes(task)) != sizes:
+            raise InputError(
+                f"The server's model has {sum(sizes):,} parameters in {len(sizes)} tensors, and "
+                f"this device's is another, with {sum(own):,} in {len(own)}. Give both the same "
+                "`task`, or neither."
+            )
+    except Exception as error:
+        owner.tell(f"A run is starting, and this device cannot take part. {error}")
+        return wire.OTHER_VERSION if isinstance(error, wire.VersionError) else wire.OTHER_MODEL
+    owner.tell("A run is starting, with a model that this device can train.")
+    return wire.READY
+
+
 def _own_update(
     find_trainer: Callable[[str], Trainer], message: Message, owner: Owner
 ) -> RecordDict:
-    records = message.content.config_records
-    if "ftrl" in records:
-        owner.admit(dict(records["ftrl"]))
-    shard = Shard.from_record(records["shard"])
+    shard, ftrl = wire.read_instruction(message.content)
+    clipping = shard.recipe.clipping
+    if ftrl is not None and ftrl["noise_multiplier"] and clipping.mode == "none":
+        raise InputError("The server states DP-FTRL's noise, which hides no unclipped update.")
     trainer = find_trainer(shard.task)
-    total = _train(trainer, message, shard, [0], None)
+    total = _train(trainer, message, shard, None)
     if not total.nonprivate_users:
         raise ValueError("Training gave no finite update; check the data and the server's model.")
-    return write_update(total, user_weight(trainer.examples(0), shard.weight_cap))
+    weight = user_weight(trainer.examples(0), shard.weight_cap)
+    turn = "The server states no limit on turns."
+    if ftrl is not None:
+        asked = f"{message.content.array_records['arrays'].object_id} {shard} {weight}"
+        owner.admit(ftrl, hashlib.sha256(asked.encode() + total.total.tobytes()).hexdigest())
+        turn = f"It is for step {ftrl['step']} of the DP-FTRL mechanism {ftrl['id']}."
+    update = f"the clipped update, of norm at most {clipping.clip_norm:g}"
+    if clipping.mode == "none":
+        update = "the update WITHOUT CLIPPING, as the server asks"
+    owner.tell(f"Round {message.metadata.group_id}: sending {update}. {turn}")
+    return wire.write_update(message.content, total.total, weight, total.votes > 0)
 
 
 def _train(
-    trainer: Trainer, message: Message, shard: Shard, users: list[int], weight_cap: float | None
+    trainer: Trainer, message: Message, shard: Shard, weight_cap: float | None
 ) -> ClippedSum:
     arrays = from_record(message.content.array_records["arrays"])
     layout = Layout.of(arrays)
@@ -78,7 +110,7 @@ def _train(
         trainer,
         start,
         layout.sizes,
-        users,
+        shard.users,
         shard.recipe,
         weight_cap=weight_cap,
         local_seed=shard.local_seed,

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from flwr.app import Message
 
@@ -30,11 +30,11 @@ class LinkGrid(OwnGrid):
     _last_seen: Endpoint | None = None
 
     def get_node_ids(self) -> list[int]:
-        """Return the devices that are online, waiting for as long as the server is down.
+        """Return the devices that are online, waiting for as long as there is none.
 
-        After a start of the server or of this run, devices get a moment to connect.
+        After such a wait, or a start of the server or of this run, others get a moment to connect.
         """
-        told, patience, wait = False, None, min(self.deadline, _TIME_TO_CONNECT)
+        told, patience, wait = "", None, min(self.deadline, _TIME_TO_CONNECT)
         while True:
             try:
                 with SuperLink(endpoint := self._reach()) as link:
@@ -43,13 +43,21 @@ class LinkGrid(OwnGrid):
                     if endpoint != self._last_seen:
                         link.stop_all_runs()
                         self._last_seen, patience = endpoint, time.monotonic() + wait
-                if patience is None or len(present) == len(roster) or time.monotonic() > patience:
-                    return present
+                obstacle = "" if present else "No device is online. No round begins until one is."
             except Unreachable:
-                if not told:
-                    self.say("The server is down. No round begins until it is back.")
-                told = True
+                obstacle = "The server is down. No round begins until it is back."
+            if obstacle:
+                if obstacle != told:
+                    self.say(obstacle)
+                told, patience = obstacle, time.monotonic() + wait
+            elif patience is None or len(present) == len(roster) or time.monotonic() > patience:
+                return present
             time.sleep(_POLL)
+
+    def for_greeting(self) -> "LinkGrid":
+        """Wait for a device, and return a grid that keeps to no round's clock."""
+        self.get_node_ids()
+        return replace(self, deadline=_TIME_TO_CONNECT, close_early=True)
 
     def _deliver(self, messages: list[Message]) -> Iterator[Message]:
         closes = time.monotonic() + self.deadline

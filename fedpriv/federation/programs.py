@@ -1,5 +1,6 @@
 """Flower's own programs, as a deployment runs them: python -m ... flower-supernode ARGUMENTS"""
 
+import logging
 import os
 import sys
 import traceback
@@ -9,10 +10,19 @@ from unittest.mock import patch
 def _superlink() -> None:
     from flwr.server.superlink.linkstate import InMemoryLinkState
     from flwr.superlink.cli import flower_superlink
+    from uvicorn import Server
 
     # Any device can read a run's totals of traffic and time, which would tell it the cohort's size.
     for tally in ("store_traffic", "add_clientapp_runtime"):
         patch.object(InMemoryLinkState, tally, lambda *_, **__: None).start()
+    serve = Server.main_loop
+
+    async def serve_in_silence(server: Server) -> None:
+        # Flower logs each failed request, such as a late reply, with its device and its round.
+        logging.disable()
+        await serve(server)
+
+    patch.object(Server, "main_loop", serve_in_silence).start()
     flower_superlink()
 
 

@@ -11,6 +11,7 @@ from fedpriv.data.origin import ReadOptions
 from fedpriv.data.vocabulary import Vocabulary
 from fedpriv.deploy import local_data
 from fedpriv.deploy.device_folder import DeviceFolder
+from fedpriv.deploy.running import scoring_data
 from fedpriv.deploy.server_folder import ServerFolder
 from fedpriv.nextword.shape import ModelShape
 from fedpriv.privacy.clipping import Clipping
@@ -47,6 +48,7 @@ def test_a_revoked_device_leaves_the_roster_and_its_name_can_return_as_the_same_
     assert deploy("revoke server ann")[0] == 0
     assert server.node_keys() == {}
     assert "was revoked" in deploy("enrol server ann a/device.pub")[2]
+    assert "use 'ann'" in deploy("enrol server ANN b/device.pub")[2]
     key = (tmp_path / "b/device.pub").read_text().strip()
     (tmp_path / "mailed.pub").write_text(f"{key} my phone\r\n", "utf-16")
     assert (
@@ -72,6 +74,8 @@ def test_a_revoked_device_leaves_the_roster_and_its_name_can_return_as_the_same_
         ("join new a/device.pub", "invitation.json"),
         ("enrol server bob a/device.pub", "one device is one user"),
         ("enrol server ann b/device.pub", "has another key"),
+        ("enrol server Ann b/device.pub", "second user beside 'ann'"),
+        ("enrol server \uff41\uff4e\uff4e b/device.pub", "second user beside 'ann'"),
         ("enrol server bob b/secrets/device.key", "must stay on its device"),
         ("enrol server bob server/invitation.json", "not a device.pub"),
         ("revoke server bob", "No device is enrolled as"),
@@ -88,6 +92,26 @@ def test_mistakes_are_explained_and_change_nothing(deploy, tmp_path, line, cause
     assert (status, cause in err) == (2, True)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "b", "server"]
     assert list(ServerFolder(tmp_path / "server").roster().devices) == ["ann"]
+
+
+def test_an_old_roster_with_one_name_in_two_spellings_opens_and_is_warned_of(deploy, tmp_path):
+    with (server := ServerFolder(tmp_path / "server")).changing_roster() as roster:
+        roster.devices["Ann"] = (tmp_path / "b/device.pub").read_text().strip()
+    assert deploy("enrol server Ann b/device.pub")[0] == 0
+    assert len(server.node_keys()) == 2
+    assert "'ann', 'Ann' are enrolled as different users" in deploy("run server")[2]
+
+
+def test_a_deadline_that_devices_would_miss_is_warned_of(deploy):
+    assert "many will miss a --deadline of 2" in deploy("run server --deadline 2")[2]
+
+
+@pytest.mark.parametrize(
+    ("settings", "name"),
+    [({"data": []}, "Chit-Chat"), ({"data": ["a.csv"]}, "a.csv"), ({"task": "my:task"}, "my:task")],
+)
+def test_a_run_can_name_the_data_that_it_scores_on(settings, name):
+    assert name in scoring_data(settings)
 
 
 def test_a_device_enforces_the_limits_from_its_own_record(deploy, tmp_path):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 import uuid
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -28,6 +29,12 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "end_to_end" in item.path.parts:
             item.add_marker(pytest.mark.slow)
+
+
+def has_ended(process):
+    with suppress(psutil.NoSuchProcess):  # a zombie's other threads can still hold its files
+        return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() <= 1
+    return True
 
 
 class Processes:
@@ -73,6 +80,12 @@ class Processes:
         marked = (p for p in found if self.mark in (p.info["environ"] or {}).values())
         return [p for p in marked if p.info["status"] != psutil.STATUS_ZOMBIE]
 
+    def kill(self, pid):
+        """Kill a process, and wait until it and its descendants have let go of locks and ports."""
+        family = [parent := psutil.Process(pid), *parent.children(recursive=True)]
+        parent.kill()
+        self.wait_until(lambda: all(map(has_ended, family)))
+
     @staticmethod
     def wait_until(condition, seconds=180):
         deadline = time.monotonic() + seconds
@@ -86,4 +99,5 @@ def processes(tmp_path):
     started = Processes(tmp_path)
     yield started
     for process in started.alive():
-        process.kill()
+        with suppress(psutil.NoSuchProcess):  # it may have ended with its parent
+            process.kill()

@@ -1,9 +1,7 @@
 """Real servers, proxies and devices, in network namespaces of their own where that is permitted."""
 
 import json
-import os
 import shutil
-import signal
 import subprocess
 import sys
 
@@ -81,6 +79,24 @@ print(json.dumps({
 """
 
 
+# A task whose training waits until the test lets it go.
+GATED = """
+import pathlib, time, torch, fedpriv
+
+def loss(net, batch):
+    pathlib.Path("training").touch()
+    while not pathlib.Path("go").exists():
+        time.sleep(0.1)
+    return net(batch).mean()
+
+task = fedpriv.Task(lambda: torch.nn.Linear(2, 1), [torch.ones(1, 2)], loss)
+"""
+
+
+def await_line(process, text):
+    assert any(text in line for line in process.stderr), f"it ended before saying {text!r}"
+
+
 @pytest.fixture
 def network(processes):
     """Return the server's address, and the prefixes of commands on the server and on devices."""
@@ -122,9 +138,6 @@ def test_a_run_survives_restarts_latecomers_and_garbage(processes, network, cli,
     def device(name, program=DEPLOY[:-1]):
         return processes.start(*on_device, *program, "deploy", "device", name, "--data=own.txt")
 
-    def await_line(process, text):
-        assert any(text in line for line in process.stderr), f"it ended before saying {text!r}"
-
     def await_charges(count):
         path = tmp_path / "run/ledger.jsonl"
         processes.wait_until(lambda: path.exists() and len(fedpriv.Ledger(path)) >= count)
@@ -140,24 +153,25 @@ def test_a_run_survives_restarts_latecomers_and_garbage(processes, network, cli,
     assert (stranger.wait(120), "refuses this device" in stranger.stderr.read()) == (2, True)
 
     await_line(ann, "Round 1: sending the clipped update")
-    ann.kill()
+    processes.kill(ann.pid)
     operator("enrol", "server", "late", "late/device.pub")
     ann, late = device("ann"), device("late")
     (tmp_path / "go-1").touch()
 
     await_line(late, "Round 2: sending the clipped update")
-    os.kill(server["pid"], signal.SIGKILL)
+    processes.kill(server["pid"])
     operator("server", "server", "--detach")
     (tmp_path / "go-2").touch()
 
     await_charges(3)
-    run.kill()
+    processes.kill(run.pid)
     assert "fedpriv deploy run" in cli("simulate", "--resume", "--out=run", "--workers=0")[2]
     facts = json.loads(processes.run(*start, "--resume", "--deadline=4"))  # the vandal stays silent
 
     spent = fedpriv.plan(users=2, users_per_round=2, noise_multiplier=1, rounds=4, accountant="rdp")
     assert (facts["rounds"], facts["charged_rounds"], facts["epsilon"]) == (3, 4, spent.epsilon)
     assert (facts["users"], facts["noise_std"], facts["seeded"]) == (2, 0.125, False)
+    assert tiny["data"] in facts["scored_on"]
     counts = read_records(tmp_path / "run/nonprivate_diagnostics.jsonl")
     assert [line["nonprivate_cohort"] for line in counts] == [2, 3, 3]
     assert [line["nonprivate_usable_updates"] for line in counts[:2]] == [1, 2]
@@ -171,7 +185,44 @@ def test_a_run_survives_restarts_latecomers_and_garbage(processes, network, cli,
     assert (late.wait(120), "refuses this device" in late.stderr.read()) == (2, True)
     for folder in ("ann", "vandal", "server"):
         assert json.loads(cli("deploy", "stop", folder, "--json")[1])["stopped"]
-    processes.wait_until(lambda: {process.name() for process in processes.alive()} <= {"sleep"}, 30)
+    processes.wait_until(lambda: {process.name() for process in processes.alive()} <= {"sleep"})
+
+
+def test_nothing_is_charged_until_a_device_can_train_and_no_log_names_a_late_one(
+    processes, cli, tiny, tmp_path
+):
+    (tmp_path / "gated.py").write_text(GATED)
+    cli("deploy", "init", "server", "--host", "127.0.0.1", "--port", free_port())
+    cli("deploy", "join", "ann", "server/invitation.json")
+    cli("deploy", "enrol", "server", "ann", "ann/device.pub")
+    (tmp_path / "server/secrets/superlink.log").write_text("an earlier release's cohort")
+    processes.run(*DEPLOY, "server", "server", "--detach")
+
+    def logs():
+        return {path.name: path.read_text() for path in tmp_path.glob("server/secrets/*.log")}
+
+    start = [*DEPLOY, "run", "server", "--rounds=1", "--users-per-round=1", "--noise-multiplier=1"]
+    start += ["--deadline=300", "--close-early", "--delta=1e-5", "--ledger=shared.jsonl"]
+    run = processes.start(*start, f"--data={tiny['data']}", "--out=text")
+    await_line(run, f"scored on the held-out users of {tiny['data']}")
+    await_line(run, "No device is online")
+    before = logs()
+    device = processes.start(*DEPLOY, "device", "ann", "--task=gated.py:task")
+    await_line(run, "have another model than the server")
+    await_line(device, "this device's is another, with 3 in 2")
+    assert (run.wait(), len(fedpriv.Ledger(tmp_path / "shared.jsonl"))) == (2, 0)
+
+    start += ["--task=gated.py:task", "--out=run", "--diagnostics"]
+    run = processes.start(*start)
+    processes.wait_until((tmp_path / "training").exists)
+    run.terminate()  # which closes the round
+    run.wait()
+    (tmp_path / "go").touch()
+    processes.run(*start, "--resume")  # the device gets to this only after sending its late reply
+    (counts,) = read_records(tmp_path / "run/nonprivate_diagnostics.jsonl")
+    assert counts["nonprivate_usable_updates"] == 1
+    assert logs() == before
+    assert "cohort" not in before["superlink.log"]
 
 
 def test_the_demo_stays_on_loopback_and_leaves_only_its_run(processes, corpus, tmp_path):

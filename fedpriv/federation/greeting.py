@@ -1,0 +1,53 @@
+"""Finding out, before any charge, whether the devices can take part.
+
+Every online device is greeted, so no cohort exists yet. An answer depends on a device's software
+and model, never on its user's data, so neither does a warning or a refusal.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from flwr.serverapp import Grid
+
+from fedpriv.errors import InputError, warn
+from fedpriv.federation import wire
+from fedpriv.federation.messages import instruction
+
+_GROUP = "0 (the server's greeting)"  # the first release writes this into its log as the round
+
+
+def greet(
+    grid: Grid, task: str, sizes: Sequence[int], expected: float, say: Callable[[str], None]
+) -> None:
+    """Return once some device has answered. Warn if some cannot take part, and refuse if most.
+
+    `expected` is the number of devices that a round needs online in order to be full.
+    """
+    states = Counter[str]()
+    while not states:
+        online = list(grid.get_node_ids())
+        greetings = [instruction(wire.write_greeting(task, sizes), key, _GROUP) for key in online]
+        states.update(wire.read_answer(reply.content) for reply in grid.send_and_receive(greetings))
+        if not states:
+            say("No device has answered the greeting. No round is charged until one does.")
+    causes = {
+        wire.OTHER_VERSION: (
+            f"cannot read this server's messages, which are of version {wire.VERSION}. Install the "
+            "server's release of fedpriv on them"
+        ),
+        wire.OTHER_MODEL: (
+            "have another model than the server. Give the same `task` to the run and to every "
+            "device, or to none"
+        ),
+    }
+    found = [cause for state, cause in causes.items() if states[state]]
+    advice = f"They {'. Others '.join(found)}. Each device's own log says more."
+    if 2 * states[wire.READY] < states.total():
+        raise InputError(f"Most online devices cannot take part, so no round was begun. {advice}")
+    if found:
+        warn(f"Some online devices will add nothing. {advice}")
+    if 2 * len(online) < expected:
+        warn(
+            f"Fewer than half of the {expected:,.0f} devices that a round counts on are online. "
+            "The model's steps shrink in proportion, but the noise does not."
+        )

@@ -1,0 +1,162 @@
+"""The messages between a deployment's server and its devices, which are upgraded separately.
+
+Every field that travels is named here. A message that states no version is of version 1. To change
+the format:
+
+- Put what a device may safely ignore into a record of its own, and keep the version. The first
+  release refuses any further key in "shard".
+- Raise the version for anything else, and go on reading the earlier ones.
+- Never change the greeting, its answer or "protocol": they are how a mismatch gets explained.
+"""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from typing import Any
+
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, RecordDict
+
+from fedpriv.errors import InputError
+from fedpriv.federation.shards import Shard
+from fedpriv.privacy.clipping import Clipping, Update
+from fedpriv.training.recipe import Recipe
+
+VERSION = 1
+# What a device may answer to a greeting.
+READY, OTHER_VERSION, OTHER_MODEL = "ready", "version", "model"
+
+_RECIPE = (
+    *("client_lr", "batch_size", "local_epochs"),
+    *("single_step", "clip_every_batch", "l2_penalty"),
+)
+_FTRL = ("id", "step", "noise_multiplier", "min_separation", "max_participations")
+_FLOAT = np.dtype("<f4")
+
+
+class VersionError(InputError):
+    """The server's messages are of a version that this device cannot read."""
+
+
+def require_sendable(recipe: Recipe) -> None:
+    """Refuse a recipe that devices would not follow, because a part of it does not travel."""
+    for field in fields(recipe):
+        travels = field.name in (*_RECIPE, "clipping")
+        if not travels and getattr(recipe, field.name) != field.default:
+            raise InputError(f"Devices cannot be told `{field.name}`; leave it out.")
+
+
+def write_instruction(
+    shard: Shard, arrays: ArrayRecord, ftrl: Mapping[str, Any] | None
+) -> RecordDict:
+    """Return the request to train. A value of None is left out, since Flower cannot carry it."""
+    values: dict[str, Any] = {
+        "task": shard.task,
+        "users": [0],
+        "weight_cap": shard.weight_cap,
+        "local_seed": shard.local_seed,
+        "clip_norm": shard.recipe.clipping.clip_norm,
+        "mode": shard.recipe.clipping.mode,
+        **{name: getattr(shard.recipe, name) for name in _RECIPE},
+    }
+    given = {name: value for name, value in values.items() if value is not None}
+    content = _versioned(arrays=arrays, shard=ConfigRecord(given))
+    if ftrl is not None:
+        content["ftrl"] = ConfigRecord({name: ftrl[name] for name in _FTRL})
+    return content
+
+
+def read_instruction(content: RecordDict) -> tuple[Shard, dict[str, Any] | None]:
+    """Return what to train, and the step of DP-FTRL if the server states one."""
+    _require_known_version(content)
+    records = content.config_records
+    values: dict[str, Any] = {"batch_size": None, "weight_cap": None, **records["shard"]}
+    clipping = Clipping(values["clip_norm"], values["mode"])
+    shard = Shard(
+        task=values["task"],
+        users=[0],
+        recipe=Recipe(clipping=clipping, **{name: values[name] for name in _RECIPE}),
+        weight_cap=values["weight_cap"],
+        local_seed=values["local_seed"],
+    )
+    return shard, {name: records["ftrl"][name] for name in _FTRL} if "ftrl" in records else None
+
+
+def write_update(
+    instruction: RecordDict, update: Update, weight: float, within: bool
+) -> RecordDict:
+    """Return a device's reply, whose size follows from the instruction alone."""
+    values: dict[str, Any] = {
+        "version": VERSION,
+        "update": update.astype(_FLOAT).tobytes(),
+        "weight": float(weight),
+        "nonce": os.urandom(16),  # Flower would skip the upload of a reply that equals another
+    }
+    if instruction.config_records.get("shard", ConfigRecord()).get("mode") == "adaptive":
+        values["within"] = bool(within)
+    return RecordDict({"reply": ConfigRecord(values)})
+
+
+def write_filler(instruction: RecordDict) -> RecordDict:
+    """Return the reply of a device with nothing to say: NaN, which every server leaves out."""
+    arrays = instruction.array_records.get("arrays", ArrayRecord()).values()
+    size = sum(math.prod(array.shape) for array in arrays if array.dtype.startswith("float"))
+    return write_update(instruction, np.full(size, np.nan, _FLOAT), 0, False)
+
+
+def read_update(content: RecordDict, *, weighted: bool) -> tuple[Update, float, float]:
+    """Return a reply's update, weight and vote, none of them checked; or raise."""
+    values: Any = content.config_records["reply"]
+    if values.get("version", 1) != VERSION:
+        raise ValueError("the reply is not of the instruction's version")
+    within = values.get("within")
+    return (
+        np.frombuffer(values["update"], _FLOAT),
+        float(values["weight"]) if weighted else 1.0,
+        within - 0.5 if isinstance(within, bool) else 0,
+    )
+
+
+def write_greeting(task: str, sizes: Sequence[int]) -> RecordDict:
+    """Return the question whether a device could train a model. No version trains on getting it."""
+    return _versioned(greeting=ConfigRecord({"task": task, "sizes": list(sizes)}))
+
+
+def is_greeting(content: RecordDict) -> bool:
+    """Say whether a message is a greeting, of whatever version."""
+    return "greeting" in content
+
+
+def read_greeting(content: RecordDict) -> tuple[str, list[int]]:
+    """Return the description of the server's task, and the lengths of its model's tensors."""
+    _require_known_version(content)
+    values: Any = content.config_records["greeting"]
+    return values["task"], values["sizes"]
+
+
+def write_answer(state: str) -> RecordDict:
+    """Return the answer to a greeting."""
+    return RecordDict({"reply": ConfigRecord({"version": VERSION, "state": state})})
+
+
+def read_answer(content: RecordDict) -> str:
+    """Return a greeted device's state. The first release knows no greeting, and says nothing."""
+    values = content.config_records.get("reply", ConfigRecord())
+    version, state = values.get("version", 1), values.get("state", READY)
+    if not isinstance(version, int) or version < VERSION:
+        return OTHER_VERSION
+    return OTHER_VERSION if state not in (READY, OTHER_MODEL) else str(state)
+
+
+def _versioned(**records: ArrayRecord | ConfigRecord) -> RecordDict:
+    return RecordDict({"protocol": ConfigRecord({"version": VERSION}), **records})
+
+
+def _require_known_version(content: RecordDict) -> None:
+    version = content.config_records.get("protocol", ConfigRecord()).get("version", 1)
+    if version not in range(1, VERSION + 1):
+        raise VersionError(
+            f"The server's messages are of version {version!r}, and this device reads only up to "
+            f"version {VERSION}. Upgrade fedpriv on this device."
+        )
