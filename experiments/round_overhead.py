@@ -14,7 +14,7 @@ from torch import nn
 
 import fedpriv
 from experiments import workload
-from fedpriv.accounting.ledger_file import Charge
+from fedpriv.accounting.charge import Charge
 from fedpriv.nextword.task import LstmTask
 from fedpriv.privacy.clipping import Update
 from fedpriv.runs.folder import RunFolder

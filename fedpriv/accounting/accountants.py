@@ -31,7 +31,8 @@ class Guarantee:
 
     def __str__(self) -> str:
         epsilon, delta = format_epsilon(self.epsilon), format_delta(self.delta)
-        return f"ε = {epsilon} at δ = {delta} ({self.accountant})"
+        verdict = "" if is_private(self.epsilon) else "; not private"
+        return f"ε = {epsilon} at δ = {delta} ({self.accountant}{verdict})"
 
 
 def is_private(epsilon: float) -> bool:
@@ -40,15 +41,21 @@ def is_private(epsilon: float) -> bool:
 
 
 def format_epsilon(epsilon: float) -> str:
-    """Show epsilon to three decimals, rounded up so that the text is a true bound too."""
+    """Show three decimals and at least three digits, rounded up so that the text is true too."""
     if math.isinf(epsilon):
         return "∞"
+    if epsilon < 0.1:
+        return _three_digits(epsilon)
     return f"{math.ceil(round(epsilon * 1000, 9)) / 1000:.3f}"
 
 
 def format_delta(delta: float) -> str:
     """Show delta to three digits, rounded up likewise."""
-    return f"{float(Context(3, ROUND_CEILING).create_decimal(f'{delta:.12g}')):.3g}"
+    return _three_digits(delta)
+
+
+def _three_digits(value: float) -> str:
+    return f"{float(Context(3, ROUND_CEILING).create_decimal(f'{value:.12g}')):.3g}"
 
 
 def default_delta(users: int) -> float:
@@ -72,7 +79,9 @@ def account(
     require_delta(delta)
     require_choice("accountant", accountant, ACCOUNTANTS)
     gaussians: Counter[tuple[float, float]] = Counter()
-    for (rate, noise, *_), rounds in schedule.items():
+    for (rate, noise, *extra), rounds in schedule.items():
+        if not (0 <= rate <= 1 and noise >= 0 and min([rounds, *extra]) >= 0 and len(extra) <= 1):
+            raise InputError(f"No accountant knows a release that costs {(rate, noise, *extra)}.")
         gaussians[rate, noise] += rounds
     unsampled = {step: rounds for step, rounds in gaussians.items() if step[0] == 1 and step[1] > 0}
     if len(unsampled) > 1:  # together they are exactly one Gaussian, however many there are

@@ -4,12 +4,15 @@ import os
 import uuid
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from fedpriv.accounting.accountants import Guarantee, Schedule, account
 from fedpriv.accounting.cap import Cap
-from fedpriv.accounting.ledger_file import Charge, LedgerFile
+from fedpriv.accounting.caveats import find_caveats
+from fedpriv.accounting.charge import Charge, Scope
+from fedpriv.accounting.ledger_file import LedgerFile
+from fedpriv.accounting.pricing import Pricing
 from fedpriv.errors import InputError
 from fedpriv.privacy.release import Release
 
@@ -36,6 +39,7 @@ class Ledger:
         self._charges: list[Charge] = []
         self._positions: dict[str, int] = {}  # by id
         self._schedule: Counter[tuple[float, ...]] = Counter()
+        self._pricing = Pricing()
         self._shared: Ledger | None = None
         self._catch_up()
 
@@ -55,38 +59,38 @@ class Ledger:
         """Return the epsilon of all releases together, with the accountant that proved it."""
         return account(self.schedule(), delta, accountant)
 
+    def caveats(self) -> dict[str, str]:
+        """Return what qualifies that epsilon, as a sentence for each code, such as "seeded"."""
+        return find_caveats(list(self))
+
     def schedule(self) -> Counter[tuple[float, ...]]:
         """Return the number of releases at each privacy cost, as the accountants take it."""
         self._catch_up()
         return self._schedule.copy()
 
-    def charge(self, release: Release, run: str = "") -> int:
+    def charge(self, release: Release, run: str = "", scope: Scope | None = None) -> int:
         """Record a release that is about to be computed, and return its position.
 
         Under a shared ledger it is the position there, so that seeded forks draw different noise.
         """
-        charge = Charge(uuid.uuid4().hex, run, release)
+        charge = Charge(uuid.uuid4().hex, run, release, scope or Scope())
         self.include([charge])
         return (self if self._shared is None else self._shared)._positions[charge.id]
 
     def include(self, charges: Iterable[Charge]) -> None:
         """Take on charges, skipping those already here.
 
-        The cap is checked under the same lock as the write, so two processes cannot both spend
-        what is left.
+        The checks are made under the same lock as the write, so two processes can neither both
+        spend what is left of a cap nor both take the same step of DP-FTRL.
         """
-        offered = {charge.id: charge for charge in charges}
+        offered = list({charge.id: charge for charge in charges}.values())
         if self._shared is not None:
-            self._shared.include(offered.values())
-        with nullcontext() if self._file is None else self._file.locked():
-            self._catch_up()
-            new = [charge for charge in offered.values() if charge.id not in self._positions]
-            self._require_own_room(Counter(charge.release.cost for charge in new))
-            if self._file is None:
-                self._remember(new)
-            else:
-                self._file.append(new)
-                self._catch_up()
+            self._require_acceptable(self._not_here(offered))  # or only the shared one would pay
+            self._shared.include(offered)
+        with self._locked():
+            new = self._not_here(offered)
+            self._require_acceptable(new)
+            self._append(new)
 
     def require_room(self, planned: Schedule) -> None:
         """Refuse a plan that this ledger's cap, or its shared ledger's, would cut short."""
@@ -100,14 +104,47 @@ class Ledger:
         self._catch_up()
         return all(charge.id in self._positions for charge in other)
 
-    def share_with(self, shared: "Ledger") -> None:
-        """From now on charge a ledger of several runs first. It must cover this one."""
+    def share_with(self, shared: "Ledger", run: str | None = None) -> None:
+        """From now on charge a ledger of several runs first. It must cover this one.
+
+        Whatever else `run` has been charged there is taken on here: this ledger is then an older
+        copy, as from a backup, and those releases were made all the same.
+        """
         self._shared = shared
+        with self._locked():
+            if lost := self._not_here(charge for charge in shared if charge.run == run):
+                self._append(lost)
+
+    def _locked(self) -> AbstractContextManager[None]:
+        return nullcontext() if self._file is None else self._file.locked()
+
+    def _not_here(self, charges: Iterable[Charge]) -> list[Charge]:
+        self._catch_up()
+        return [charge for charge in charges if charge.id not in self._positions]
+
+    def _append(self, charges: list[Charge]) -> None:
+        if self._file is None:
+            self._remember(charges)
+        else:
+            self._file.append(charges)
+            self._catch_up()
+
+    def _require_acceptable(self, new: list[Charge]) -> None:
+        trial = self._pricing.copy()
+        costs = Counter(trial.add(charge.release) for charge in new)
+        if any(self._pricing.repeats(charge.release) for charge in new):
+            raise InputError(
+                "The ledger already holds this step of DP-FTRL, from another copy of the same run, "
+                "and a mechanism takes each step once. Stop the other copy, and `resume` this one "
+                "with its shared `ledger`: it then begins a new mechanism."
+            )
+        self._require_own_room(costs)
 
     def _require_own_room(self, planned: Schedule) -> None:
-        if self.cap is None or self.cap.admits(self._schedule + Counter(planned)):
+        planned = +Counter(planned)
+        if self.cap is None or not planned or self.cap.admits(self._schedule + planned):
             return
-        left, needed = 1 - self.cap.used(self._schedule), self.cap.used(planned)
+        left, needed = max(1 - self.cap.used(self._schedule), 0), self.cap.used(planned)
         wanted = "more than any cap" if needed > 1e6 else f"{needed:.1%} of it"
         raise InputError(
             f"The ledger's cap of {self.cap} refuses this: {left:.1%} of it is left, and this "
@@ -122,4 +159,4 @@ class Ledger:
         for charge in charges:
             self._positions[charge.id] = len(self._charges)
             self._charges.append(charge)
-            self._schedule[charge.release.cost] += 1
+            self._schedule[self._pricing.add(charge.release)] += 1

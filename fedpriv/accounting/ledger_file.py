@@ -5,28 +5,22 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
 from fedpriv.accounting.cap import Cap
+from fedpriv.accounting.charge import Charge, Scope
+from fedpriv.accounting.pricing import require_known
 from fedpriv.durable import append_to_file, replace_file
 from fedpriv.errors import InputError
 from fedpriv.privacy.release import Release
 
 FORMAT, VERSION = "fedpriv-ledger", 1
+_KEYS = {"id", "run", "release", "neighbours", "scope"}
 _DIGITS = 16  # of a checksum
-
-
-@dataclass(frozen=True)
-class Charge:
-    """A release, with an id that follows it into other ledgers and the run that made it."""
-
-    id: str
-    run: str
-    release: Release
 
 
 class LedgerFile:
@@ -78,7 +72,7 @@ class LedgerFile:
         # What lies past the last line is a write that never returned, so nothing followed it.
         os.truncate(self.path, self._bytes_read)
         lines, checksum = [b"\n"] * self._line_open, self._checksum
-        for entry in map(asdict, charges):
+        for entry in map(_to_entry, charges):
             checksum = _checksum(checksum, entry)
             lines.append(_line({**entry, "checksum": checksum}))
         append_to_file(self.path, b"".join(lines))
@@ -111,11 +105,19 @@ class LedgerFile:
         try:
             entry = json.loads(line)
             checksum = entry.pop("checksum")
-            charge = Charge(entry["id"], entry["run"], Release(**entry["release"]))
         except (ValueError, KeyError, TypeError, AttributeError):
             raise self._damaged(f"line {self._lines + 1} cannot be read") from None
         if checksum != _checksum(self._checksum, entry):
             raise self._damaged(f"line {self._lines + 1} fails its checksum")
+        try:
+            charge = _from_entry(entry)
+        except InputError as error:
+            raise InputError(f"In {self.path}, line {self._lines + 1}: {error}") from None
+        except (ValueError, KeyError, TypeError):
+            raise InputError(
+                f"Line {self._lines + 1} of {self.path} is a charge that this version does not "
+                "know, so no ε can be given; upgrade fedpriv."
+            ) from None
         self._checksum = checksum
         self._lines += 1
         return charge
@@ -125,6 +127,28 @@ class LedgerFile:
             f"The ledger {self.path} is damaged: {cause}. Without it the spent privacy is "
             "unknown, so restore it from a copy."
         )
+
+
+def _to_entry(charge: Charge) -> dict[str, Any]:
+    # No inner object may end in a string: `unread` takes '"}' for the end of a line.
+    return {
+        "id": charge.id,
+        "run": charge.run,
+        "release": asdict(charge.release),
+        "neighbours": charge.release.neighbours,
+        "scope": None if charge.scope is None else asdict(charge.scope),
+    }
+
+
+def _from_entry(entry: dict[str, Any]) -> Charge:
+    """Return a line's charge. The first release wrote neither `neighbours` nor `scope`."""
+    release, scope = Release(**entry["release"]), entry.get("scope")
+    require_known(release)
+    if entry.keys() - _KEYS or entry.get("neighbours", release.neighbours) != release.neighbours:
+        raise ValueError("the line means something else")
+    if scope is not None:
+        scope = Scope(**scope | {name: tuple(scope[name]) for name in ("counted", "caveats")})
+    return Charge(entry["id"], entry["run"], release, scope)
 
 
 def _line(entry: dict[str, Any]) -> bytes:

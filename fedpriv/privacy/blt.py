@@ -70,6 +70,14 @@ class Limits:
         now = (steps % period == 0) & (steps // period < most)
         return np.asarray(echoes.sum(axis=1) + now[:, 0])
 
+    def most_influence(self, step: int) -> float:
+        """Return the most that one user can move one row of C N: by taking part as late as may be.
+
+        Their turns are then 0, b, 2b, ... steps before it, as at the step of an early user's turn.
+        """
+        turns = min(step // self.min_separation + 1, self.max_participations)
+        return float(self.influence((turns - 1) * self.min_separation, 1)[0])
+
     def sensitivity(self, rounds: int) -> float:
         """Return how far one user can move the whole run's C N, in clip norms."""
         return float(np.linalg.norm(self.influence(0, rounds)))

@@ -3,6 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
+# The neighbouring relations. What holds for the first also holds for the second, but not the
+# other way round, so releases of both kinds compose under the second.
+ADD_OR_REMOVE = "add_or_remove"  # one user, with all of their data, is added or removed
+ZERO_OUT = "zero_out"  # one user's updates become zeros; who takes part when stays the same
+
 
 @dataclass(frozen=True, kw_only=True)
 class Release:
@@ -27,3 +32,8 @@ class Release:
         """The sampling rate, the noise multiplier and any extra delta, for the accountants."""
         extra = [self.extra_delta] if self.extra_delta else []
         return (self.sampling_rate, self.noise_multiplier, *extra)
+
+    @property
+    def neighbours(self) -> str:
+        """The neighbouring relation under which the cost is true."""
+        return ADD_OR_REMOVE if self.ftrl is None else ZERO_OUT

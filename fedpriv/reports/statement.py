@@ -10,7 +10,7 @@ from typing import Any
 from fedpriv.accounting.accountants import account, format_delta, format_epsilon
 from fedpriv.accounting.known_cohorts import known_cohorts_epsilon
 from fedpriv.accounting.ledger import Ledger
-from fedpriv.accounting.ledger_file import Charge
+from fedpriv.accounting.charge import Charge
 from fedpriv.reports.runs import StoredRun
 
 _OTHER_DELTAS = (1e-3, 1e-5, 1e-7, 1e-9)

@@ -9,7 +9,7 @@ from typing import Any
 from torch import nn
 
 from fedpriv.accounting.ledger import Ledger
-from fedpriv.accounting.ledger_file import Charge
+from fedpriv.accounting.charge import Charge
 from fedpriv.data.store import TokenStore
 from fedpriv.data.vocabulary import Encoder, Vocabulary
 from fedpriv.data.word_lists import load_words, save_words

@@ -1,0 +1,87 @@
+"""What a reader must know beside the ε of some charges. docs/ledger.md lists the codes."""
+
+from collections.abc import Collection, Iterable
+
+from fedpriv.accounting.charge import Charge, Scope
+from fedpriv.accounting.pricing import Pricing
+from fedpriv.privacy.release import ADD_OR_REMOVE, ZERO_OUT
+
+# The caveats that a run records in the scope of its charges.
+RECORDED = {
+    "devices": "The server saw each device's clipped update, and is trusted.",
+    "closed_early": "Rounds closed early: ε assumes that this did not change who was online later.",
+    "public": "The public data cost no budget, and nobody in them is protected.",
+    "unnamed_public": (
+        "Some public data could not be checked by user id: assumed free of private users."
+    ),
+    "diagnostics": "Diagnostics are exact and NOT PRIVATE; do not share them.",
+    "file_names": (
+        "The run.json and config.toml of a run list its data files by name. If those names are "
+        "users' ids, sharing either file reveals who took part."
+    ),
+}
+_COUNTED = {"users": "number", "total_weight": "total weight"}
+
+
+def common_neighbours(charges: Iterable[Charge]) -> str:
+    """Return the neighbouring relation under which all of the charges compose."""
+    is_weaker = any(charge.release.neighbours == ZERO_OUT for charge in charges)
+    return ZERO_OUT if is_weaker else ADD_OR_REMOVE
+
+
+def find_caveats(charges: Collection[Charge], also: Scope | None = None) -> dict[str, str]:
+    """Return the code and the sentence of each caveat on the charges' total.
+
+    `also` is the scope of a run that may not have been charged yet.
+    """
+    scopes = {charge.scope for charge in charges if charge.scope} | ({also} if also else set())
+    found = {}
+    if seeded := sum(charge.release.seeded for charge in charges):
+        which = "" if seeded == len(charges) else f" of {seeded:,} of the {len(charges):,} releases"
+        found["seeded"] = (
+            f"Seeded: the noise{which} can be reproduced, so this is unfit for real private data."
+        )
+    if common_neighbours(charges) == ZERO_OUT:
+        found["zero_out"] = (
+            "Under DP-FTRL, ε protects a user's data but not the fact that they took part: it "
+            "holds for replacing their updates by zeros, and not for adding or removing them."
+        )
+    if len({(scope.held_out, scope.public_users) for scope in scopes}) > 1:
+        found["held_out"] = _unprotected(scopes)
+    if unrecorded := sum(charge.scope is None for charge in charges):
+        found["unrecorded"] = (
+            f"An earlier version of fedpriv made {unrecorded:,} of the releases. It is unknown "
+            "which users their runs left unprotected, and what they counted in the data."
+        )
+    if _has_repeated_step(charges):
+        found["repeated_step"] = (
+            "Some steps of DP-FTRL were taken twice, as after restoring a backup. ε counts them "
+            "at their highest possible cost."
+        )
+    if counted := sorted({name for scope in scopes for name in scope.counted}, reverse=True):
+        names = " and ".join(_COUNTED.get(name, name) for name in counted)
+        found["counted"] = f"The training users' {names} came from an exact count: assumed public."
+    recorded = {code for scope in scopes for code in scope.caveats}
+    found |= {code: sentence for code, sentence in RECORDED.items() if code in recorded}
+    for code in sorted(recorded - RECORDED.keys()):
+        found[code] = f"A later version of fedpriv recorded the caveat {code!r}; upgrade fedpriv."
+    return found
+
+
+def _unprotected(scopes: Collection[Scope]) -> str:
+    groups = []
+    if held_out := max(scope.held_out for scope in scopes):
+        groups.append(f"up to {held_out * 100:g}% were held out and scored exactly")
+    if public := max(scope.public_users for scope in scopes):
+        groups.append(f"up to {public * 100:g}% were treated as public")
+    return (
+        f"The runs left different users unprotected: {', and '.join(groups)}. ε does not hold for "
+        "them, though some of them trained in other runs."
+    )
+
+
+def _has_repeated_step(charges: Iterable[Charge]) -> bool:
+    pricing = Pricing()
+    for charge in charges:
+        pricing.add(charge.release)
+    return bool(pricing.repeated)
