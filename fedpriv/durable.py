@@ -1,7 +1,13 @@
 """File writes that survive a crash at any moment."""
 
 import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+
+_SMALL_WRITES = 2**16  # bytes for the lines of ledgers and logs, and for files' last blocks
 
 
 def replace_file(path: Path, content: bytes, *, secret: bool = False) -> None:
@@ -28,6 +34,24 @@ def replace_file(path: Path, content: bytes, *, secret: bool = False) -> None:
 def append_to_file(path: Path, content: bytes) -> None:
     """Append to `path`, returning only once the bytes are on disk."""
     _write(path, "ab", content)
+
+
+@contextmanager
+def reserved_space(folder: Path | None, size: int) -> Iterator[None]:
+    """Hold so many bytes of a folder's disk during the block, or raise OSError before it begins.
+
+    The space is free again afterwards, for the files that it was kept for.
+    """
+    if folder is None:
+        yield
+        return
+    with tempfile.TemporaryFile(dir=folder, prefix=".", suffix=".partial") as file:
+        if sys.platform == "linux":
+            os.posix_fallocate(file.fileno(), 0, size + 2 * _SMALL_WRITES)
+        else:
+            file.write(bytes(size + 2 * _SMALL_WRITES))
+        file.truncate(size + _SMALL_WRITES)  # the block's own small writes need some too
+        yield
 
 
 def _write(path: Path, mode: str, content: bytes) -> None:

@@ -15,10 +15,6 @@ RECORDED = {
         "Some public data could not be checked by user id: assumed free of private users."
     ),
     "diagnostics": "Diagnostics are exact and NOT PRIVATE; do not share them.",
-    "file_names": (
-        "The run.json and config.toml of a run list its data files by name. If those names are "
-        "users' ids, sharing either file reveals who took part."
-    ),
 }
 _COUNTED = {"users": "number", "total_weight": "total weight"}
 

@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from functools import partial
+from typing import Any
 
-from fedpriv.accounting.accountants import Guarantee, Schedule, account, default_delta
+from fedpriv.accounting.accountants import Guarantee, Schedule, account, default_delta, is_private
 from fedpriv.errors import InputError, require_choice, require_count, require_number
 from fedpriv.privacy.blt import MOST_ROUNDS, Limits
+from fedpriv.privacy.release import ADD_OR_REMOVE, ZERO_OUT
 
 _NOISE_STEP = 10_000  # noise multipliers are solved to four decimals
 _NOISE_SLACK = 0.002  # and may leave this much of the budget unspent
@@ -29,6 +31,9 @@ class Plan:
     mechanism: str
     min_separation: int | None = None  # DP-FTRL's limits
     max_participations: int | None = None
+    private: bool = True  # false above ε = 100
+    neighbours: str = ADD_OR_REMOVE
+    at_limit: bool = False  # the solved value is the boldest that is searched, and leaves budget
 
 
 def plan(
@@ -50,6 +55,8 @@ def plan(
     `epsilon`. The plan's own `epsilon` is what those settings spend, so it is never above the
     target. `delta` defaults to min(users ** -1.1, 0.001).
     """
+    users, rounds = _whole(users), _whole(rounds)
+    min_separation, max_participations = _whole(min_separation), _whole(max_participations)
     given = {
         "users_per_round": users_per_round,
         "noise_multiplier": noise_multiplier,
@@ -71,16 +78,20 @@ def plan(
     def schedule(cohort: float, noise: float, length: int) -> Schedule:
         return planned_cost(cohort / users, noise, length, limits(cohort, length))
 
+    at_limit = False
     if epsilon is not None:
         budget = Guarantee(epsilon, delta, accountant)
         if noise_multiplier is None:
             noise = calibrate_noise({}, lambda z: schedule(cohort, z, length), budget)
+            at_limit = noise == 1 / _NOISE_STEP
         elif rounds is None:
             most = _MOST_ROUNDS if mechanism == "poisson" else MOST_ROUNDS
             length = _boldest(lambda n: schedule(cohort, noise, n), 1, most, budget)
+            at_limit = length == most
         else:
             most = max(users // (min_separation or 1), 1)  # a larger cohort could not be filled
             cohort = _boldest(lambda n: schedule(n, noise, length), 1, most, budget)
+            at_limit = cohort == most
     guarantee = account(schedule(cohort, noise, length), delta, accountant)
     chosen = limits(cohort, length)
     return Plan(
@@ -93,7 +104,15 @@ def plan(
         accountant=guarantee.accountant,
         mechanism=mechanism,
         **(asdict(chosen) if chosen else {}),
+        private=is_private(guarantee.epsilon),
+        neighbours=ADD_OR_REMOVE if chosen is None else ZERO_OUT,
+        at_limit=at_limit,
     )
+
+
+def _whole(value: Any) -> Any:
+    """Return a float such as 1e10 as the whole number that it is, and anything else unchanged."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def planned_cost(

@@ -20,6 +20,7 @@ from fedpriv.runs.opening import OpenRun
 from fedpriv.runs.overlap import Keys, stored_keys
 from fedpriv.runs.progress import Display
 from fedpriv.runs.public_users import PublicUsers
+from fedpriv.runs.scope import scoped_charges, stored_scope
 from fedpriv.runs.settings import TRANSIENT, Settings
 from fedpriv.runs.state import load_state
 from fedpriv.training.task import Task
@@ -87,10 +88,11 @@ def open_subject(
         )
     task = found.users.everyone()
     model = _model(folder, settings, task, number, ledger)
-    ledger.include(charge for charge in charged if charge.release.kind == "vocabulary")
+    scoped = scoped_charges(manifest, folder, charged)
+    ledger.include(charge for charge in scoped if charge.release.kind == "vocabulary")
     public, caveats = stored_keys(folder, manifest.caveats), set(manifest.caveats)
     if nonprivate:
-        ledger.charge(_EXACT)
+        ledger.charge(_EXACT, scope=stored_scope(manifest, folder))
         notes = ["NOT PRIVATE: these results come from private users' exact updates."]
     else:
         users = found.users if found.checked else replace(found.users, named=False)

@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from fedpriv.cli.options import Json, resumable, setting_flags
-from fedpriv.runs.folder import new_folder_name, to_json
+from fedpriv.cli.options import Json, answer, resumable, setting_flags
+from fedpriv.runs.folder import new_folder_name
 
 if TYPE_CHECKING:
     from fedpriv.reports.page import Report
@@ -41,13 +41,13 @@ def compare(
     folder = SweepFolder(sitting.pop("out", None) or new_folder_name())
     resume = sitting.pop("resume", False)
     with resumable(folder.index, "compare"), open_sweep(asked, folder, resume=resume) as plan:
+        from fedpriv.reports.results import relation_notes
         from fedpriv.sweeps.running import run_sweep
 
         report = run_sweep(plan, folder, sitting)
-    if json:
-        print(to_json({"out": str(folder.path), "runs": _runs(report), "notes": report.notes}))
-    else:
-        print(_describe(report), f"\nReport: {folder.page}", sep="\n")
+    notes = [*relation_notes(report.series), *report.notes]
+    facts = {"out": str(folder.path), "runs": _runs(report), "notes": notes}
+    answer(json, facts, f"{_describe(report, notes)}\n\nReport: {folder.page}")
 
 
 def _runs(report: "Report") -> list[dict[str, Any]]:
@@ -57,7 +57,7 @@ def _runs(report: "Report") -> list[dict[str, Any]]:
             "algorithm": run.settings.algorithm,
             "target_epsilon": run.settings.epsilon,
             "seed": seed,
-            **vars(run.guarantee),
+            **run.privacy,
             "projection": run.projection,
             "metrics": run.scores,
             "notes": run.notes,
@@ -68,12 +68,12 @@ def _runs(report: "Report") -> list[dict[str, Any]]:
     ]
 
 
-def _describe(report: "Report") -> str:
+def _describe(report: "Report", notes: list[str]) -> str:
     from fedpriv.reports.results import projection_notes, results_table
 
     table = results_table(report.series, most_scores=1)
     rows = [table.header, *table.rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    notes = [*projection_notes(report.series), *report.notes]
+    notes = [*projection_notes(report.series), *notes]
     return "\n".join(["", *lines, "", *(f"- {note}" for note in notes)])

@@ -5,8 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from fedpriv.accounting.accountants import Guarantee
 from fedpriv.cli.options import Json, answer
-from fedpriv.runs.export import export_model
+from fedpriv.runs.export import describe_privacy, export_model
 from fedpriv.runs.folder import RunFolder
 
 
@@ -16,6 +17,10 @@ def export(
     json: Json = False,
 ) -> None:
     """Write a run's LSTM as ONNX, or its pretrained model as transformers and peft load it."""
-    sizes = export_model(RunFolder(run), out)
+    folder = RunFolder(run)
+    sizes = export_model(folder, out)
+    privacy = describe_privacy(folder, folder.read_manifest())
+    spent = Guarantee(privacy["epsilon"], privacy["delta"], privacy["accountant"])
     lines = [f"{size / 1000:>9,.0f} kB  {out / name}" for name, size in sizes.items()]
-    answer(json, {"out": str(out.absolute()), "bytes": sizes}, "\n".join(lines))
+    lines += ["", f"Privacy: {spent}", *(f"- {note}" for note in privacy["notes"])]
+    answer(json, {"out": str(out.absolute()), "bytes": sizes, "privacy": privacy}, "\n".join(lines))

@@ -6,6 +6,7 @@ import sys
 import types
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, redirect_stdout
+from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -18,11 +19,23 @@ from fedpriv.runs.settings import TRANSIENT, Settings
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Command = Callable[..., None]
+_MOST_DIGITS = 30
 
 
 def answer(json: bool, facts: Mapping[str, Any], text: str) -> None:
     """Print a command's result, for a program or for a person."""
     print(to_json(facts) if json else printable(text))
+
+
+def whole_number(text: str | int) -> int:
+    """Read a flag's whole number, also when it is written as 1e10 or 2.5e6."""
+    try:
+        number = Decimal(text)
+        if number.adjusted() < _MOST_DIGITS and number == number.to_integral_value():
+            return int(number)
+    except (ArithmeticError, ValueError):
+        pass
+    raise typer.BadParameter(f"{text!r} is not a whole number of at most {_MOST_DIGITS} digits.")
 
 
 @contextmanager
@@ -35,7 +48,7 @@ def resumable(index: Path, *command: str) -> Iterator[None]:
         if index.exists():
             flags = [*_sitting_flags(), "--resume", "--out", str(index.parent)]
             again = shlex.join(["fedpriv", *command, *flags])
-            print(f"\nInterrupted. Continue with: {again}", file=sys.stderr)
+            print(f"\nInterrupted. Continue with: {printable(again)}", file=sys.stderr)
         raise
 
 
@@ -77,7 +90,12 @@ def _flag(name: str) -> inspect.Parameter:
         # In its group's box, the second spelling's column would cut off long flags at 80 columns.
         spelling, panel = f"--{flag}/--no-{flag}", f"{field.title}, on by default"
     option = typer.Option(
-        spelling, help=text, metavar=metavar, rich_help_panel=panel, show_default=False
+        spelling,
+        help=text,
+        metavar=metavar,
+        rich_help_panel=panel,
+        show_default=False,
+        parser=whole_number if kind is int else None,
     )
     return inspect.Parameter(
         name,

@@ -1,29 +1,34 @@
 """`fedpriv plan`."""
 
+from collections.abc import Iterator
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from fedpriv.accounting import planning
 from fedpriv.accounting.accountants import Guarantee
-from fedpriv.cli.options import Json
-from fedpriv.runs.folder import to_json
+from fedpriv.cli.options import Json, answer, whole_number
+from fedpriv.privacy.release import ZERO_OUT
+
+_SEARCHED = "  <- the search stops here, with budget left"
+
+
+def _count(text: str) -> Any:
+    return Option(help=text, parser=whole_number, metavar="N")
 
 
 def plan(
-    users: Annotated[int, Option(help="The training population.")],
+    users: Annotated[int, _count("The training population.")],
     users_per_round: Annotated[float | None, Option(help="The expected cohort.")] = None,
     noise_multiplier: Annotated[float | None, Option(help="Noise over sensitivity.")] = None,
-    rounds: Annotated[int | None, Option(help="Rounds of training.")] = None,
+    rounds: Annotated[int | None, _count("Rounds of training.")] = None,
     epsilon: Annotated[float | None, Option(help="The budget.")] = None,
     delta: Annotated[float | None, Option(help="Default: users ** -1.1, at most 0.001.")] = None,
     accountant: Annotated[str, Option(help="auto | moments | rdp | pld.")] = "auto",
     mechanism: Annotated[str, Option(help="poisson | ftrl, which needs no sampling.")] = "poisson",
-    min_separation: Annotated[
-        int | None, Option(help="ftrl: rounds between a user's turns.")
-    ] = None,
-    max_participations: Annotated[int | None, Option(help="ftrl: a user's most turns.")] = None,
+    min_separation: Annotated[int | None, _count("ftrl: rounds between a user's turns.")] = None,
+    max_participations: Annotated[int | None, _count("ftrl: a user's most turns.")] = None,
     json: Json = False,
 ) -> None:
     """Given three of cohort, noise, rounds and ε, solve for the fourth. Needs no data."""
@@ -39,20 +44,26 @@ def plan(
         min_separation=min_separation,
         max_participations=max_participations,
     )
-    if json:
-        print(to_json(asdict(found)))
-        return
     guarantee = Guarantee(found.epsilon, found.delta, found.accountant)
-    for label, value, given in [
-        ("Users", f"{found.users:,}", users),
-        ("Users a round", f"{found.users_per_round:,}", users_per_round),
-        ("Noise multiplier", f"{found.noise_multiplier}", noise_multiplier),
-        ("Rounds", f"{found.rounds:,}", rounds),
-        ("Projected privacy", str(guarantee), epsilon),
+    lines = []
+    for label, value, given, at_limit in [
+        ("Users", f"{found.users:,}", users, ""),
+        ("Users a round", f"{found.users_per_round:,}", users_per_round, "{}  <- all who can"),
+        ("Noise multiplier", found.noise_multiplier, noise_multiplier, "at most {}" + _SEARCHED),
+        ("Rounds", f"{found.rounds:,}", rounds, "at least {}" + _SEARCHED),
+        ("Projected privacy", guarantee, epsilon, ""),
     ]:
-        print(f"{label:<19}{value}{'  <- solved' if given is None else ''}")
-    if mechanism == "ftrl":
+        solved = at_limit if found.at_limit else "{}  <- solved"
+        lines.append(f"{label:<19}{solved.format(value) if given is None else value}")
+    answer(json, asdict(found), "\n".join([*lines, *_notes(found)]))
+
+
+def _notes(found: planning.Plan) -> Iterator[str]:
+    if found.neighbours == ZERO_OUT:
         turns, gap = found.max_participations, found.min_separation
-        print(f"Each user takes part at most {turns:,} times, at least {gap:,} rounds apart.")
-    if found.delta > 1 / users:
-        print("Note: δ is above 1 / users, which allows a whole user's data to be exposed.")
+        yield f"Each user takes part at most {turns:,} times, at least {gap:,} rounds apart."
+        yield "This ε holds for replacing a user's updates by zeros, and not for removing them."
+    if found.epsilon == 0 and found.rounds:
+        yield "Note: with this much noise, δ alone covers all that the run could reveal."
+    if found.delta > 1 / found.users:
+        yield "Note: δ is above 1 / users, which allows a whole user's data to be exposed."

@@ -5,9 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from fedpriv.cli.options import Json
+from fedpriv.cli.options import Json, answer
 from fedpriv.errors import require_count
-from fedpriv.runs.folder import RunFolder, to_json
+from fedpriv.runs.folder import RunFolder
 
 
 def predict(
@@ -22,9 +22,6 @@ def predict(
     from fedpriv.runs.text import load_text_model
 
     best = suggest(*load_text_model(RunFolder(run)), text, top)
-    if json:
-        words, chances = map(list, zip(*best, strict=True))
-        print(to_json({"suggestions": words, "probabilities": chances}))
-        return
-    for word, chance in best:
-        print(f"{chance:6.1%}  {word}")
+    words, chances = map(list, zip(*best, strict=True))
+    lines = [f"{chance:6.1%}  {word}" for word, chance in best]
+    answer(json, {"suggestions": words, "probabilities": chances}, "\n".join(lines))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument
 
 from fedpriv.cli.options import Json, resumable, setting_flags
-from fedpriv.errors import InputError
+from fedpriv.errors import InputError, printable
 from fedpriv.runs import simulation
 from fedpriv.runs.config import gather
 from fedpriv.runs.folder import RunFolder, new_folder_name, to_json
@@ -46,4 +46,4 @@ def print_run(run: "Run", json: bool, **more: Any) -> None:
         return
     from fedpriv.runs.closing import closing_summary
 
-    print(closing_summary(run))
+    print(printable(closing_summary(run)))

@@ -14,8 +14,10 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
 from fedpriv.accounting.accountants import Guarantee, Schedule, account, default_delta
+from fedpriv.accounting.charge import Scope
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.accounting.running import running_guarantee
+from fedpriv.accounting.total import Total
 from fedpriv.errors import InputError, require_count, require_number, warn
 from fedpriv.federation.fedavg_arguments import explaining_fedavg_arguments
 from fedpriv.federation.messages import from_record
@@ -72,6 +74,7 @@ class DPFedAvg(Strategy):
         weighted_by_key: str = "num-examples",
         _population: Population | None = None,
         _run: str | None = None,
+        _scope: Scope | None = None,
         _observer: Observer | None = None,
         _postprocess: Postprocess | None = None,
     ) -> None:
@@ -104,6 +107,7 @@ class DPFedAvg(Strategy):
         self._population = _population or UserNodes(users, *keys)
         self._run, self._observer = _run or uuid.uuid4().hex, _observer
         self._postprocess = _postprocess
+        self._scope = _scope or Scope(caveats=("diagnostics",) if diagnostics else ())
         self._planned: Counter[tuple[float, ...]] = Counter()
         self._opened: OpenRound | None = None
         # Only someone else's app sends buffers. Its variances are found in the first model.
@@ -114,6 +118,11 @@ class DPFedAvg(Strategy):
         log(INFO, "\t└──> %s", self.mechanism.release)
         if self.mechanism.release.seeded:
             log(INFO, "\t     Seeded: for simulation only, unfit for real private data.")
+        if len(self.ledger):
+            total = Total.of(self.ledger, self._delta, self._accountant)
+            log(INFO, "\t     ε includes the ledger's %d earlier releases.", total.releases)
+            for note in (*total.notes, total.describe_cap()):
+                log(INFO, "\t     %s", note)
 
     def costs(self, rounds: int) -> Counter[tuple[float, ...]]:
         """Return what the next rounds will be charged, if the mechanism stays as it is."""
@@ -139,7 +148,7 @@ class DPFedAvg(Strategy):
             raise InputError("The model has no floating-point array, so nothing can be trained.")
         if self._variances is None:
             self._variances = find_variances(values)
-        charge = partial(self.ledger.charge, run=self._run)
+        charge = partial(self.ledger.charge, run=self._run, scope=self._scope)
         self._opened = OpenRound(
             private=self._open_round(server_round, grid, charge, layout.sizes),
             grid=grid,

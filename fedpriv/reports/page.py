@@ -9,7 +9,13 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from fedpriv.reports.figures import render
 from fedpriv.reports.panels import Charts
-from fedpriv.reports.results import Table, projection_notes, results_table, settings_tables
+from fedpriv.reports.results import (
+    Table,
+    projection_notes,
+    relation_notes,
+    results_table,
+    settings_tables,
+)
 from fedpriv.reports.runs import StoredRun
 from fedpriv.reports.series import Series
 from fedpriv.reports.statement import make_statement
@@ -60,6 +66,7 @@ def html_page(report: Report) -> bytes:
         report=report,
         results=results_table(series),
         seeds=max(len(one.runs) for one in series),
+        relations=relation_notes(series),
         projections=projection_notes(series),
         images=images,
         run_notes=_run_notes(series),

@@ -10,7 +10,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator, PercentFormatter
 
-from fedpriv.accounting.accountants import format_delta
+from fedpriv.accounting.accountants import MOST_PRIVATE_EPSILON, format_delta, is_private
+from fedpriv.privacy.release import ZERO_OUT
 from fedpriv.reports.series import Series, is_fraction, score_names, score_title
 
 # Okabe and Ito's colours, which stay distinct for colour-blind readers.
@@ -101,6 +102,7 @@ class Charts:
             axes.xaxis.set_minor_locator(NullLocator())
         if len(private) < len(self.series):
             axes.set_xlabel(axes.get_xlabel() + "; level lines: no noise")
+        axes.set_xlabel(axes.get_xlabel() + _qualifiers(private))
         self._score_axis(axes)
 
     def _against_rounds(self, axes: Axes) -> None:
@@ -125,7 +127,7 @@ class Charts:
         self._by_round(axes, "epsilon", private)
         if len(private) < len(self.series):
             axes.set_xlabel("Round; runs that end at ε = ∞ are left out")
-        axes.set_ylabel("True ε" + _at_delta(private))
+        axes.set_ylabel("True ε" + _at_delta(private) + _qualifiers(private))
         if max(s.epsilon for s in private) > 50 * min(s.epsilon for s in private):
             axes.set_yscale("log")
         else:
@@ -196,6 +198,16 @@ def fitted(name: str, width: int) -> str:
     """Return a name that fits a figure, without the control characters that SVG forbids."""
     printable = "".join(letter if letter.isprintable() else " " for letter in name)
     return textwrap.fill(printable, width, max_lines=_MOST_LINES, placeholder="…")
+
+
+def _qualifiers(series: Sequence[Series]) -> str:
+    """Return further lines for the label of an axis of ε, where its values need them."""
+    lines = ""
+    if any(s.costliest.privacy["neighbours"] == ZERO_OUT for s in series):
+        lines += "\nDP-FTRL: for zeroing a user, not removing one"
+    if not all(is_private(s.epsilon) for s in series):
+        lines += f"\nAbove {MOST_PRIVATE_EPSILON:g} a run is not private"
+    return lines
 
 
 def _at_delta(series: Sequence[Series]) -> str:

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fedpriv.accounting.accountants import format_delta, format_epsilon
+from fedpriv.accounting.accountants import format_delta, format_epsilon, is_private
+from fedpriv.privacy.release import ZERO_OUT
+from fedpriv.reports.runs import StoredRun
 from fedpriv.reports.series import Series, score_format, score_names, score_title
 from fedpriv.runs.projection import describe_projection
 from fedpriv.runs.settings import TEXT_ONLY, TRANSIENT
@@ -25,7 +27,7 @@ def results_table(series: Sequence[Series], most_scores: int | None = None) -> T
     rows = []
     for one in series:
         run = one.costliest
-        row = [one.label, format_epsilon(run.guarantee.epsilon)]
+        row = [one.label, _epsilon_cell(run)]
         if projected:
             row.append(
                 format_epsilon(run.projection["projected_epsilon"]) if run.projection else ""
@@ -34,6 +36,30 @@ def results_table(series: Sequence[Series], most_scores: int | None = None) -> T
         rows.append([*row, format_delta(run.guarantee.delta)])
     header = ["Run", "True ε", *["Projected ε"] * projected, *map(score_title, scores), "True δ"]
     return Table(header, rows)
+
+
+def _epsilon_cell(run: StoredRun) -> str:
+    epsilon = format_epsilon(run.guarantee.epsilon)
+    if not run.privacy["private"]:
+        return f"{epsilon} (not private)"
+    return f"{epsilon} (zero-out)" if run.privacy["neighbours"] == ZERO_OUT else epsilon
+
+
+def relation_notes(series: Sequence[Series]) -> list[str]:
+    """Return what the table's "zero-out" means, if it has one."""
+    relations = {one.costliest.privacy["neighbours"] for one in series if is_private(one.epsilon)}
+    if ZERO_OUT not in relations:
+        return []
+    note = (
+        "A zero-out ε, as DP-FTRL gives, holds for replacing one user's updates by zeros. It does "
+        "not hide that they took part."
+    )
+    if len(relations) > 1:
+        note += (
+            " The other runs' ε also holds for adding or removing a user, which is stronger, so "
+            "equal ε is not equal protection here."
+        )
+    return [note]
 
 
 def projection_notes(series: Sequence[Series]) -> list[str]:

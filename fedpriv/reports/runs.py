@@ -8,7 +8,7 @@ from fedpriv.accounting.accountants import Guarantee
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.errors import InputError
 from fedpriv.runs.config import validate
-from fedpriv.runs.disclosures import disclosures
+from fedpriv.runs.disclosures import disclosures, privacy_facts
 from fedpriv.runs.folder import RESERVED, Manifest, RunFolder, read_records
 from fedpriv.runs.projection import project
 from fedpriv.runs.settings import Settings
@@ -25,6 +25,7 @@ class StoredRun:
     history: list[dict[str, Any]]
     guarantee: Guarantee
     projection: dict[str, Any] | None
+    privacy: dict[str, Any]  # the guarantee again, with its relation and its caveats' codes
     notes: list[str]
 
     @classmethod
@@ -55,6 +56,7 @@ class StoredRun:
             history=history,
             guarantee=guarantee,
             projection=project(manifest, ledger),
+            privacy=privacy_facts(manifest, ledger, folder, guarantee),
             notes=notes,
         )
 

@@ -1,35 +1,52 @@
 """The privacy statement of a run. Its figures come from the ledger."""
 
+import hashlib
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from fedpriv.accounting.accountants import account, format_delta, format_epsilon
+from fedpriv.accounting.accountants import account, format_delta, format_epsilon, is_private
+from fedpriv.accounting.charge import Charge
 from fedpriv.accounting.known_cohorts import known_cohorts_epsilon
 from fedpriv.accounting.ledger import Ledger
-from fedpriv.accounting.charge import Charge
+from fedpriv.accounting.total import Total
+from fedpriv.privacy.release import ADD_OR_REMOVE, ZERO_OUT
 from fedpriv.reports.runs import StoredRun
+from fedpriv.runs.disclosures import run_caveats
+from fedpriv.runs.scope import scoped_charges
 
 _OTHER_DELTAS = (1e-3, 1e-5, 1e-7, 1e-9)
 _MECHANISMS = {"round": "poisson", "vocabulary": "set-union", "basis": "none"}
+NEIGHBOURS = {
+    ADD_OR_REMOVE: "one user, with all of their data, is added or removed",
+    ZERO_OUT: "one user's updates are replaced by zeros, while who takes part when stays the same",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Statement:
     """What a privacy officer signs off on. docs/guarantee.md explains each part."""
 
+    run_id: str
+    version: str  # of the fedpriv that made the statement
+    model_sha256: str | None  # None in a folder that was shared without its model
     summary: str
+    private: bool
     epsilon: float
     delta: float
     accountant: str
     unit: str
     neighbours: str
     seeded: bool
+    caveats: list[str]
+    caveat_notes: list[str]  # a sentence for each of those codes
     other_guarantees: list[dict[str, Any]]
     known_cohorts_epsilon: float
+    known_cohorts_neighbours: str
     shared_ledger: dict[str, Any] | None
     releases: list[dict[str, Any]]
     trust_model: str
@@ -39,48 +56,59 @@ class Statement:
 
 def make_statement(run: StoredRun) -> Statement:
     """Return the statement of everything that the run has been charged for so far."""
-    spent, schedule, charges = run.guarantee, run.ledger.schedule(), list(run.ledger)
-    seeded = any(charge.release.seeded for charge in charges)
-    ftrl = any(charge.release.ftrl for charge in charges)
-    shared = _shared(run)
+    spent, schedule = run.guarantee, run.ledger.schedule()
+    charges = scoped_charges(run.manifest, run.folder, run.ledger)
+    caveats, shared = run_caveats(run.manifest, run.ledger, run.folder), _shared_ledger(run)
     others = (account(schedule, delta) for delta in _OTHER_DELTAS if delta != spent.delta)
-    on_devices = "devices" in run.manifest.caveats
     return Statement(
-        summary=_plain_words(
-            spent.epsilon, spent.delta, run.settings.users or 1, seeded=seeded, ftrl=ftrl
-        ),
+        run_id=run.manifest.id,
+        version=version("fedpriv"),
+        model_sha256=_sha256(run.folder.model),
+        summary=_plain_words(spent.epsilon, spent.delta, run.settings.users or 1, caveats),
+        private=is_private(spent.epsilon),
         **vars(spent),
         unit=(
             "one user: everything on one enrolled device"
             if run.manifest.on_devices
             else "one user: all of the data under one user id"
         ),
-        neighbours=(
-            "one user's updates are replaced by zeros, while who takes part when stays the same"
-            if ftrl
-            else "one user, with all of their data, is added or removed"
-        ),
-        seeded=seeded,
+        neighbours=NEIGHBOURS[run.privacy["neighbours"]],
+        seeded="seeded" in caveats,
+        caveats=list(caveats),
+        caveat_notes=list(caveats.values()),
         other_guarantees=[vars(other) for other in others if other.epsilon < math.inf],
         known_cohorts_epsilon=known_cohorts_epsilon(schedule, spent.delta),
-        shared_ledger=shared,
+        known_cohorts_neighbours=NEIGHBOURS[ZERO_OUT],
+        shared_ledger=None if shared is None else asdict(_total(shared, spent.delta)),
         releases=list(_grouped(charges, run.manifest.id)),
         trust_model=(
             "The server is trusted. It sees each device's clipped update before adding the noise."
-            if on_devices
+            if "devices" in caveats
             else "The machines that ran the simulation are trusted. They see the users' data."
         )
         + " The guarantee holds against anyone who sees every round's model.",
-        assumptions=list(_assumptions(run, charges)),
-        not_covered=list(_not_covered(run, shared is not None)),
+        assumptions=list(_assumptions(charges, caveats)),
+        not_covered=list(_not_covered(run, caveats, shared)),
     )
 
 
-def _plain_words(epsilon: float, delta: float, users: int, *, seeded: bool, ftrl: bool) -> str:
+def _sha256(path: Path) -> str | None:
+    if not path.is_file():
+        return None
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _plain_words(epsilon: float, delta: float, users: int, caveats: Collection[str]) -> str:
     if epsilon == math.inf:
         return (
             "This model is NOT PRIVATE. Some of its training had no noise, or too little for any "
             "guarantee, so it may reveal what individual people contributed."
+        )
+    if not is_private(epsilon):
+        return (
+            f"This model is NOT PRIVATE. Its training had so little noise (ε = "
+            f"{format_epsilon(epsilon)}) that it may reveal what individual people contributed."
         )
     rounded = float(format_epsilon(epsilon))
     factor = (
@@ -89,20 +117,27 @@ def _plain_words(epsilon: float, delta: float, users: int, *, seeded: bool, ftrl
     strength = "strong" if rounded <= 1 else "moderate" if rounded <= 10 else "very weak"
     if delta * users > 1:
         strength = "doubtful"
+    compared = (
+        "if a person's data were used as if that person had taken part with no data"
+        if "zero_out" in caveats
+        else "with one person's data as without it"
+    )
     text = (
         "Each person's influence on this model was limited, and then hidden in random noise. "
         f"Anything that someone could conclude from the model is at most {factor} times as likely "
-        f"with one person's data as without it, give or take a chance of {format_delta(delta)}. "
+        f"{compared}, give or take a chance of {format_delta(delta)}. "
         f"As a rule of thumb that is a {strength} guarantee (ε = {format_epsilon(epsilon)}; "
         "lower is stronger). The model can still learn what many people have in common."
     )
     if delta * users > 1:
         text += " The chance is above one in the number of users, so someone may be fully exposed."
-    if ftrl:
-        text += " That a person took part at all is not hidden."
-    if seeded:
+    if "zero_out" in caveats:
+        text += " That a person took part at all is not hidden, and ε does not cover removing them."
+    if "held_out" in caveats:
+        text += " Some of these people had no protection in an earlier run that this one builds on."
+    if "seeded" in caveats:
         text += (
-            " But this run was SEEDED: its noise can be reproduced and subtracted, so it protects "
+            " But training was SEEDED: its noise can be reproduced and subtracted, so it protects "
             "no real person."
         )
     return text
@@ -125,6 +160,8 @@ def _grouped(charges: list[Charge], own: str) -> Iterator[dict[str, Any]]:
                 for name in ("extra_delta", "clipping", "estimator", "seeded")
             },
             "clip_norm": None if release.clipping == "adaptive" else release.clip_norm,
+            "neighbours": release.neighbours,
+            "scope": None if charge.scope is None else asdict(charge.scope),
             **ftrl,
         }
 
@@ -133,46 +170,56 @@ def _grouped(charges: list[Charge], own: str) -> Iterator[dict[str, Any]]:
         yield shared | {"count": len(norms), "clip_norm": [min(norms), max(norms)]}
 
 
-def _shared(run: StoredRun) -> dict[str, Any] | None:
+def _shared_ledger(run: StoredRun) -> Ledger | None:
     if run.settings.ledger is None or not Path(run.settings.ledger).is_file():
         return None
     shared = Ledger(run.settings.ledger)
-    if not shared.covers(run.ledger):
-        return None
-    total = shared.guarantee(shared.cap.delta if shared.cap else run.guarantee.delta)
-    cap = None if shared.cap is None else shared.cap.epsilon
-    return {"releases": len(shared), **vars(total), "cap": cap}
+    return shared if shared.covers(run.ledger) else None
 
 
-def _assumptions(run: StoredRun, charges: list[Charge]) -> Iterator[str]:
+def _total(shared: Ledger, delta: float) -> Total:
+    return Total.of(shared, shared.cap.delta if shared.cap else delta)
+
+
+def _assumptions(charges: list[Charge], caveats: Collection[str]) -> Iterator[str]:
     if any(charge.release.sampling_rate < 1 for charge in charges):
         yield "Who was sampled in each round stays secret."
     yield "The random numbers behind the noise and the sampling stay secret."
-    counted = "at least one was counted in the data" if run.manifest.counted else "none was counted"
+    counted = "none was counted"
+    if "counted" in caveats:
+        counted = "at least one was counted in the data"
+    elif "unrecorded" in caveats:
+        counted = "whether an earlier run counted them is unknown"
     yield f"The number of users and their total weight are public; {counted}."
     yield "One person has one id or device, and each update depends on their data alone."
-    if "devices" in run.manifest.caveats:
+    if "imported" in caveats:
+        yield "This run's settings were not chosen from the results of the runs that it builds on."
+    if "devices" in caveats:
         yield "Whether a device is online depends on no other user and on nobody's data."
-    if "closed-early" in run.manifest.caveats:
+    if "closed_early" in caveats:
         yield "Closing rounds early did not change who was online in later ones."
-    if "public" in run.manifest.caveats:
+    if "public" in caveats:
         how = (
-            "Some could not be checked by id"
-            if "unnamed-public" in run.manifest.caveats
-            else "Ids were checked"
+            "Some could not be checked by id" if "unnamed_public" in caveats else "Ids were checked"
         )
         yield f"Nothing of a private user's is in the public data. {how}."
     yield "Floating-point noise is close enough to Gaussian."
 
 
-def _not_covered(run: StoredRun, shared: bool) -> Iterator[str]:
-    if run.settings.ledger is not None and not shared:
+def _not_covered(run: StoredRun, caveats: Collection[str], shared: Ledger | None) -> Iterator[str]:
+    if run.settings.ledger is not None and shared is None:
         yield "The shared ledger's total: it is not here, or has lost some of this run's charges."
+    known = {charge.id for charge in run.ledger}
+    if lost := sum(c.run == run.manifest.id and c.id not in known for c in shared or ()):
+        yield (
+            f"{lost:,} more releases of this run, which only the shared ledger lists: this folder "
+            "is an older copy. Resuming the run takes them on."
+        )
     yield "Held-out and validation users, and any other data that the model was scored on."
-    if "public" in run.manifest.caveats:
+    if "public" in caveats:
         yield "Everyone in the public data."
     yield "Tuning, and other runs or forks on the same users that are not in this run's ledger."
-    present = "This run has them" if run.folder.diagnostics.exists() else "This folder holds none"
+    present = "Some were written" if "diagnostics" in caveats else "None is recorded"
     yield f"Diagnostics, which are exact. {present}."
     yield "Timing: how long rounds took, and when files were written."
     yield "The data behind a pretrained model, a vocabulary file or a Task's first weights."

@@ -1,10 +1,10 @@
 """A statement as headed lists of sentences, for the terminal and for the page."""
 
-import math
 from typing import Any
 
-from fedpriv.accounting.accountants import Guarantee, format_epsilon
-from fedpriv.reports.statement import Statement
+from fedpriv.accounting.accountants import Guarantee, format_epsilon, is_private
+from fedpriv.accounting.total import Total
+from fedpriv.reports.statement import NEIGHBOURS, Statement
 
 
 def statement_sections(statement: Statement) -> dict[str, list[str]]:
@@ -13,32 +13,51 @@ def statement_sections(statement: Statement) -> dict[str, list[str]]:
         f"{Guarantee(statement.epsilon, statement.delta, statement.accountant)}.",
         f"The unit is {statement.unit}.",
         f"Two data sets are neighbours when {statement.neighbours}.",
-        f"The run was {'SEEDED' if statement.seeded else 'not seeded'}.",
+        f"This run's releases were {'SEEDED' if statement.seeded else 'not seeded'}.",
     ]
-    if statement.epsilon < math.inf:
-        known = format_epsilon(statement.known_cohorts_epsilon)
-        guarantee.append(f"Against someone who knows the cohorts, ε = {known} at the same δ.")
+    if statement.private:
+        guarantee.append(_known_cohorts(statement))
     if statement.other_guarantees:
         pairs = "; ".join(str(Guarantee(**other)) for other in statement.other_guarantees)
         guarantee.append(f"Equally true: {pairs}.")
-    if shared := statement.shared_ledger:
-        total = Guarantee(shared["epsilon"], shared["delta"], shared["accountant"])
-        cap = "It has no cap" if shared["cap"] is None else f"Its cap is ε = {shared['cap']:g}"
-        guarantee.append(
-            f"The shared ledger's {shared['releases']:,} releases cost {total}. {cap}."
-        )
-    return {
+    shared = statement.shared_ledger
+    sections = {
         "Guarantee": guarantee,
+        "Caveats": statement.caveat_notes,
+        "Shared ledger": [] if shared is None else _shared_total(Total(**shared)),
         "Charged releases": list(map(_release, statement.releases)) or ["None yet."],
         "Trust model": [statement.trust_model],
         "Assumptions": statement.assumptions,
         "Not covered": statement.not_covered,
+        "This statement": [
+            f"It is of the run {statement.run_id}, and was made by fedpriv {statement.version}.",
+            f"The SHA-256 of model.safetensors is {statement.model_sha256 or 'unknown'}.",
+        ],
     }
+    return {heading: lines for heading, lines in sections.items() if lines}
+
+
+def _known_cohorts(statement: Statement) -> str:
+    epsilon = statement.known_cohorts_epsilon
+    verdict = "" if is_private(epsilon) else " (not private)"
+    return (
+        f"Against someone who knows the cohorts, ε = {format_epsilon(epsilon)}{verdict} at the "
+        f"same δ. That holds when {statement.known_cohorts_neighbours}: they see who took part."
+    )
+
+
+def _shared_total(total: Total) -> list[str]:
+    return [
+        f"The shared ledger's {total.releases:,} releases cost {total.guarantee}, when "
+        f"{NEIGHBOURS[total.neighbours]}.",
+        *total.notes,
+        total.describe_cap(),
+    ]
 
 
 def _release(group: dict[str, Any]) -> str:
     noise = f"noise multiplier {group['noise_multiplier']:g}"
-    origin = f" (from the earlier run {group['run'][:8]})" * group["imported"]
+    origin = f" (from the earlier run {group['run'][:8]})" if group["imported"] else ""
     if group["kind"] == "vocabulary":
         extra = f"an extra δ of {group['extra_delta']:.3g}"
         return f"{group['count']} × a vocabulary by set union: {noise}, {extra}{origin}."

@@ -13,7 +13,8 @@ _FIRST = ("algorithm", "target_epsilon", "seed", "round", "epsilon", "top1")
 def curves_csv(series: Sequence[Series]) -> bytes:
     """Return a row for each evaluation of each run. Without noise, both epsilons are inf."""
     others = [name for name in score_names(series) if name != "top1"]
-    rows: list[Sequence[Any]] = [(*_FIRST, "delta", "variant", "computation", *others)]
+    header = (*_FIRST, "delta", "variant", "computation", *others, "neighbours", "caveats")
+    rows: list[Sequence[Any]] = [header]
     for one in series:
         for seed, run in one.runs.items():
             settings, before = run.settings, run.public_work
@@ -26,6 +27,7 @@ def curves_csv(series: Sequence[Series]) -> bytes:
                     *(line.get("top1"), line["delta"], one.variant),
                     before + line["round"] * run.work_per_round,
                     *map(line.get, others),
+                    *(run.privacy["neighbours"], " ".join(run.privacy["caveats"])),
                 )
                 for line in scored or run.history
             ]

@@ -7,8 +7,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from fedpriv.accounting.ledger import Ledger
 from fedpriv.accounting.charge import Charge
+from fedpriv.accounting.ledger import Ledger
 from fedpriv.errors import InputError
 from fedpriv.privacy.clipping import Update
 from fedpriv.runs.documents import read_document, write_document

@@ -1,6 +1,8 @@
 """The text that ends a run."""
 
-from fedpriv.accounting.accountants import Guarantee, format_epsilon
+from typing import Any
+
+from fedpriv.accounting.accountants import Guarantee, format_epsilon, is_private
 from fedpriv.nextword.predict import suggest
 from fedpriv.runs.folder import RunFolder
 from fedpriv.runs.progress import format_scores
@@ -14,8 +16,11 @@ _PROMPTS = ("how are", "i want to", "what do")  # fixed, since users' own words 
 def closing_summary(run: Run) -> str:
     """Return what was trained, at what privacy, how well it does, and the small print."""
     facts = run.summary
+    unit = (
+        "each training user's updates" if "zero_out" in facts["caveats"] else "each training user"
+    )
     rows = [
-        ("Privacy", f"{Guarantee(run.epsilon, run.delta, run.accountant)} for each training user"),
+        ("Privacy", f"{Guarantee(run.epsilon, run.delta, run.accountant)} for {unit}"),
         (
             "Training",
             f"{facts['algorithm']}, {facts['rounds']:,} rounds ({facts['charged_rounds']:,} "
@@ -32,11 +37,7 @@ def closing_summary(run: Run) -> str:
         turns, gap = facts["max_participations"], facts["min_separation"]
         rows.insert(2, ("", f"DP-FTRL: at most {turns} turns a user, {gap} or more rounds apart"))
     if "ledger_epsilon" in facts:
-        total = f"ε = {format_epsilon(facts['ledger_epsilon'])} in the shared ledger"
-        left = (
-            f", with {facts['ledger_left']:.1%} of its cap left" if "ledger_left" in facts else ""
-        )
-        rows.insert(1, ("", total + left))
+        rows.insert(1, ("", _shared_total(facts)))
     if facts["projection"]:
         rows.insert(1, ("", f"not a guarantee: {describe_projection(facts['projection'])}"))
     if facts["initial_metrics"]:
@@ -55,3 +56,14 @@ def closing_summary(run: Run) -> str:
         rows += [("Saved in", str(folder.path)), ("Plot", str(folder.plot))]
     lines = [f"{label:<10}{text}" for label, text in rows]
     return "\n".join(["", *lines, "", *(f"- {note}" for note in facts["notes"])])
+
+
+def _shared_total(facts: dict[str, Any]) -> str:
+    text = f"ε = {format_epsilon(facts['ledger_epsilon'])} in the shared ledger"
+    if not is_private(facts["ledger_epsilon"]):
+        text += " (not private)"
+    if "ledger_left" in facts:
+        text += f", with {facts['ledger_left']:.1%} of its cap left"
+    if facts["ledger_caveats"]:
+        text += f"; caveats below: {', '.join(facts['ledger_caveats'])}"
+    return text

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from fedpriv.data import hub
 from fedpriv.data.word_lists import require_language
-from fedpriv.errors import InputError
+from fedpriv.errors import InputError, shown
 from fedpriv.runs.conflicts import refuse_conflicts
 from fedpriv.runs.presets import (
     PRESETS,
@@ -102,7 +102,12 @@ def validate(values: Mapping[str, Any]) -> Settings:
                 "changes from it on, such as 80:clip_norm=0.1,noise_multiplier=2."
             ) from None
         remedy = first["msg"].replace("Input should", "it should")
-        raise InputError(f"`{first['loc'][0]}` is {first['input']!r}; {remedy}.") from None
+        if first["loc"][0] in ("data", "public_data"):
+            remedy = (
+                "give a path. `data` also takes a datasets.Dataset, as "
+                "datasets.Dataset.from_pandas(frame) makes of a DataFrame"
+            )
+        raise InputError(f"`{first['loc'][0]}` is {shown(first['input'])}; {remedy}.") from None
 
 
 def _refuse(given: Mapping[str, Any], names: set[str], owner: str, when: str) -> None:
@@ -149,7 +154,7 @@ def clean(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 def _is_path(name: str, value: Any, folder: Path) -> bool:
     """Say whether a setting holds a path; three of them may hold a name instead."""
     if name == "vocabulary":
-        return value not in NAMED_VOCABULARIES
+        return not isinstance(value, str) or value not in NAMED_VOCABULARIES
     if name == "task":
         return ".py:" in str(value)
     if name == "model":

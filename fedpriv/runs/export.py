@@ -9,7 +9,7 @@ from fedpriv.data.vocabulary import FIRST_WORD, PADDING, SENTENCE_START, UNKNOWN
 from fedpriv.data.word_lists import save_words
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
-from fedpriv.runs.disclosures import disclosures
+from fedpriv.runs.disclosures import disclosures, privacy_facts
 from fedpriv.runs.folder import Manifest, RunFolder, to_json
 
 if TYPE_CHECKING:
@@ -54,8 +54,8 @@ def describe_privacy(run: RunFolder, manifest: Manifest) -> dict[str, Any]:
     """Return what an export says about the privacy of a run that has a model."""
     ledger = run.existing_ledger(run.known_charges())
     spent = ledger.guarantee((manifest.resolved or {})["delta"], manifest.settings["accountant"])
-    notes = disclosures(manifest, ledger, None, spent.epsilon, evaluated=True)
-    return {**vars(spent), "notes": list(notes)}
+    notes = disclosures(manifest, ledger, run, spent.epsilon, evaluated=True)
+    return {**privacy_facts(manifest, ledger, run, spent), "notes": list(notes)}
 
 
 def _write_lstm(model: "WordLSTM", vocabulary: Vocabulary, out: Path) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from fedpriv.data.prepare import cache_folder
+from fedpriv.errors import printable
 from fedpriv.federation.client import create_client_app
 from fedpriv.federation.engine import create_server_app, in_engine, keep_engine_offline
 from fedpriv.runs.closing import closing_summary
@@ -44,4 +45,5 @@ def _simulate(grid: "Grid", run_config: Mapping[str, Any]) -> None:
     if not given.get("resume"):
         given.setdefault("out", new_folder_name())
     with open_run(given, own_task=False) as run:
-        print(closing_summary(train(run, None, run.settings.data, simulated(lambda *_: grid))))
+        finished = train(run, None, run.settings.data, simulated(lambda *_: grid))
+        print(printable(closing_summary(finished)))

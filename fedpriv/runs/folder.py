@@ -20,7 +20,7 @@ from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
 from fedpriv.runs.settings import NOISE_SETTINGS, TEXT_ONLY
 
-FORMAT, VERSION = "fedpriv-run", 1
+FORMAT, VERSION = "fedpriv-run", 2  # version 1 has fewer settings, and reads as it is
 # The keys of a line of metrics.jsonl that are not scores.
 RESERVED = ("round", "epsilon", "delta", "accountant", "clip_norm", "noise_multiplier")
 PUBLIC_LOSS = "public_validation_loss"  # in the lines of a pretraining run
@@ -165,7 +165,7 @@ class RunFolder:
             if content.pop("format") != FORMAT:
                 raise ValueError("another format")
             version = content.pop("version")
-            manifest = Manifest(**content) if version == VERSION else None
+            manifest = Manifest(**content) if version in (1, VERSION) else None
         except OSError:
             raise InputError(
                 f"{self.path} is not a run folder: it has no run.json. Give the folder that "

@@ -8,9 +8,9 @@ import safetensors
 import safetensors.numpy
 
 from fedpriv.accounting.ledger import Ledger
-from fedpriv.durable import replace_file
+from fedpriv.durable import replace_file, reserved_space
 from fedpriv.errors import InputError
-from fedpriv.privacy.blt import History
+from fedpriv.privacy.blt import DECAYS, History
 from fedpriv.runs.checkpoint import checksum
 
 _VERSION = "1"
@@ -33,6 +33,7 @@ class HistoryFile:
         """Return the history that the ledger's last charge left, or else that of a new mechanism.
 
         A lost, damaged or older file cannot be continued: it would forget who has taken part.
+        Nor can a mechanism that was charged for more steps than the file has taken.
         """
         try:
             self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
@@ -47,12 +48,19 @@ class HistoryFile:
                     file.metadata(),
                     {name: file.get_tensor(name) for name in _ARRAYS},
                 )
-            history = History(id=steps[-1]["id"], step=steps[-1]["step"] + 1, **arrays)
+            mechanism = steps[-1]["id"]
+            taken = sum(step["id"] == mechanism for step in steps)
+            history = History(id=mechanism, step=taken, **arrays)
             if metadata == _metadata(history):
                 return history
         except (OSError, safetensors.SafetensorError, IndexError):
             pass
         return History(id=uuid.uuid4().hex)
+
+    def require_space(self, parameters: int, users: int) -> None:
+        """Raise OSError unless the history of a model and a population of these sizes would fit."""
+        with reserved_space(self._path.parent, 8 * (len(DECAYS) * parameters + 3 * users)):
+            pass
 
     def save(self, history: History) -> None:
         """Replace the file atomically."""

@@ -9,6 +9,7 @@ from typing import Any
 from fedpriv.errors import InputError
 from fedpriv.runs.config import complete, validate
 from fedpriv.runs.folder import Manifest, RunFolder
+from fedpriv.runs.moves import moved_paths
 from fedpriv.runs.settings import INHERITED, NOISE_SETTINGS, TRANSIENT, Settings
 
 # Nobody expects these to carry over to a run that starts from another.
@@ -27,6 +28,7 @@ class OpenRun:
     manifest: Manifest
     folder: RunFolder | None
     reverted: tuple[str, ...] = ()  # settings of the run that `init` names, now back at a default
+    moved: bool = False  # its settings have new paths, which the folder does not have yet
 
     @property
     def started(self) -> RunFolder | None:
@@ -37,6 +39,11 @@ class OpenRun:
     def finished(self) -> bool:
         """Whether its summary is written."""
         return self.folder is not None and self.folder.summary.exists()
+
+    def store_new_paths(self) -> None:
+        """Keep the paths of a run that has moved. Call this once they have proved right."""
+        if self.moved and self.folder is not None:
+            self.folder.write_manifest(self.manifest)
 
 
 @contextmanager
@@ -55,6 +62,11 @@ def open_run(
     existed = folder.path.exists()
     if not resume:
         folder.require_unused()  # before claiming, which would leave a lock file in it
+    elif folder.is_empty() and not own_task and given.keys() <= TRANSIENT:
+        raise InputError(
+            f"Nothing to resume: {out} is empty. Give the folder of an earlier run as `out`, or "
+            "the settings of a new one."
+        )
     with folder.claimed():
         if resume and not folder.is_empty():
             yield _resumed_run(given, own_task, pretraining, folder)
@@ -89,7 +101,7 @@ def _new_run(
         earlier = {} if parent.pretraining else parent.settings
         has_used_them = own_task  # its public users, as against new ones
         if not own_task:
-            inherited = _inherited(parent, given.get("data", []))
+            inherited = _inherited(parent, given)
             has_used_them = bool(inherited.get("public_users")) and "public_data" not in given
             if name := _first_change(given, inherited):
                 raise InputError(
@@ -121,9 +133,11 @@ def _new_run(
     return OpenRun(settings, manifest, folder, reverted)
 
 
-def _inherited(parent: Manifest, data: list[str]) -> dict[str, Any]:
-    """Return the settings that a run on `data` must share with the one that it starts from."""
-    settings, names = validate(parent.settings), set(INHERITED)
+def _inherited(parent: Manifest, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the settings that a run must share with the one that it starts from."""
+    paths = {name: given[name] for name in ("data", "vocabulary", "model") if name in given}
+    settings = validate(parent.settings | moved_paths(parent.settings, paths))
+    names, data = set(INHERITED), given.get("data", [])
     all_public = parent.pretraining and not settings.names_public
     if all_public and settings.init is None:  # no private user has trained, or been scored on
         names -= {"held_out", "validation"}
@@ -139,6 +153,8 @@ def _resumed_run(
     if manifest.pretraining != pretraining:
         command = "pretrain" if manifest.pretraining else "simulate"
         raise InputError(f"{folder.path} is a run of 'fedpriv {command}'; continue it with that.")
+    moved = moved_paths(manifest.settings, given)
+    manifest.settings |= moved
     stored = validate(manifest.settings).model_dump(exclude=TRANSIENT)
     resolved = manifest.resolved or {}
     if name := _first_change(given, stored | resolved):
@@ -148,7 +164,7 @@ def _resumed_run(
             "change on `resume`. Leave it out, or start a new run from this model with `init`."
         )
     transient = {name: value for name, value in given.items() if name in TRANSIENT}
-    return OpenRun(validate(stored | transient), manifest, folder)
+    return OpenRun(validate(stored | transient), manifest, folder, moved=bool(moved))
 
 
 def _manifest(folder: RunFolder, own_task: bool) -> Manifest:

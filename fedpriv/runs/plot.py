@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from fedpriv.accounting.accountants import format_delta
+from fedpriv.privacy.release import ZERO_OUT
 from fedpriv.runs.folder import PUBLIC_LOSS, RESERVED
 
 
@@ -28,6 +29,10 @@ def plot_run(history: Sequence[Mapping[str, Any]], summary: Mapping[str, Any]) -
     elif len(private) < len(history):
         right.axvspan(private[-1]["round"], 2 * summary["rounds"], color="C3", alpha=0.15)
         right.set_title(f"Privacy spent: ε = ∞ from round {private[-1]['round'] + 1}")
+    if not summary["private"]:
+        right.set_title(f"{right.get_title()} (not private)")
+    if summary["neighbours"] == ZERO_OUT:
+        right.set_ylabel(f"{right.get_ylabel()}, for zeroing a user's updates")
     name = {"fedavg": "DP-FedAvg", "fedsgd": "DP-FedSGD"}[summary["algorithm"]]
     if summary["mechanism"] == "ftrl":
         name = "DP-FTRL"

@@ -39,6 +39,7 @@ def pretrain(run: OpenRun) -> dict[str, Any]:
         state = load_state(run, public.everyone(), ledger)
         caveats |= public.caveats | check_earlier_runs(run, [ledger], sides.encoder, keys)
         run.manifest.caveats = sorted(caveats)
+        run.store_new_paths()
         display.stage("Connecting")
         rounds = PublicRounds(run, public, state.model, workers)
         return _complete(run, rounds, state, keys, display)

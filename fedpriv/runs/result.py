@@ -8,9 +8,10 @@ from typing import Any
 from torch import nn
 
 from fedpriv.accounting.ledger import Ledger
+from fedpriv.accounting.total import Total
 from fedpriv.durable import replace_file
 from fedpriv.runs.checkpoint import save_model
-from fedpriv.runs.disclosures import disclosures
+from fedpriv.runs.disclosures import disclosures, privacy_facts
 from fedpriv.runs.folder import to_json
 from fedpriv.runs.opening import OpenRun
 from fedpriv.runs.projection import project
@@ -57,6 +58,9 @@ def finish(
     spent = state.ledger.guarantee(settings.delta or 0.0, settings.accountant)
     charged, cohort = state.charged_rounds(run.manifest.id), settings.users_per_round or 0.0
     *_, release = (charge.release for charge in state.ledger if charge.run == run.manifest.id)
+    shared = None
+    if settings.ledger is not None:
+        shared = Total.of(Ledger(settings.ledger), spent.delta, settings.accountant)
     summary: dict[str, Any] = {
         "algorithm": settings.algorithm,
         "users": settings.users,
@@ -72,10 +76,9 @@ def finish(
             for name, value in (release.ftrl or {}).items()
             if name not in ("id", "step")
         },
-        "seeded": any(charge.release.seeded for charge in state.ledger),
         "parameters": sum(array.size for array in state.checkpoint.arrays.values()),
-        **vars(spent),
-        **(_shared_total(settings) if settings.ledger else {}),
+        **privacy_facts(run.manifest, state.ledger, run.folder, spent),
+        **(_shared_facts(shared) if shared else {}),
         "projection": project(run.manifest, state.ledger),
         **{name: scores.get(name) for name in TEXT_SCORES},
         "metrics": scores,
@@ -87,6 +90,9 @@ def finish(
         run.manifest, state.ledger, run.folder, spent.epsilon, evaluated=bool(scores)
     )
     summary["notes"] = [*_remarks(settings, summary), *notes]
+    if shared is not None:
+        further = [note for note in shared.notes if note not in summary["notes"]]
+        summary["notes"] += [f"Shared ledger. {n}" for n in (*further, shared.describe_cap())]
     if run.folder is not None:
         from fedpriv.runs.plot import plot_run
 
@@ -118,7 +124,12 @@ def _remarks(settings: Settings, summary: dict[str, Any]) -> Iterator[str]:
         yield "The native kernel is not built, so this run used the slower PyTorch path."
 
 
-def _shared_total(settings: Settings) -> dict[str, float]:
-    shared = Ledger(settings.ledger)
-    total = {"ledger_epsilon": shared.epsilon(settings.delta or 0.0, settings.accountant)}
-    return total | ({"ledger_left": 1 - shared.cap.used(shared.schedule())} if shared.cap else {})
+def _shared_facts(shared: Total) -> dict[str, Any]:
+    facts = {
+        "ledger_epsilon": shared.epsilon,
+        "ledger_neighbours": shared.neighbours,
+        "ledger_caveats": shared.caveats,
+    }
+    if shared.cap is None:
+        return facts
+    return facts | {"ledger_left": shared.cap_left, "ledger_cap_holds": shared.cap_holds}

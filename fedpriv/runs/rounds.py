@@ -6,10 +6,13 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from fedpriv.accounting.accountants import Guarantee
+from fedpriv.durable import reserved_space
+from fedpriv.federation.optimizers import STATE_VECTORS
 from fedpriv.federation.stepping import train_round
 from fedpriv.runs.checkpoint import Checkpoint, save_model
 from fedpriv.runs.course import Course
 from fedpriv.runs.folder import append_record, to_json, write_records
+from fedpriv.runs.ftrl_state import HistoryFile
 from fedpriv.runs.opening import OpenRun
 from fedpriv.runs.scoring import score
 from fedpriv.runs.state import State, keep_snapshot
@@ -21,7 +24,13 @@ if TYPE_CHECKING:
 
 
 def run_rounds(
-    run: OpenRun, course: Course, grid: "Grid", task: Task, state: State, last: int
+    run: OpenRun,
+    course: Course,
+    grid: "Grid",
+    task: Task,
+    state: State,
+    secrets: HistoryFile,
+    last: int,
 ) -> Iterator[tuple[Guarantee, dict[str, float]]]:
     """Advance `state` to round `last`, yielding each stored round's ε and any scores."""
     strategy, settings, folder = course.strategy, run.settings, run.folder
@@ -30,13 +39,20 @@ def run_rounds(
         strategy.mechanism = strategy.mechanism.with_clip_norm(state.checkpoint.adapted_clip_norm)
     for number in range(state.checkpoint.round + 1, last + 1):
         varying = course.advance()
-        arrays, diagnostics = train_round(strategy, grid, number, state.checkpoint.arrays)
+        # A round whose result could not be stored must not be charged.
+        with reserved_space(folder and folder.path, _bytes_to_store(run, state)):
+            if folder is not None and settings.mechanism == "ftrl":
+                secrets.require_space(_parameters(state), (run.manifest.resolved or {})["users"])
+            arrays, diagnostics = train_round(strategy, grid, number, state.checkpoint.arrays)
         task.constrain(arrays)
         evaluating = number % settings.eval_every == 0 or number == last
-        scores = {}
+        scores, failure = {}, None
         if evaluating:
             load_arrays(state.model, arrays)
-            scores = score(task, state.model)
+            try:
+                scores = score(task, state.model)
+            except Exception as error:
+                failure = error  # the round is paid for, so it is stored first
         spent, mechanism = strategy.guarantee(), strategy.mechanism
         record = json.loads(to_json({"round": number, **vars(spent), **varying, **scores}))
         checkpoint = Checkpoint(
@@ -50,7 +66,24 @@ def run_rounds(
         store_round(run, state, checkpoint, evaluated=evaluating)
         if folder is not None and diagnostics:
             append_record(folder.diagnostics, {"round": number, **diagnostics})
+        if failure is not None:
+            raise failure
         yield spent, scores
+
+
+def _parameters(state: State) -> int:
+    return sum(array.size for array in state.checkpoint.arrays.values())
+
+
+def _bytes_to_store(run: OpenRun, state: State) -> int:
+    """Return the most that a round's new files take, while the old ones are still there."""
+    if run.folder is None:
+        return 0
+    checkpoint = run.folder.checkpoint.stat().st_size
+    if not state.checkpoint.optimizer:  # the first round adds the optimiser's state
+        checkpoint += 8 * STATE_VECTORS[run.settings.server_optimizer] * _parameters(state)
+    copies = 2 if run.settings.snapshot_every else 1
+    return copies * checkpoint + run.folder.model.stat().st_size
 
 
 def store_round(run: OpenRun, state: State, checkpoint: Checkpoint, *, evaluated: bool) -> None:

@@ -7,11 +7,13 @@ from typing import Any
 import torch
 from torch import nn
 
+from fedpriv.accounting.charge import Charge
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.errors import InputError
 from fedpriv.runs.checkpoint import Checkpoint, load_model, save_model
 from fedpriv.runs.folder import RunFolder, read_records, write_records
 from fedpriv.runs.opening import OpenRun
+from fedpriv.runs.scope import charges_to_import
 from fedpriv.runs.settings import Settings
 from fedpriv.training.layout import Layout
 from fedpriv.training.parameters import check_model, load_arrays, to_arrays
@@ -39,17 +41,20 @@ def open_ledger(run: OpenRun) -> Ledger:
     else:
         ledger = Ledger(run.folder.ledger if run.folder else None)
     if run.settings.ledger is not None:
-        ledger.share_with(shared_ledger(run.settings, ledger))
+        ledger.share_with(_shared_ledger(run.settings, ledger), run.manifest.id)
     return ledger
 
 
-def shared_ledger(settings: Settings, own: Ledger) -> Ledger:
+def _shared_ledger(settings: Settings, own: Ledger) -> Ledger:
     """Open the shared ledger that the settings name, unless it lacks any of the `own` charges."""
     path = Path(str(settings.ledger))
     if (owner := RunFolder(path.resolve().parent)).manifest.exists():
         raise InputError(f"`ledger` is inside the run {owner.path}; keep it outside of any.")
     if len(own) and not path.exists():
-        raise InputError(f"{path} is missing, so the spent privacy is unknown; restore a copy.")
+        raise InputError(
+            f"{path} is missing, so the spent privacy is unknown. Restore a copy, or if it has "
+            "moved, give its new path as `ledger`."
+        )
     try:
         cap, delta = settings.ledger_cap, settings.delta
         shared = Ledger(path, cap=(cap, delta) if cap and delta else None)
@@ -131,7 +136,7 @@ def _fork(settings: Settings, model: nn.Module, ledger: Ledger) -> Checkpoint:
     _restore(model, snapshot)
     # The rounds after the snapshot were released too.
     released = max(snapshot.charges, parent.known_charges())
-    ledger.include(parent.existing_ledger(released))
+    ledger.include(charges_to_import(parent, released))
     manifest = parent.read_manifest()
     alike = manifest.settings["server_optimizer"] == settings.server_optimizer
     alike &= not manifest.pretraining  # whose steps had no noise
@@ -151,16 +156,16 @@ def _restore(model: nn.Module, checkpoint: Checkpoint) -> None:
     load_arrays(model, checkpoint.arrays)
 
 
-def _take_over(parent: RunFolder, model: nn.Module) -> Ledger:
-    """Load another run's latest model, and return the ledger that paid for it."""
+def _take_over(parent: RunFolder, model: nn.Module) -> list[Charge]:
+    """Load another run's latest model, and return the charges that paid for it."""
     load_model(parent.model, model)
     try:
         latest = Checkpoint.load(parent.checkpoint)
     except InputError:
-        return parent.existing_ledger(parent.known_charges())
+        return charges_to_import(parent, parent.known_charges())
     weights = {name: torch.from_numpy(array) for name, array in latest.arrays.items()}
     with torch.no_grad():
         for name in weights.keys() & model.state_dict().keys():
             model.get_parameter(name).copy_(weights[name])
     # Read last, since the parent may still be running: its ledger is never behind its model.
-    return parent.existing_ledger(latest.charges)
+    return charges_to_import(parent, latest.charges)

@@ -1,18 +1,19 @@
 """The next-word task and model that a run's settings describe."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 from torch import nn
 
-from fedpriv.accounting.ledger import Ledger
 from fedpriv.accounting.charge import Charge
+from fedpriv.accounting.ledger import Ledger
 from fedpriv.data.store import TokenStore
 from fedpriv.data.vocabulary import Encoder, Vocabulary
 from fedpriv.data.word_lists import load_words, save_words
+from fedpriv.durable import reserved_space
 from fedpriv.errors import InputError
 from fedpriv.nextword.metrics import evaluate, gather_test_set
 from fedpriv.nextword.model import WordLSTM
@@ -26,10 +27,12 @@ from fedpriv.runs.corpus import listed_vocabulary, scored_users, training_users
 from fedpriv.runs.folder import RunFolder
 from fedpriv.runs.opening import OpenRun
 from fedpriv.runs.private_vocabulary import find_vocabulary
+from fedpriv.runs.scope import charges_to_import, scope_of
 from fedpriv.runs.settings import Settings, group
 from fedpriv.training.recipe import Trainer
 
 _TEST_TOKENS_PER_USER = 1600  # fixed, so that runs with other limits are scored on the same words
+_VOCABULARY_BYTES = 2**19  # room for 50,000 words
 _NODE_SETTINGS = {
     *group("Model"),
     *("held_out", "validation", "public_users", "min_tokens", "tokens_per_user"),
@@ -94,16 +97,20 @@ def _new_vocabulary(
     if settings.init is not None:
         return load_words(RunFolder(settings.init).vocabulary, settings.language)
     if settings.vocabulary == "private":
-        return find_vocabulary(settings, data, partial(ledger.charge, run=run.manifest.id), on_rows)
+        scope = scope_of(run.manifest, diagnostics=False)
+        charge = partial(ledger.charge, run=run.manifest.id, scope=scope)
+        with reserved_space(run.folder and run.folder.path, _VOCABULARY_BYTES):
+            return find_vocabulary(settings, data, charge, on_rows)
     vocabulary = listed_vocabulary(settings)
     path = Path(settings.vocabulary).resolve()
     if (source := RunFolder(path.parent)).vocabulary == path and source.manifest.exists():
         # Another run's words bring along what was paid to find them.
-        ledger.include(_vocabulary_charges(source, source.existing_ledger(source.known_charges())))
+        paid = charges_to_import(source, source.known_charges())
+        ledger.include(_vocabulary_charges(source, paid))
     return vocabulary
 
 
-def _vocabulary_charges(folder: RunFolder, ledger: Ledger) -> list[Charge]:
+def _vocabulary_charges(folder: RunFolder, ledger: Iterable[Charge]) -> list[Charge]:
     """Return what was paid for a run's words, refusing a ledger that has lost it."""
     charges = [charge for charge in ledger if charge.release.kind == "vocabulary"]
     if not charges and folder.read_manifest().settings["vocabulary"] == "private":

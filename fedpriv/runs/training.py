@@ -13,6 +13,7 @@ from fedpriv.federation.launch import Workers
 from fedpriv.federation.strategy import DPFedAvg, DPFedSGD
 from fedpriv.nextword.task import LstmTask
 from fedpriv.privacy.blt import History, Limits
+from fedpriv.runs.cautions import warn_before_charging
 from fedpriv.runs.config import validate
 from fedpriv.runs.constants import require_same_population, resolve_constants
 from fedpriv.runs.course import Course
@@ -23,6 +24,7 @@ from fedpriv.runs.progress import Display
 from fedpriv.runs.public_use import PublicUse
 from fedpriv.runs.result import Run, finish
 from fedpriv.runs.rounds import run_rounds, score_last_round
+from fedpriv.runs.scope import scope_of
 from fedpriv.runs.scoring import score
 from fedpriv.runs.settings import Settings
 from fedpriv.runs.sides import open_sides
@@ -76,6 +78,7 @@ def train(
             count = given.workers if place is None else 0
             workers = stack.enter_context(Workers(count, given.device, given.ray_address))
         setup = _set_up(run, task, data, place or simulated(workers.grid), display)
+        run.store_new_paths()
         settings, state, course = setup.settings, setup.state, setup.course
         done = state.checkpoint.round
         last = done if run.finished else done + course.rounds_left(done)
@@ -115,6 +118,8 @@ def _set_up(
     run: OpenRun, task: Task | None, data: Sequence[Any], place: Placement, display: Display
 ) -> _Setup:
     given, ledger = run.settings, open_ledger(run)
+    if not run.finished:
+        warn_before_charging(run)
     sides = open_sides(run, task, data, ledger, display)
     task = sides.private()
 
@@ -155,6 +160,7 @@ def _strategy(
     arguments = settings.model_dump(include=_STRATEGY_SETTINGS)
     arguments |= {"ledger": ledger, "_population": site.population, "_run": run.manifest.id}
     arguments |= {"_observer": site.observer, "_postprocess": guidance}
+    arguments["_scope"] = scope_of(run.manifest, diagnostics=settings.diagnostics)
     if run.manifest.on_devices:
         arguments["seed"] = None  # on devices a seed sets the first model, and never the noise
     if settings.mechanism == "poisson":
@@ -174,7 +180,8 @@ def _advance(run: OpenRun, setup: _Setup, last: int, display: Display) -> dict[s
         start_run(run, state, setup.resolved)
     display.begin(state.checkpoint.round, last)
     with event_log(run.folder if run.settings.tensorboard else None, state.history) as log:
-        for spent, scores in run_rounds(run, setup.course, grid, setup.task, state, last):
+        rounds = run_rounds(run, setup.course, grid, setup.task, state, setup.secrets, last)
+        for spent, scores in rounds:
             display.round_done(state.checkpoint.round, spent, scores)
             log(state.history[-1])
     return scores

@@ -3,7 +3,10 @@
 import math
 from collections.abc import Collection, Sequence
 
+from fedpriv.accounting.accountants import is_private
+from fedpriv.accounting.caveats import find_caveats
 from fedpriv.accounting.ledger import Ledger
+from fedpriv.accounting.total import Total
 from fedpriv.reports.runs import StoredRun
 from fedpriv.reports.series import Series
 from fedpriv.sweeps import tuning
@@ -20,10 +23,14 @@ def sweep_notes(
     alone = "Each ε is one run's alone, and the runs share their users. "
     if any(one.epsilon == math.inf for one in series):
         alone += "Some have no noise, so this comparison as a whole is not private."
+    elif not all(is_private(one.epsilon) for one in series):
+        alone += "Some have too little noise, so this comparison as a whole is not private."
     else:
         alone += "Publishing all of them costs more."
     if any("public" in run.manifest.caveats for run in runs):
         alone += " Whoever is public in one run is not protected by any."
+    if "held_out" in find_caveats([charge for run in runs for charge in run.ledger]):
+        alone += " Whoever one run holds out is not protected by any."
     if runs[0].settings.seed is not None:
         alone += " They are seeded, so no ε holds against someone who knows the seed."
     alone += _shared_total(runs)
@@ -39,8 +46,9 @@ def _shared_total(runs: Sequence[StoredRun]) -> str:
         return " No one ledger holds all of them."
     if path is None:
         return ""
-    total = Ledger(path).guarantee(runs[-1].guarantee.delta, runs[-1].settings.accountant)
-    return f" The shared ledger, with all of them and any tuning, stands at {total}."
+    total = Total.of(Ledger(path), runs[-1].guarantee.delta, runs[-1].settings.accountant)
+    stands = f" The shared ledger, with all of them and any tuning, stands at {total.guarantee}."
+    return " ".join([stands, *total.notes, total.describe_cap()])
 
 
 def _how_tuned(plan: Plan, series: Sequence[Series], trials: int, varied: Collection[str]) -> str:

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 from fedpriv.errors import InputError
 from fedpriv.runs.config import complete
 from fedpriv.runs.folder import RunFolder
+from fedpriv.runs.moves import PATH_SETTINGS, moved_paths
 from fedpriv.sweeps.folder import SweepFolder
 from fedpriv.sweeps.plan import Plan, read_plan
 from fedpriv.sweeps.tuning import trial_count
@@ -23,11 +25,11 @@ def open_sweep(plan: Plan, folder: SweepFolder, *, resume: bool) -> Iterator[Pla
     if folder.path.is_dir() and not folder.index.exists() and not place.is_empty():
         raise InputError(f"{folder.path} already holds files. Choose another `out`.")
     if folder.index.exists():
-        stored = folder.read_plan()
-        if plan != stored and not (resume and plan == read_plan(None, {})[0]):
+        stored = _relocated(folder.read_plan(), plan)
+        if plan != stored and not (resume and _adds_nothing(plan, stored)):
             raise InputError(
                 f"{folder.path} holds a comparison with other settings. Continue that with "
-                "`resume` and no other setting, or choose another `out`."
+                "`resume` and no other setting but new paths, or choose another `out`."
             )
         plan = stored
     for cell in plan.cells():
@@ -45,3 +47,23 @@ def open_sweep(plan: Plan, folder: SweepFolder, *, resume: bool) -> Iterator[Pla
             if is_new and not folder.has_begun():
                 folder.discard(keep_folder=existed)
             raise
+
+
+def _relocated(stored: Plan, given: Plan) -> Plan:
+    """Return the stored plan, with the paths of whatever has moved since."""
+    variants = {
+        name: changes | moved_paths(changes, given.variants.get(name, {}))
+        for name, changes in stored.variants.items()
+    }
+    shared = stored.shared | moved_paths(stored.shared, given.shared)
+    return replace(stored, shared=shared, variants=variants)
+
+
+def _adds_nothing(given: Plan, stored: Plan) -> bool:
+    """Say whether a plan is the default one, but for paths that the stored plan has too."""
+    rest = {
+        name: value
+        for name, value in given.shared.items()
+        if name not in PATH_SETTINGS or stored.shared.get(name) != value
+    }
+    return replace(given, shared=rest) == read_plan(None, {})[0]

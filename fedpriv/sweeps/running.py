@@ -12,10 +12,11 @@ from fedpriv.reports.runs import StoredRun
 from fedpriv.reports.series import Series, score_title
 from fedpriv.runs.config import validate
 from fedpriv.runs.folder import RunFolder
+from fedpriv.runs.moves import PATH_SETTINGS
 from fedpriv.runs.opening import open_run
 from fedpriv.runs.progress import Display, format_scores
 from fedpriv.runs.settings import ONLY_FINAL_SCORES
-from fedpriv.runs.state import shared_ledger
+from fedpriv.runs.state import open_ledger
 from fedpriv.runs.training import planned_costs, train
 from fedpriv.sweeps import tuning
 from fedpriv.sweeps.folder import SweepFolder
@@ -117,9 +118,16 @@ class _Sweep:
             where = {"out": str(folder.path), "resume": folder.path.exists()}
             with open_run(given | self._sitting | where, own_task=False) as run:
                 train(run, None, run.settings.data, display=self._display, workers=self._workers)
+        else:
+            self._reopen(folder, given)
         stored = StoredRun.read(folder)
-        if earlier and stored.settings.ledger is not None:
-            shared_ledger(stored.settings, stored.ledger)  # or later runs would not add to it
         outcome = "finished earlier" if earlier else format_scores(stored.scores, most=1)
         self._display.announce(f"{heading}  {label}: {stored.guarantee}  {outcome}".rstrip())
         return stored
+
+    def _reopen(self, folder: RunFolder, given: Values) -> None:
+        """Check that a finished run's shared ledger still has it, and note any new paths."""
+        paths = {name: given[name] for name in PATH_SETTINGS if name in given}
+        with open_run(paths | {"out": str(folder.path), "resume": True}, own_task=False) as run:
+            open_ledger(run)
+            run.store_new_paths()
