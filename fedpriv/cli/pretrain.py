@@ -10,7 +10,7 @@ from fedpriv.cli.simulate import given_settings
 from fedpriv.errors import InputError
 from fedpriv.runs.config import gather, overlay
 from fedpriv.runs.folder import RunFolder
-from fedpriv.runs.opening import open_run
+from fedpriv.runs.opening import is_bare, open_run
 from fedpriv.runs.progress import format_scores
 from fedpriv.runs.settings import NOISE_SETTINGS, group
 
@@ -64,7 +64,7 @@ def _public_settings(given: dict[str, Any], *, named: bool) -> dict[str, Any]:
         twins["public_users_per_round"] = max(round(twins["public_users_per_round"]), 1)
     unused = {*_NOT_HERE, *["public_data"] * named}  # which the flag overrides
     given = gather(None, twins) | {n: v for n, v in given.items() if n not in unused}
-    if given.get("resume") and RunFolder(given["out"]).manifest.exists():
+    if given.get("resume") and (RunFolder(given["out"]).manifest.exists() or is_bare(given)):
         return given
     if not any(map(given.get, ("data", "public_data", "public_users", "task"))):
         raise InputError(

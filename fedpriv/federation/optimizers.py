@@ -9,11 +9,7 @@ from fedpriv.errors import InputError, require_choice, require_number
 from fedpriv.privacy.clipping import Update
 
 DEFAULT_SERVER_LR = {"plain": 1.0, "momentum": 1.0, "adam": 0.01}
-STATE_VECTORS = {
-    "plain": 0,
-    "momentum": 1,
-    "adam": 2,
-}  # each of the model's size, in float64 at most
+STATE_VECTORS = {"plain": 0, "momentum": 1, "adam": 2}  # how many of the model's size each keeps
 _ADAM_DECAY, _ADAM_FLOOR = 0.99, 1e-8
 
 

@@ -1,10 +1,10 @@
 """Telling a file that has moved from another file, for runs that continue in a new place.
 
-A run folder holds no fingerprint of private data, so the paths themselves are all there is to go by.
+A run folder holds no fingerprint of private data, so there are only the paths to go by.
 """
 
 import glob
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,38 +13,54 @@ from fedpriv.data import hub
 from fedpriv.errors import InputError
 
 PATH_SETTINGS = ("data", "public_data", "ledger", "vocabulary", "init", "basis", "task", "model")
+Evidence = Callable[[Path, Path], bool]  # whether a new path holds what an old one did
 
 
-def moved_paths(stored: Mapping[str, Any], given: Mapping[str, Any]) -> dict[str, Any]:
+def could_be_same(old: Path, new: Path) -> bool:
+    """Accept a copy or a renamed file. That is enough where the user says that a run goes on."""
+    return old.name == new.name or _is_gone(old)
+
+
+def is_plainly_moved(old: Path, new: Path) -> bool:
+    """Accept only a file that has kept its name and left its place."""
+    return old.name == new.name and _is_gone(old)
+
+
+def moved_paths(
+    stored: Mapping[str, Any], given: Mapping[str, Any], evidence: Evidence = could_be_same
+) -> dict[str, Any]:
     """Return the given paths that name, in a new place, what the stored ones did."""
-    moved = {
-        name: given[name]
-        for name in PATH_SETTINGS
-        if name in given and stored.get(name) and _have_moved(stored[name], given[name])
-    }
+    moved = {}
+    for name in PATH_SETTINGS:
+        olds, news = _listed(stored.get(name)), _listed(given.get(name))
+        if olds != news and len(olds) == len(news):
+            pairs = zip(olds, news, strict=True)
+            if all(old == new or _has_moved(old, new, evidence) for old, new in pairs):
+                moved[name] = given[name]
     if "ledger" in moved:
         _require_whole_ledger(Path(stored["ledger"]), Path(moved["ledger"]))
     return moved
 
 
-def _have_moved(old: str | list[str], new: str | list[str]) -> bool:
-    olds, news = ([paths] if isinstance(paths, str) else paths for paths in (old, new))
-    return old != new and len(olds) == len(news) and all(map(_is_same_file, olds, news))
+def _listed(paths: str | list[str] | None) -> list[str]:
+    return [paths] if isinstance(paths, str) else paths or []
 
 
-def _is_same_file(old: str, new: str) -> bool:
-    """Say whether a path is unchanged, ends in the same name, or replaces one that is gone."""
-    before, after = (Path(_without_markers(path)) for path in (old, new))
-    if not (before.is_absolute() and after.is_absolute()):  # a name, such as a model's on the Hub
-        return old == new
-    if old.partition(".py:")[2] != new.partition(".py:")[2]:  # another Task in the file
-        return False
-    return before.name == after.name or not (before.exists() or glob.glob(str(before)))
+def _has_moved(old: str, new: str, evidence: Evidence) -> bool:
+    (before, old_task), (after, new_task) = _split(old), _split(new)
+    are_files = before.is_absolute() and after.is_absolute()  # and no names, as on the Hub
+    return are_files and old_task == new_task and evidence(before, after)
 
 
-def _without_markers(path: str) -> str:
-    file, marker, _ = path.removeprefix(hub.PREFIX).partition(".py:")
-    return file + marker.removesuffix(":")
+def _split(setting: str) -> tuple[Path, str]:
+    """Return a setting's path, and the name of the Task in it if it is file.py:name."""
+    path, marker, task = setting.removeprefix(hub.PREFIX).partition(".py:")
+    return Path(path + marker.removesuffix(":")), task
+
+
+def _is_gone(path: Path) -> bool:
+    """Say whether nothing is left at a path, which may be a pattern."""
+    return not path.exists() and not glob.glob(str(path), recursive=True)  # noqa: PTH207
 
 
 def _require_whole_ledger(old: Path, new: Path) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from fedpriv.errors import InputError
 from fedpriv.runs.config import complete, validate
 from fedpriv.runs.folder import Manifest, RunFolder
-from fedpriv.runs.moves import moved_paths
+from fedpriv.runs.moves import is_plainly_moved, moved_paths
 from fedpriv.runs.settings import INHERITED, NOISE_SETTINGS, TRANSIENT, Settings
 
 # Nobody expects these to carry over to a run that starts from another.
@@ -62,7 +62,7 @@ def open_run(
     existed = folder.path.exists()
     if not resume:
         folder.require_unused()  # before claiming, which would leave a lock file in it
-    elif folder.is_empty() and not own_task and given.keys() <= TRANSIENT:
+    elif folder.is_empty() and not own_task and is_bare(given):
         raise InputError(
             f"Nothing to resume: {out} is empty. Give the folder of an earlier run as `out`, or "
             "the settings of a new one."
@@ -87,6 +87,11 @@ def open_run(
                     f"{folder.vocabulary} as `vocabulary`."
                 ) from None
             raise
+
+
+def is_bare(given: Mapping[str, Any]) -> bool:
+    """Say whether the settings say only how to run, and nothing of what."""
+    return given.keys() <= TRANSIENT
 
 
 def _new_run(
@@ -136,7 +141,7 @@ def _new_run(
 def _inherited(parent: Manifest, given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings that a run must share with the one that it starts from."""
     paths = {name: given[name] for name in ("data", "vocabulary", "model") if name in given}
-    settings = validate(parent.settings | moved_paths(parent.settings, paths))
+    settings = validate(parent.settings | moved_paths(parent.settings, paths, is_plainly_moved))
     names, data = set(INHERITED), given.get("data", [])
     all_public = parent.pretraining and not settings.names_public
     if all_public and settings.init is None:  # no private user has trained, or been scored on

@@ -40,7 +40,7 @@ def run_rounds(
     for number in range(state.checkpoint.round + 1, last + 1):
         varying = course.advance()
         # A round whose result could not be stored must not be charged.
-        with reserved_space(folder and folder.path, _bytes_to_store(run, state)):
+        with reserved_space(folder.path if folder else None, _bytes_to_store(run, state)):
             if folder is not None and settings.mechanism == "ftrl":
                 secrets.require_space(_parameters(state), (run.manifest.resolved or {})["users"])
             arrays, diagnostics = train_round(strategy, grid, number, state.checkpoint.arrays)

@@ -52,7 +52,7 @@ def _shared_ledger(settings: Settings, own: Ledger) -> Ledger:
         raise InputError(f"`ledger` is inside the run {owner.path}; keep it outside of any.")
     if len(own) and not path.exists():
         raise InputError(
-            f"{path} is missing, so the spent privacy is unknown. Restore a copy, or if it has "
+            f"{path} is missing, so the spent privacy is unknown; restore a copy. If it has "
             "moved, give its new path as `ledger`."
         )
     try:

@@ -99,7 +99,7 @@ def _new_vocabulary(
     if settings.vocabulary == "private":
         scope = scope_of(run.manifest, diagnostics=False)
         charge = partial(ledger.charge, run=run.manifest.id, scope=scope)
-        with reserved_space(run.folder and run.folder.path, _VOCABULARY_BYTES):
+        with reserved_space(run.folder.path if run.folder else None, _VOCABULARY_BYTES):
             return find_vocabulary(settings, data, charge, on_rows)
     vocabulary = listed_vocabulary(settings)
     path = Path(settings.vocabulary).resolve()

@@ -115,5 +115,10 @@ def test_printed_epsilon_is_rounded_up():
     assert [format_epsilon(x) for x in (4.6331, 8.0, math.inf)] == ["4.634", "8.000", "∞"]
 
 
+def test_a_small_epsilon_keeps_its_significant_digits():
+    small = (1e-6, 9.751e-7, 0.02831, 0.1, 0.0)
+    assert list(map(format_epsilon, small)) == ["1e-06", "9.76e-07", "0.0284", "0.100", "0"]
+
+
 def test_printed_delta_is_rounded_up():
     assert list(map(format_delta, (5.0119e-4, 1e-5, 0.001))) == ["0.000502", "1e-05", "0.001"]

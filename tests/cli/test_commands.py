@@ -1,11 +1,14 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import click
+import pandas
 import pytest
 import typer
 
+import fedpriv
 from fedpriv.cli.main import app
 
 HEADLINE = ["--users=763430", "--users-per-round=5000", "--rounds=5000", "--delta=1e-9"]
@@ -29,7 +32,72 @@ def test_an_infinite_epsilon_is_null_in_json(cli):
         "mechanism": "poisson",
         "min_separation": None,
         "max_participations": None,
+        "private": False,
+        "neighbours": "add_or_remove",
+        "at_limit": False,
     }
+
+
+def test_whole_numbers_may_have_an_exponent(cli, tiny, flags):
+    others = ["--users-per-round=1e4", "--rounds=2.5e3", "--noise-multiplier=1", "--accountant=rdp"]
+    facts = json.loads(cli("plan", "--users=1e10", *others, "--json")[1])
+    assert (facts["users"], facts["rounds"]) == (10**10, 2500)
+    assert fedpriv.plan(users=1e10, users_per_round=9, rounds=1e1, noise_multiplier=1).rounds == 10
+    run = json.loads(cli("simulate", *flags(tiny | {"rounds": "2e0", "users": "5e1"}), "--json")[1])
+    assert (run["rounds"], run["users"]) == (2, 50)
+
+
+@pytest.mark.parametrize("text", ["1.5", "1e-3", "nan", "inf", "1e999999999", "many"])
+def test_other_numbers_are_not_rounded_to_whole_ones(cli, text):
+    status, _, err = cli("plan", f"--users={text}", *HEADLINE[1:], "--noise-multiplier=1")
+    assert (status, "--users" in err, "not a whole number" in err) == (2, True, True)
+
+
+@pytest.mark.parametrize(
+    ("given", "line"),
+    [
+        ("--users-per-round=1 --noise-multiplier=1000", "at least 100,000,000"),
+        ("--rounds=1 --noise-multiplier=1000", "1,000,000  <- all who can"),
+        ("--users-per-round=1e4 --noise-multiplier=1", "<- solved"),
+    ],
+)
+def test_the_end_of_the_search_is_not_shown_as_a_solution(cli, given, line):
+    command = ["plan", "--users=1e6", "--epsilon=8", "--accountant=rdp", *given.split()]
+    out = cli(*command)[1]
+    assert (line in out, out.count("<-")) == (True, 1)
+    assert json.loads(cli(*command, "--json")[1])["at_limit"] == ("solved" not in line)
+
+
+def test_plan_names_a_weaker_relation_and_an_epsilon_that_promises_nothing(cli):
+    given = ["plan", "--users=1000", "--users-per-round=100", "--rounds=10"]
+    assert "not for removing them" in cli(*given, "--epsilon=8", "--mechanism=ftrl")[1]
+    assert "not private" in cli(*given, "--noise-multiplier=0.05")[1]
+    assert "not private" not in cli(*given, "--noise-multiplier=1")[1]
+
+
+def test_an_escape_character_in_a_name_never_reaches_the_terminal(cli, tiny, flags, corpus):
+    name = "\x1b[2Jclear"
+    Path(f"{name}.jsonl").write_bytes(corpus.read_bytes())
+    commands = [
+        ["simulate", *flags(tiny | {"data": f"{name}.jsonl", "out": name})],
+        ["statement", name],
+        ["report", name],
+        ["data", f"--data={name}.jsonl"],
+        ["simulate", f"--data={name}-missing.csv"],
+    ]
+    outputs = ["".join(cli(*command)[1:]) for command in commands]
+    assert not [output for output in outputs if "\x1b[2J" in output]
+    assert all("\\x1b[2J" in outputs[place] for place in (0, 1, 2, 4))
+
+
+@pytest.mark.parametrize("setting", ["data", "public_data", "vocabulary", "epsilon", "algorithm"])
+@pytest.mark.parametrize("kind", ["frame", "rows"])
+def test_an_error_never_prints_users_rows(setting, kind):
+    rows = [{"user": "ann", "text": "my secret"}]
+    with pytest.raises(fedpriv.InputError, match=f"`{setting}` is of type") as refusal:
+        fedpriv.simulate(**{setting: pandas.DataFrame(rows) if kind == "frame" else rows})
+    assert "secret" not in str(refusal.value)
+    assert refusal.value.__suppress_context__  # or the traceback would print them
 
 
 def test_simulate_writes_a_run_that_predicts_and_can_be_repeated(cli, tiny, flags, tmp_path):

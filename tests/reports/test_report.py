@@ -25,7 +25,7 @@ def test_a_page_for_several_runs_needs_nothing_else(cli, tiny, regression, tmp_p
     assert "<i>" not in page
     assert re.search(r"True ε.*Projected ε", page)
     assert re.search(rf"a/run</th><td>{text.epsilon + 0.0005:.3f}<", page)
-    assert "b/run</th><td>∞<" in page
+    assert "b/run</th><td>∞ (not private)<" in page
 
 
 def test_a_run_that_loses_its_guarantee_is_not_drawn_as_private(regression, tmp_path):
@@ -61,7 +61,7 @@ def test_a_run_without_a_stored_round(cli, crash, regression, tmp_path):
     settings = RUN | {"noise_multiplier": 1, "out": tmp_path / "run"}
     assert crash(rounds, "train_round", 1, lambda: fedpriv.simulate(regression(), **settings))
     assert cli("report", "run")[0] == 0
-    assert "<td>0.000<" in (tmp_path / "run/report.html").read_text("utf-8")
+    assert "<td>0<" in (tmp_path / "run/report.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(

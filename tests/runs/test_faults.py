@@ -2,11 +2,14 @@
 
 import errno
 import itertools
+import resource
 import shutil
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
+import torch
+from torch import nn
 
 import fedpriv
 from fedpriv.privacy import blt, mechanism
@@ -167,3 +170,56 @@ def test_a_private_vocabulary_is_never_used_without_its_charge(tiny, tmp_path, c
         fedpriv.simulate(**settings, resume=True)
     with pytest.raises(fedpriv.InputError, match="lacks the private vocabulary's charge"):
         fedpriv.simulate(**tiny, vocabulary=tmp_path / "run/vocabulary.txt")
+
+
+@contextmanager
+def files_up_to(size):
+    """Let no file of this process grow past `size`, as on a disk with room for a few lines."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+class Wide(nn.Linear):
+    """A model whose files take 400 kB."""
+
+    def __init__(self):
+        super().__init__(2, 1)
+        self.spare = nn.Parameter(torch.zeros(100_000))
+
+
+@pytest.mark.parametrize(
+    ("more", "room"),
+    [
+        ({}, 300_000),
+        ({"server_optimizer": "adam"}, 1_000_000),
+        ({"mechanism": "ftrl"}, 2_000_000),  # which is enough for all but its secrets
+    ],
+)
+def test_resuming_on_a_full_disk_charges_nothing(regression, tmp_path, crash, more, room):
+    settings = RUN | more | {"out": tmp_path / "run", "quiet": True}
+    task = regression(model=Wide)
+    assert crash(rounds, "train_round", 1, lambda: fedpriv.simulate(task, **settings))
+    for _ in range(3):
+        with pytest.raises(OSError, match="too large"), files_up_to(room):
+            fedpriv.simulate(task, **settings, resume=True)
+    assert len(fedpriv.Ledger(tmp_path / "run/ledger.jsonl")) == 0
+    assert len(fedpriv.simulate(task, **settings, resume=True).ledger) == 2
+
+
+def test_a_round_whose_evaluation_fails_is_stored_all_the_same(regression, tmp_path):
+    ledger = tmp_path / "run/ledger.jsonl"
+
+    def evaluate(_):
+        if len(fedpriv.Ledger(ledger)):
+            raise RuntimeError("no scores today")
+        return {}
+
+    settings = RUN | {"out": tmp_path / "run"}
+    with pytest.raises(Exception, match="no scores today"):
+        fedpriv.simulate(regression(evaluate=evaluate), **settings)
+    run = fedpriv.simulate(regression(), **settings, resume=True)
+    assert ([line["round"] for line in run.history], len(run.ledger)) == ([1, 2], 2)

@@ -2,11 +2,14 @@
 
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import fedpriv
+from fedpriv.accounting.gaussian import gaussian_epsilon
+from fedpriv.privacy.blt import DECAYS, SCALES
 from fedpriv.runs import plot, rounds
 from fedpriv.runs.checkpoint import Checkpoint
 
@@ -127,3 +130,24 @@ def test_day_and_night_thin_a_sample_but_ftrl_takes_whoever_is_awake():
     assert awake.tolist() == pytest.approx([150, 100, 50, 0, 50, 100, 150, 200], abs=2)
     recruited = arrivals(users_per_round=20, mechanism="ftrl", min_separation=1, **night)
     assert recruited.tolist() == awake.clamp(max=20).tolist()
+
+
+def test_restoring_a_backup_begins_a_new_mechanism_in_the_shared_ledger(crash, state, tmp_path):
+    limits = {"users_per_round": 1, "max_participations": 1, "delta": 1e-5, "noise_multiplier": 2}
+    settings = RUN | limits | {"rounds": 10, "out": tmp_path / "run", "ledger": tmp_path / "all"}
+    assert crash(rounds, "train_round", 6, lambda: fedpriv.simulate(tally(), **settings))
+    for folder in (settings["out"], state):
+        shutil.copytree(folder, f"{folder}-backup")
+    totals = []
+    for restores in range(3):
+        run = fedpriv.simulate(tally(), **settings, resume=True)
+        assert (mechanisms(run), run.summary["ledger_epsilon"]) == (restores + 1, run.epsilon)
+        totals.append(run.epsilon)
+        for folder in (settings["out"], state):
+            shutil.rmtree(folder)
+            shutil.copytree(f"{folder}-backup", folder)
+    column = np.array([1.0, *(SCALES @ DECAYS**i for i in range(9))])
+    squares = [np.sum(column**2) + restores * np.sum(column[:5] ** 2) for restores in range(3)]
+    assert totals == pytest.approx([gaussian_epsilon(square**0.5 / 2, 1e-5) for square in squares])
+    # Going on with the first mechanism would truly have cost 3.801, and then 4.805.
+    assert (totals[1] >= 3.801, totals[2] >= 4.805) == (True, True)
