@@ -22,12 +22,13 @@ def rdp_epsilon(schedule: Mapping[tuple[float, float], int], delta: float) -> fl
 
 
 def divergence(sampling_rate: float, noise_multiplier: float, order: float) -> float:
-    """Return one release's divergence at one order."""
+    """Return a bound on one release's divergence at one order."""
     if noise_multiplier < 1e-6:
         return math.inf
     if sampling_rate == 1:
         return order / 2 / noise_multiplier**2
-    return float(_divergences(sampling_rate, noise_multiplier, (order,))[0])
+    # The series for a fractional order may not converge. A higher order's divergence bounds it.
+    return float(_divergences(sampling_rate, noise_multiplier, (order, math.ceil(order))).min())
 
 
 @lru_cache(maxsize=256)

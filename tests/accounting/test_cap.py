@@ -9,6 +9,7 @@ import pytest
 
 import fedpriv
 from fedpriv.accounting.cap import Cap
+from fedpriv.accounting.rdp import divergence
 from fedpriv.privacy.release import Release
 
 FACTS = {"noise_std": 1, "clip_norm": 1, "clipping": "flat", "estimator": "fixed", "seeded": False}
@@ -126,3 +127,11 @@ def test_a_vocabulary_is_charged_to_the_shared_ledger_once(tiny, tmp_path):
     fedpriv.simulate(**shared, init=tmp_path / "a")
     kinds = [charge.release.kind for charge in fedpriv.Ledger(tmp_path / "all")]
     assert kinds == ["vocabulary", *["round"] * 8]
+
+
+def test_a_wide_cap_admits_a_round_whose_fractional_order_does_not_converge():
+    cap, rate = Cap(50, 1e-3), 0.3
+    assert 1 < cap.order < 2
+    at_order_two = math.log1p(rate**2 * math.expm1(1))  # in closed form, for noise multiplier 1
+    assert divergence(rate, 1.0, cap.order) == pytest.approx(at_order_two)
+    assert cap.admits({(rate, 1.0): 100})

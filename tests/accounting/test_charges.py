@@ -135,7 +135,7 @@ def test_an_unknown_release_is_neither_charged_nor_given_an_epsilon(change, tmp_
     [({"bands": 4}, {}), ({}, {"neighbours": "replace_one"}), ({}, {"group_size": 2})],
 )
 def test_a_later_versions_line_asks_for_an_upgrade(release, more, tmp_path):
-    with pytest.raises(InputError, match="does not know.*upgrade"):
+    with pytest.raises(InputError, match=r"does not know.*upgrade"):
         Ledger(write_ledger(tmp_path / "later", [asdict(ROUND) | release], **more))
 
 
