@@ -1,4 +1,4 @@
-# Each target first creates .venv from the versions in constraints.txt.
+# Each target but lower-bounds first creates .venv from the versions in constraints.txt.
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
@@ -6,7 +6,7 @@ PIP := $(BIN)/python -m pip --disable-pip-version-check
 READY := $(VENV)/.installed
 NATIVE := $(wildcard fedpriv/nextword/native/*)
 
-.PHONY: run test quick lint flower benchmark install
+.PHONY: run test quick lint lower-bounds flower benchmark install
 
 run: $(READY)  ## Train the default federation; pass flags as ARGS="--epsilon 4"
 	$(BIN)/fedpriv simulate $(ARGS)
@@ -23,6 +23,9 @@ lint: $(READY)  ## Check style, types and the direction of imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+lower-bounds:  ## Run the quick tests with the oldest dependencies that pyproject.toml allows
+	PYTHON=$(PYTHON) .ci/lower-bounds $(ARGS)
+
 flower: $(READY)  ## Train through `flwr run .`
 	$(BIN)/python server/run_local.py $(ARGS)
 
@@ -32,7 +35,7 @@ benchmark: $(READY)  ## Time fedpriv beside its peers
 install: $(READY)
 
 $(READY): pyproject.toml constraints.txt $(NATIVE)
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "fedpriv needs Python 3.11 or later; name one with make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15) and "fedpriv needs Python 3.11 to 3.14; name one with make PYTHON=python3.11")'
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	@echo "Installing into $(VENV), which takes a few minutes the first time."
 	$(PIP) install --quiet torch==2.13.0
