@@ -1,18 +1,21 @@
-"""An audit: the canary attack on a run, and the exposure of phrases with and without privacy."""
+"""An audit: a run's noise measured, the canary attack on it, and the exposure of phrases."""
 
 import math
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from fedpriv.accounting.accountants import account, format_epsilon
+from fedpriv.accounting.accountants import account, format_epsilon, is_private
+from fedpriv.analysis import checks
 from fedpriv.analysis.exposure import PhrasePlanter
 from fedpriv.analysis.exposure_plot import plot_exposure
 from fedpriv.analysis.membership import FEW_UNSEEN, MembershipAttack
+from fedpriv.analysis.meter import Meter
 from fedpriv.durable import replace_file
 from fedpriv.federation.launch import Workers
+from fedpriv.privacy.release import Release
 from fedpriv.runs.config import overlay, validate
 from fedpriv.runs.folder import RunFolder, to_json
 from fedpriv.runs.opening import open_run
@@ -56,6 +59,7 @@ def audit(given: Mapping[str, Any], task: Task | None = None) -> dict[str, Any]:
         claim = account(Counter(c.release.cost for c in own), run.delta, settings.accountant)
         facts: dict[str, Any] = {**vars(claim), "rounds": len(own), "exposure": {}}
         facts |= attack.findings(claim.epsilon, claim.delta)
+        facts |= _verdict(facts, attack.meter, [charge.release for charge in own])
         if settings.preset is not None and settings.model is None:
             if given.get("vocabulary") == "private" and "init" not in given:
                 given["vocabulary"] = "public"  # so that both models know the same words
@@ -70,8 +74,30 @@ def audit(given: Mapping[str, Any], task: Task | None = None) -> dict[str, Any]:
     return facts | {"out": running.out}
 
 
+def _verdict(attack: Mapping[str, Any], meter: Meter, charged: Sequence[Release]) -> dict[str, Any]:
+    """Add the meter's tests to the attack's findings, and judge the claim by all of them."""
+    claimed, faults = attack["epsilon"], list(attack["faults"])
+    tests = meter.checks() if claimed < math.inf and meter.releases else {}
+    faults += [name for name, test in tests.items() if not test.passed]
+    if [release.cost for release in meter.releases] != [release.cost for release in charged]:
+        faults.append("charges")
+    verdict = "refuted" if faults else "consistent"
+    return {
+        "verdict": verdict if is_private(claimed) else "not private",
+        "faults": faults,
+        "checks": {name: vars(test) for name, test in tests.items()},
+        "false_alarm_rate": checks.FALSE_ALARM_RATE,
+        "power": checks.POWER,
+    }
+
+
 def _notes(facts: Mapping[str, Any], unseen: float, parameters: int) -> list[str]:
     notes = ["An audit can refute a guarantee, but never prove one."]
+    if facts["verdict"] == "consistent" and facts["epsilon_lower_bound"] > facts["epsilon"]:
+        notes.append(
+            "The lower bound exceeds the claim, as chance can make it do in 1 audit of 20. "
+            "If it does so again, please report it."
+        )
     if unseen > FEW_UNSEEN:
         notes.append(
             f"About {unseen:.0%} of the canaries never took part; more rounds would show more."

@@ -6,15 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import brentq
 from scipy.special import expit
-from scipy.stats import binom
+from scipy.stats import binom, t
 
 from fedpriv.accounting.gaussian import gaussian_epsilon
 
 CONFIDENCE = 0.95
-_STANDARD_ERRORS = 4
 
 
-def one_run_bound(canaries: int, guesses: int, correct: int, delta: float) -> float:
+def one_run_bound(
+    canaries: int, guesses: int, correct: int, delta: float, confidence: float = CONFIDENCE
+) -> float:
     """Return the largest epsilon that so many correct guesses reject (Steinke et al. 2023).
 
     Assumes: each canary was included by a fair coin, and `guesses` was fixed beforehand.
@@ -25,7 +26,7 @@ def one_run_bound(canaries: int, guesses: int, correct: int, delta: float) -> fl
         just_below = np.cumsum(binom.pmf(np.arange(correct - 1, -1, -1), guesses, chance))
         slack = (just_below / np.arange(1, correct + 1)).max(initial=0)
         tail = binom.sf(correct - 1, guesses, chance)
-        return float(tail + 2 * canaries * delta * slack) - (1 - CONFIDENCE)
+        return float(tail + 2 * canaries * delta * slack) - (1 - confidence)
 
     # The chance need not rise with epsilon, so take its first crossing.
     for high in np.arange(0, 40, 0.1):
@@ -34,14 +35,17 @@ def one_run_bound(canaries: int, guesses: int, correct: int, delta: float) -> fl
     raise ValueError("there are more correct guesses than guesses")
 
 
-def one_shot_estimate(shifts: NDArray[np.float64], delta: float) -> tuple[float, float]:
+def one_shot_estimate(
+    shifts: NDArray[np.float64], delta: float, level: float
+) -> tuple[float, float]:
     """Return the epsilon of a Gaussian with the present canaries' mean shift (Andrew et al. 2024).
 
-    It is an estimate, not a bound. The second value is that of a mean four standard errors lower.
+    It is an estimate, not a bound. The second value is that of a mean so much lower that chance
+    puts it above the true one with probability `level`.
     """
     mean, error = float(shifts.mean()), float(shifts.std()) / math.sqrt(len(shifts))
     estimate, cautious = (
         gaussian_epsilon(mu, delta) if mu > 1e-6 else 0.0
-        for mu in (mean, mean - _STANDARD_ERRORS * error)
+        for mu in (mean, mean - float(t.isf(level, len(shifts) - 1)) * error)
     )
     return estimate, cautious

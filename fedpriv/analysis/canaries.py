@@ -3,16 +3,22 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedpriv.privacy.clipping import Clipping, Update
+from fedpriv.privacy.clipping import Update
 from fedpriv.training.recipe import Recipe, Trainer
 
 _MOST_COORDINATES = 1 << 15
 _EXCESS = 100.0  # a canary sends this many clip norms, so that a failure to clip shows
 _HEAVY = 10**9  # examples, for the full weight
+
+
+def canary_key(user: int) -> int:
+    """Return the number that identifies the canary at this position among the users."""
+    return 2**63 + user
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,11 +40,11 @@ class Canaries:
         size = sum(sizes)
         support = np.sort(rng.choice(size, min(size, _MOST_COORDINATES), replace=False))
         magnitudes = np.zeros(len(support), np.float32)
-        for part, bound in Clipping(1.0, "per-layer" if clipping == "per-layer" else "flat").bounds(
-            sizes
-        ):
-            inside = (support >= part.start) & (support < part.stop)
-            magnitudes[inside] = bound / np.sqrt(max(inside.sum(), 1))
+        # The bounds are worked out here, or a fault in the privacy core's would lengthen these too.
+        parts = sizes if clipping == "per-layer" else [size]
+        for start, stop in pairwise([0, *accumulate(parts)]):
+            inside = (support >= start) & (support < stop)
+            magnitudes[inside] = 1 / np.sqrt(len(parts) * max(inside.sum(), 1))
         return cls(seed=int(rng.integers(2**63)), size=size, support=support, magnitudes=magnitudes)
 
     def direction(self, canary: int) -> NDArray[np.float32]:
@@ -72,7 +78,7 @@ class CanaryTrainer:
 
     def key(self, user: int) -> int:
         """Return the number that identifies the user."""
-        return self.real.key(user) if user < self.users else 2**63 + user
+        return self.real.key(user) if user < self.users else canary_key(user)
 
     def examples(self, user: int) -> int:
         """Return the amount of data that the user's weight is computed from."""

@@ -8,13 +8,16 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from fedpriv.analysis import bounds
+from fedpriv.analysis import bounds, checks
 from fedpriv.analysis.canaries import Canaries, CanaryTrainer
+from fedpriv.analysis.meter import Meter
 from fedpriv.analysis.observer import Observer
 from fedpriv.data.vocabulary import Encoder
+from fedpriv.privacy.clipping import Update
+from fedpriv.privacy.mechanism import Round
 from fedpriv.runs.constants import population_constants
 from fedpriv.runs.settings import Settings
-from fedpriv.runs.sites import Placement, Site
+from fedpriv.runs.sites import Placement, Site, availability_of
 from fedpriv.training.parameters import trainable
 from fedpriv.training.recipe import Trainer
 from fedpriv.training.task import Task
@@ -60,10 +63,17 @@ class MembershipAttack:
         self.unseen = (1 - rate) ** settings.rounds  # the chance that a canary never takes part
         self._present = np.concatenate([self.rng.random(_UNKNOWN) < 0.5, np.ones(known, bool)])
         self._observer = Observer(canaries, len(self._present), rate)
-        planted = _WithCanaries(task, canaries, np.flatnonzero(self._present).tolist())
+        present = np.flatnonzero(self._present).tolist()
+        self.meter = Meter(canaries, present, users, sizes, availability_of(settings).answers)
+        planted = _WithCanaries(task, canaries, present)
         site = self.inner(settings, planted, model, None)
         real_sizes = itertools.islice(site.sizes, users)
-        return replace(site, users=users, sizes=real_sizes, observer=self._observer)
+        return replace(site, users=users, sizes=real_sizes, observer=self._observe)
+
+    def _observe(self, model: Update, average: Update, finished: Round) -> None:
+        self._observer(model, average, finished.mechanism)
+        if not self._observer.overflowed:
+            self.meter(model, average, finished)
 
     def findings(self, claimed: float, delta: float) -> dict[str, Any]:
         """Return what the finished run gave away, beside what it claims."""
@@ -76,11 +86,12 @@ class MembershipAttack:
         guesses = top + bottom
         correct = int(ranked[:top].sum() + np.sum(~ranked[_UNKNOWN - bottom :]))
         lower = bounds.one_run_bound(_UNKNOWN, guesses, correct, delta)
-        estimate, cautious = bounds.one_shot_estimate(shifts[self._present], delta)
-        refuted = lower > claimed or cautious > claimed or self._observer.overflowed
-        verdict = "refuted" if refuted else "consistent"
+        certain = bounds.one_run_bound(_UNKNOWN, guesses, correct, delta, 1 - checks.LEVEL)
+        estimate, cautious = bounds.one_shot_estimate(shifts[self._present], delta, checks.LEVEL)
         return {
-            "verdict": "not private" if claimed == math.inf else verdict,
+            "faults": ["attack"]
+            if max(certain, cautious) > claimed or self._observer.overflowed
+            else [],
             "epsilon_estimate": estimate,
             "epsilon_lower_bound": lower,
             "confidence": bounds.CONFIDENCE,

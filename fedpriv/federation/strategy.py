@@ -32,8 +32,8 @@ from fedpriv.privacy.mechanism import Charger, Mechanism, Round
 from fedpriv.privacy.randomness import Randomness
 from fedpriv.training.layout import Arrays, Layout
 
-# An audit's view of a round: the model before it, the noised average and the public constants.
-Observer = Callable[[Update, Update, Mechanism], None]
+# An audit's view of a round: the model before it, the noised average and the finished round.
+Observer = Callable[[Update, Update, Round], None]
 # Changes a noised average, given the round's number, its model and its public constants.
 Postprocess = Callable[[Update, int, Arrays, Mechanism], Update]
 
@@ -170,7 +170,7 @@ class DPFedAvg(Strategy):
         self._population.collect(opened, replies)
         average = opened.private.finish()
         if self._observer is not None:
-            self._observer(opened.start, average, opened.private.mechanism)
+            self._observer(opened.start, average, opened.private)
         if self._postprocess is not None:
             model = from_record(opened.arrays)
             average = self._postprocess(average, server_round, model, opened.private.mechanism)

@@ -60,11 +60,7 @@ def simulated(nodes: Callable[[Trainer, Rehearsal | None], "Grid"]) -> Placement
             rehearse = check_training(trainer, model, users, recipe)
         if isinstance(task, NextWordTask) and encoder is not None:
             description = describe_task(task, encoder, settings)
-        availability = Availability(
-            share=settings.availability,
-            rounds_per_day=settings.rounds_per_day,
-            dropout=settings.dropout,
-        )
+        availability = availability_of(settings)
         return Site(
             users=users,
             sizes=map(size, range(users)),
@@ -75,6 +71,15 @@ def simulated(nodes: Callable[[Trainer, Rehearsal | None], "Grid"]) -> Placement
         )
 
     return place
+
+
+def availability_of(settings: Settings) -> Availability:
+    """Return when a simulation's users sleep and drop out."""
+    return Availability(
+        share=settings.availability,
+        rounds_per_day=settings.rounds_per_day,
+        dropout=settings.dropout,
+    )
 
 
 def recipe_of(settings: Settings) -> Recipe:
