@@ -127,7 +127,8 @@ class Charts:
         self._by_round(axes, "epsilon", private)
         if len(private) < len(self.series):
             axes.set_xlabel("Round; runs that end at ε = ∞ are left out")
-        axes.set_ylabel("True ε" + _at_delta(private) + _qualifiers(private))
+        axes.set_xlabel(axes.get_xlabel() + _qualifiers(private))
+        axes.set_ylabel("True ε" + _at_delta(private))
         if max(s.epsilon for s in private) > 50 * min(s.epsilon for s in private):
             axes.set_yscale("log")
         else:
@@ -201,12 +202,12 @@ def fitted(name: str, width: int) -> str:
 
 
 def _qualifiers(series: Sequence[Series]) -> str:
-    """Return further lines for the label of an axis of ε, where its values need them."""
+    """Return further lines to stand under a chart of ε, where its values need them."""
     lines = ""
     if any(s.costliest.privacy["neighbours"] == ZERO_OUT for s in series):
-        lines += "\nDP-FTRL: for zeroing a user, not removing one"
+        lines += "\nDP-FTRL's ε is for zeroing a user, not removing one"
     if not all(is_private(s.epsilon) for s in series):
-        lines += f"\nAbove {MOST_PRIVATE_EPSILON:g} a run is not private"
+        lines += f"\nAbove ε = {MOST_PRIVATE_EPSILON:g} a run is not private"
     return lines
 
 

@@ -23,7 +23,10 @@ _OTHER_DELTAS = (1e-3, 1e-5, 1e-7, 1e-9)
 _MECHANISMS = {"round": "poisson", "vocabulary": "set-union", "basis": "none"}
 NEIGHBOURS = {
     ADD_OR_REMOVE: "one user, with all of their data, is added or removed",
-    ZERO_OUT: "one user's updates are replaced by zeros, while who takes part when stays the same",
+    ZERO_OUT: (
+        "one user's data are replaced by none, so that their updates are replaced by zeros, while "
+        "who takes part when stays the same"
+    ),
 }
 
 
@@ -118,7 +121,7 @@ def _plain_words(epsilon: float, delta: float, users: int, caveats: Collection[s
     if delta * users > 1:
         strength = "doubtful"
     compared = (
-        "if a person's data were used as if that person had taken part with no data"
+        "with one person's data as it would be had that person taken part with no data"
         if "zero_out" in caveats
         else "with one person's data as without it"
     )

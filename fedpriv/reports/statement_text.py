@@ -42,7 +42,8 @@ def _known_cohorts(statement: Statement) -> str:
     verdict = "" if is_private(epsilon) else " (not private)"
     return (
         f"Against someone who knows the cohorts, ε = {format_epsilon(epsilon)}{verdict} at the "
-        f"same δ. That holds when {statement.known_cohorts_neighbours}: they see who took part."
+        "same δ. They see who took part, so that ε is not for adding or removing a user; it holds "
+        f"when {statement.known_cohorts_neighbours}."
     )
 
 

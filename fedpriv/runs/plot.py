@@ -31,8 +31,8 @@ def plot_run(history: Sequence[Mapping[str, Any]], summary: Mapping[str, Any]) -
         right.set_title(f"Privacy spent: ε = ∞ from round {private[-1]['round'] + 1}")
     if not summary["private"]:
         right.set_title(f"{right.get_title()} (not private)")
-    if summary["neighbours"] == ZERO_OUT:
-        right.set_ylabel(f"{right.get_ylabel()}, for zeroing a user's updates")
+    elif summary["neighbours"] == ZERO_OUT:
+        right.set_title("Privacy spent, for zeroing a user's updates")
     name = {"fedavg": "DP-FedAvg", "fedsgd": "DP-FedSGD"}[summary["algorithm"]]
     if summary["mechanism"] == "ftrl":
         name = "DP-FTRL"

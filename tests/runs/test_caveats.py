@@ -133,7 +133,7 @@ def test_each_epsilon_names_the_relation_that_holds(simulate, statement, cli):
     assert "taken part with no data" in ftrl["summary"]
     assert "added or removed" in sampled["neighbours"]
     assert sampled["known_cohorts_neighbours"] == ftrl["neighbours"]
-    assert "same δ. That holds when one user's updates are replaced" in statement("sampled")[1]
+    assert "it holds when one user's data are replaced by none" in statement("sampled")[1]
     cli("report", "sampled", "ftrl", "--out=both.html")
     page = Path("both.html").read_text("utf-8")
     assert (page.count("(zero-out)"), "not equal protection" in page) == (1, True)
