@@ -12,7 +12,7 @@ from fedpriv.errors import InputError
 from fedpriv.training.batched import BatchedTrainer
 from fedpriv.training.local import TorchTrainer
 from fedpriv.training.recipe import Trainer
-from fedpriv.training.user_data import count_examples
+from fedpriv.training.user_data import count_examples, is_pandas
 
 
 class Task:
@@ -49,9 +49,9 @@ class Task:
             )
         if not callable(loss):
             raise InputError("A task's loss must be a function of (model, batch).")
-        _require_users("data", data)
+        data = _checked_users("data", data)
         if public is not None:
-            _require_users("public data", public)
+            public = _checked_users("public data", public)
             _require_apart(data, public)
         self.model, self.data, self.loss, self.evaluate = model, data, loss, evaluate
         self.public = public
@@ -99,9 +99,19 @@ class Task:
         """Adjust the model's arrays in place after a noised step, which costs no privacy."""
 
 
-def _require_users(name: str, data: Any) -> None:
+def _checked_users(name: str, data: Any) -> Sequence[Any] | Mapping[Any, Any]:
+    """Return the users as a sequence or a mapping; a Series of users is taken by position."""
+    if is_pandas(data):
+        if data.ndim != 1 or not data.index.is_unique:
+            raise InputError(
+                f"A task's {name} must have one entry for each user, not a row for each example. "
+                "Group the table, as in {user: rows for user, rows in table.groupby('user')}."
+            )
+        data = list(data)
     if isinstance(data, str) or not hasattr(data, "__getitem__") or len(data) == 0:
         raise InputError(f"A task's {name} must be a list with one entry for each of its users.")
+    users: Sequence[Any] | Mapping[Any, Any] = data
+    return users
 
 
 def _require_apart(data: Any, public: Any) -> None:

@@ -1,4 +1,4 @@
-"""One user's examples, given as tensors of equal length or as a torch Dataset."""
+"""One user's examples, given as tensors or tables of equal length or as a torch Dataset."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,8 +8,6 @@ import torch
 from numpy.typing import NDArray
 from torch.utils._pytree import tree_map_only
 from torch.utils.data import TensorDataset, default_collate
-
-_ARRAYS = (torch.Tensor, np.ndarray)
 
 
 def count_examples(data: Any) -> int:
@@ -32,26 +30,44 @@ def take_batch(data: Any, indices: NDArray[np.intp], device: str = "cpu") -> Any
     columns = _columns(data)
     if columns is None:
         return default_collate([data[int(index)] for index in indices])
-    rows = torch.from_numpy(indices)
-    batch = tuple(
-        column.index_select(0, rows)
-        if torch.is_tensor(column)
-        else torch.as_tensor(column[indices])
-        for column in columns
-    )
-    if isinstance(data, Mapping):
+    batch = tuple(_take_rows(column, indices) for column in columns)
+    if _has_named_columns(data):
         return dict(zip(data, batch, strict=True))
-    return batch[0] if isinstance(data, _ARRAYS) else batch
+    return batch[0] if _is_array(data) else batch
+
+
+def is_pandas(data: Any) -> bool:
+    """Say whether this is a Series or a DataFrame, whose [] goes by label and not by position."""
+    return hasattr(type(data), "iloc")
+
+
+def _take_rows(column: Any, indices: NDArray[np.intp]) -> Any:
+    if torch.is_tensor(column):
+        return column.index_select(0, torch.from_numpy(indices))
+    if isinstance(column, list | tuple):
+        return default_collate([column[index] for index in indices])
+    rows = column.iloc[indices].to_numpy(copy=True) if is_pandas(column) else column[indices]
+    if isinstance(rows, np.ndarray) and rows.dtype == object:  # each cell is an array, or text
+        return default_collate(list(rows))
+    return torch.as_tensor(rows)
+
+
+def _is_array(data: Any) -> bool:
+    return isinstance(data, torch.Tensor | np.ndarray) or is_pandas(data)
+
+
+def _has_named_columns(data: Any) -> bool:
+    return isinstance(data, Mapping) or (is_pandas(data) and data.ndim == 2)
 
 
 def _columns(data: Any) -> list[Any] | None:
     """Return the arrays of a user given column by column, or None for one given by example."""
-    if isinstance(data, _ARRAYS):
+    if _has_named_columns(data):
+        return [column for _, column in data.items()]
+    if _is_array(data):
         return [data]
     if type(data) is TensorDataset:
         return list(data.tensors)
-    if isinstance(data, Mapping):
-        return list(data.values())
-    if isinstance(data, tuple | list) and data and all(isinstance(x, _ARRAYS) for x in data):
+    if isinstance(data, tuple | list) and data and all(map(_is_array, data)):
         return list(data)
     return None
