@@ -18,6 +18,8 @@ from fedpriv.runs.folder import to_json
 from fedpriv.training.layout import Arrays
 
 _VERSION = "1"
+# safetensors has no sparse tensors, so each is stored as two dense ones.
+_INDICES, _VALUES = ".sparse_indices", ".sparse_values"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +50,7 @@ class Checkpoint:
         try:
             with safetensors.safe_open(path, "numpy") as file:
                 metadata = file.metadata() or {}
-                tensors = {name: file.get_tensor(name) for name in file.offset_keys()}
+                tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
             intact = metadata["checksum"] == checksum(metadata["state"], tensors)
         except (OSError, safetensors.SafetensorError, KeyError):
             intact = False
@@ -72,12 +74,12 @@ def checksum(state: str, tensors: Arrays) -> str:
 
 
 def save_model(path: Path, model: nn.Module) -> None:
-    """Write the whole state dictionary, so that `load_state_dict` takes it as it is."""
-    tensors = {
-        name: value.detach().to("cpu", copy=True).contiguous()
-        for name, value in model.state_dict().items()
-        if isinstance(value, torch.Tensor)
-    }
+    """Write the whole state dictionary, as `load_state_dict` takes it if no tensor is sparse."""
+    dense, sparse = _tensors(model)
+    for name, tensor in sparse.items():
+        entries = tensor.to_sparse().coalesce()
+        dense |= {name + _INDICES: entries.indices(), name + _VALUES: entries.values()}
+    tensors = {name: t.detach().to("cpu", copy=True).contiguous() for name, t in dense.items()}
     replace_file(path, safetensors.torch.save(tensors, {"format": "pt"}))
 
 
@@ -87,13 +89,31 @@ def load_model(path: Path, model: nn.Module) -> None:
         tensors = safetensors.torch.load(path.read_bytes())
     except (OSError, safetensors.SafetensorError):
         raise InputError(f"{path} is missing or damaged; restore it from a copy.") from None
-    state = model.state_dict()
-    wanted = {name: v.shape for name, v in state.items() if isinstance(v, torch.Tensor)}
+    dense, sparse = _tensors(model)
+    for name, like in sparse.items():
+        try:
+            entries = (tensors.pop(name + _INDICES), tensors.pop(name + _VALUES))
+            stored = torch.sparse_coo_tensor(*entries, like.shape, check_invariants=True)
+        except (KeyError, RuntimeError):
+            raise _of_another_model(path, name) from None
+        tensors[name] = stored.coalesce().to_sparse(layout=like.layout)
+    wanted = {name: tensor.shape for name, tensor in (dense | sparse).items()}
     found = {name: tensor.shape for name, tensor in tensors.items()}
     for name in wanted | found:
         if wanted.get(name) != found.get(name):
-            raise InputError(
-                f"{path} is of another model: its tensor {name!r} does not match. "
-                "Use the task and the model sizes that it was trained with."
-            )
+            raise _of_another_model(path, name)
     model.load_state_dict(tensors, strict=False)
+
+
+def _tensors(model: nn.Module) -> tuple[dict[str, torch.Tensor], dict[str, torch.Tensor]]:
+    """Return the dense and the sparse tensors of the state dictionary."""
+    state = {name: v for name, v in model.state_dict().items() if isinstance(v, torch.Tensor)}
+    dense = {name: tensor for name, tensor in state.items() if tensor.layout == torch.strided}
+    return dense, {name: tensor for name, tensor in state.items() if name not in dense}
+
+
+def _of_another_model(path: Path, name: str) -> InputError:
+    return InputError(
+        f"{path} is of another model: its tensor {name!r} does not match. "
+        "Use the task and the model sizes that it was trained with."
+    )
