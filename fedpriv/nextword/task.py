@@ -46,6 +46,7 @@ class LstmTask(NextWordTask):
         users: UserSequences,
         score: Score | None,
     ) -> None:
+        shape.require_trainable()
         super().__init__(partial(WordLSTM, shape, initialization), users, score)
         self.shape = shape
 

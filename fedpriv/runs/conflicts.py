@@ -1,14 +1,25 @@
-"""Settings that are each valid, but not together."""
+"""Settings that are each valid, but not together, or that no machine could follow."""
 
 from itertools import pairwise
 
 from fedpriv.errors import InputError
+from fedpriv.nextword.shape import ModelShape
 from fedpriv.privacy.mechanism import require_accountable
 from fedpriv.runs.settings import Settings
 
+_LIMITS = {
+    "local_epochs": 10_000,
+    "unroll": 16_384,
+    "lora_rank": 4096,
+    "workers": 10_000,
+    **dict.fromkeys(("batch_size", "tokens_per_user", "min_tokens", "eval_tokens"), 10**15),
+    **dict.fromkeys(("min_separation", "max_participations"), 10**15),
+}
+
 
 def refuse_conflicts(settings: Settings) -> Settings:
-    """Return the settings, unless some contradict each other."""
+    """Return the settings, unless some contradict each other or pass a limit."""
+    _refuse_excess(settings)
     noises = [phase.noise_multiplier for phase in settings.schedule]
     if any([settings.epsilon, settings.noise_multiplier, settings.noise_std, *noises]):
         require_accountable(settings.sampling, settings.estimator, settings.clipping)
@@ -71,3 +82,12 @@ def refuse_conflicts(settings: Settings) -> Settings:
     for message in filter(conflicts.get, conflicts):
         raise InputError(message)
     return settings
+
+
+def _refuse_excess(settings: Settings) -> None:
+    for name, most in _LIMITS.items():
+        if (value := getattr(settings, name) or 0) > most:
+            raise InputError(f"`{name}` is {value:,}, and the limit is {most:,}; lower it.")
+    # The words are not known yet, so this is the least that the model can be.
+    sizes = {"embedding": settings.embedding_size, "state": settings.state_size}
+    ModelShape(vocabulary=1, unroll=1, input_scale=1, **sizes).require_trainable()
