@@ -31,6 +31,7 @@ class HostedUsers:
     """Splits each cohort among the nodes, and adds up the clipped sums that they return.
 
     Any node can train any user. The nodes are trusted to clip, as the server itself is.
+    The `witness` is a user who is known to train, and by whom a node's health is judged.
     """
 
     def __init__(
@@ -41,7 +42,9 @@ class HostedUsers:
         task: str = "",
         key: Callable[[int], int] = int,
         availability: Availability = _ALWAYS,
+        witness: int | None = None,
     ) -> None:
+        self._probe = _Attempt([] if witness is None else [witness])
         self._key, self._availability = key, availability
         self._users, self._cost, self._recipe, self._task = users, cost, recipe, task
         self._nodes: list[int] = []
@@ -100,12 +103,12 @@ class HostedUsers:
             replies = opened.grid.send_and_receive(self._dispatch(opened, now))
 
     def _check_nodes(self, opened: OpenRound) -> None:
-        """Raise if nodes fail without any user, which no user can have caused."""
+        """Raise if nodes fail on the witness alone: they would fail on every user, one by one."""
         reasons = []
         for _ in range(3):  # a node that died while idle is found, and replaced, by a first try
             self.count(opened.grid)
-            probes = self._dispatch(opened, [_Attempt([]) for _ in self._nodes])
-            replies = opened.grid.send_and_receive(probes)
+            probes = self._dispatch(opened, [self._probe] * len(self._nodes))
+            replies = opened.grid.send_and_receive(probes)  # whose sums are discarded
             reasons = [reply.error.reason for reply in replies if reply.has_error()]
             if not reasons:
                 return

@@ -42,8 +42,8 @@ class _Worker:
 class RayGrid(OwnGrid):
     """Long-lived workers, spread over the machines in proportion to their CPUs or GPUs.
 
-    A worker that dies answers with an error. The next `get_node_ids` replaces it if its machine
-    is still there, and puts machines that have joined to work.
+    A worker that dies or fails answers with an error, and is stopped. The next `get_node_ids`
+    replaces it if its machine is still there, and puts machines that have joined to work.
     """
 
     def __init__(self, workers: int | None, resource: str, *, local: bool) -> None:
@@ -126,8 +126,9 @@ class RayGrid(OwnGrid):
             try:
                 reply = ray.get(ready)
             except RayError as error:
-                self._stop(message.metadata.dst_node_id)
                 reply = error_reply(message, str(error))
+            if reply.has_error():  # only a new process mends a broken GPU context or a leak
+                self._stop(message.metadata.dst_node_id)
             yield reply
 
 

@@ -5,6 +5,7 @@ from torch import nn
 
 from fedpriv.errors import InputError
 from fedpriv.runs.folder import RESERVED
+from fedpriv.training.failures import describe_error
 from fedpriv.training.task import Task
 
 
@@ -23,3 +24,16 @@ def score(task: Task, model: nn.Module) -> dict[str, float]:
     if taken := sorted(scores.keys() & RESERVED):
         raise InputError(f"The task's evaluate returns {taken[0]!r}, which a run logs; rename it.")
     return scores
+
+
+def trial_score(task: Task, model: nn.Module) -> dict[str, float]:
+    """Score a model before a round is charged, refusing an evaluation that would lose it."""
+    try:
+        return score(task, model)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"The task's evaluate fails with {describe_error(error)}. It gets the model alone, on "
+            "the CPU, in eval mode and without gradients."
+        ) from error

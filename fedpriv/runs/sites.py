@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
 from torch import nn
 
 from fedpriv.data.vocabulary import Encoder
@@ -13,19 +14,28 @@ from fedpriv.federation.availability import Availability
 from fedpriv.federation.hosted_users import HostedUsers
 from fedpriv.federation.population import Roster
 from fedpriv.federation.strategy import Observer
-from fedpriv.nextword.task import LstmTask, NextWordTask
+from fedpriv.nextword.task import NextWordTask
 from fedpriv.privacy.clipping import Clipping
+from fedpriv.runs.folder import RunFolder
 from fedpriv.runs.ftrl_state import state_folder
 from fedpriv.runs.overlap import Keys
-from fedpriv.runs.preflight import check_training
+from fedpriv.runs.preflight import Witness, try_users
 from fedpriv.runs.settings import Settings
 from fedpriv.runs.text import describe_task
 from fedpriv.training.cohort import user_size
+from fedpriv.training.constraints import check_padding
+from fedpriv.training.layout import Layout
+from fedpriv.training.local import TorchTrainer
+from fedpriv.training.lost_state import check_lost_state
+from fedpriv.training.parameters import to_arrays
 from fedpriv.training.recipe import Recipe, Rehearsal, Trainer
 from fedpriv.training.task import Task
 
 if TYPE_CHECKING:
     from flwr.serverapp import Grid
+
+_TRIAL_USERS = 100  # a fault of 3% of all users shows in 19 of 20 such samples
+_TRIAL_WRITERS = 8  # prepared text is never malformed, so only the settings are on trial
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,8 +56,11 @@ class Site:
 Placement = Callable[[Settings, Task, nn.Module, Encoder | None], Site]
 
 
-def simulated(nodes: Callable[[Trainer, Rehearsal | None], "Grid"]) -> Placement:
-    """Return the placement of a task's own users on nodes that are given their trainer."""
+def simulated(nodes: Callable[[Trainer, Rehearsal | None], "Grid"], who: str = "user") -> Placement:
+    """Return the placement of a task's own users on nodes that are given their trainer.
+
+    `who` is what messages call one of these users.
+    """
 
     def place(settings: Settings, task: Task, model: nn.Module, encoder: Encoder | None) -> Site:
         trainer, recipe = (
@@ -55,16 +68,18 @@ def simulated(nodes: Callable[[Trainer, Rehearsal | None], "Grid"]) -> Placement
             recipe_of(settings),
         )
         users, size = len(task.data), partial(user_size, trainer)
-        rehearse, description = None, ""
-        if not isinstance(task, LstmTask):
-            rehearse = check_training(trainer, model, users, recipe)
+        witness, rehearse, description = None, None, ""
+        if settings.out is None or not RunFolder(settings.out).summary.exists():  # not finished
+            witness, rehearse = _trial(task, model, trainer, recipe, who)
         if isinstance(task, NextWordTask) and encoder is not None:
             description = describe_task(task, encoder, settings)
         availability = availability_of(settings)
         return Site(
             users=users,
             sizes=map(size, range(users)),
-            population=HostedUsers(users, size, recipe, description, trainer.key, availability),
+            population=HostedUsers(
+                users, size, recipe, description, trainer.key, availability, witness
+            ),
             backend=trainer.backend,
             connect=partial(nodes, trainer, rehearse),
             secrets=state_folder(),
@@ -80,6 +95,19 @@ def availability_of(settings: Settings) -> Availability:
         rounds_per_day=settings.rounds_per_day,
         dropout=settings.dropout,
     )
+
+
+def _trial(task: Task, model: nn.Module, trainer: Trainer, recipe: Recipe, who: str) -> Witness:
+    """Warn of, or refuse, whatever would keep the task's users from training."""
+    arrays, is_text = to_arrays(model), isinstance(task, NextWordTask)
+    layout = Layout.of(arrays)
+    start = layout.flatten(arrays, np.float32)
+    sample = _TRIAL_WRITERS if is_text else _TRIAL_USERS
+    witness = try_users(trainer, start, recipe, len(task.data), sample, who)
+    if isinstance(trainer, TorchTrainer) and not is_text:
+        check_lost_state(*trainer.first_step(witness.user, recipe))
+        check_padding(model, lambda: layout.split(witness.rehearse(trainer)))
+    return witness
 
 
 def recipe_of(settings: Settings) -> Recipe:

@@ -25,7 +25,7 @@ from fedpriv.runs.public_use import PublicUse
 from fedpriv.runs.result import Run, finish
 from fedpriv.runs.rounds import run_rounds, score_last_round
 from fedpriv.runs.scope import scope_of
-from fedpriv.runs.scoring import score
+from fedpriv.runs.scoring import trial_score
 from fedpriv.runs.settings import Settings
 from fedpriv.runs.sides import open_sides
 from fedpriv.runs.sites import Placement, Site, simulated
@@ -100,7 +100,9 @@ def train(
                 setup.public.prepare(workers, display)
                 is_new = isinstance(setup.task, LstmTask) and "public" not in run.manifest.caveats
                 if not is_new and run.manifest.initial_metrics is None:
-                    run.manifest.initial_metrics = score(setup.task, state.model)
+                    run.manifest.initial_metrics = trial_score(setup.task, state.model)
+            elif run.manifest.own_task:
+                trial_score(setup.task, state.model)
             scores = _advance(run, setup, last, display)
     if settings.mechanism == "ftrl":
         setup.secrets.delete()

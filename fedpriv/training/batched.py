@@ -59,7 +59,7 @@ class BatchedTrainer(TorchTrainer):
         super().__init__(task, model, device)
         self.backend = f"batched-{device}"
         tensors = [*trainable(model).values(), *model.buffers()]
-        self._user_bytes = _COPIES * sum(tensor.nbytes for tensor in tensors)
+        self._user_bytes = _COPIES * sum(t.numel() * max(t.itemsize, 4) for t in tensors)
         self._most_users = _MOST_USERS
 
     def suits_model(self) -> bool:
@@ -92,35 +92,30 @@ class BatchedTrainer(TorchTrainer):
             try:
                 updates = self._train(start, copy.deepcopy(chunk), recipe)
             except Exception as error:
-                self._recover(error, len(chunk))
-                half = len(chunk) // 2
-                waiting += [chunk[:half], chunk[half:]] if half else []
+                self._check_device()
+                if isinstance(error, torch.OutOfMemoryError):
+                    self._most_users = max(len(chunk) // 2, 1)
+            else:
+                yield from zip((user for user, _ in chunk), updates, strict=True)
                 continue
-            yield from zip((user for user, _ in chunk), updates, strict=True)
-
-    def _recover(self, error: Exception, users: int) -> None:
-        if isinstance(error, torch.OutOfMemoryError):
-            self._most_users = max(users // 2, 1)
-        if self._device == "cuda":
-            try:
-                torch.cuda.synchronize()
-            except RuntimeError:
-                # After a failed assertion on the device every later user would fail too. Dying
-                # makes the server start a new worker and find the user who caused it.
-                raise SystemExit("The GPU reported an error that ends this process.") from None
+            if half := len(chunk) // 2:
+                waiting += [chunk[:half], chunk[half:]]
+            else:  # without vmap, as in the trial; this also tells whose failure it is
+                yield from super().updates(start, chunk, recipe)
 
     def _train(self, start: NDArray[np.float32], jobs: list[Job], recipe: Recipe) -> NDArray[Any]:
         """Return the updates [users, parameters]."""
         template = _Objective(*self._clone())
         shared = [(tensor, tensor) for tensor in (*template.parameters(), *template.buffers())]
         clone = Cloner(template)
-        names = (f"model.{name}" for name in trainable(template.model))
-        origins = dict(zip(names, self._origins(start), strict=True))
+        dtypes = {f"model.{name}": p.dtype for name, p in trainable(template.model).items()}
+        origins = dict(zip(dtypes, self._origins(start), strict=True))
         stacks = [
             _stack(tensors, len(jobs)) for tensors in (origins, dict(template.named_buffers()))
         ]
 
         def loss(weights: Stacks, buffers: Stacks, batch: Any) -> Any:
+            weights = {name: w.to(dtypes[name]) for name, w in weights.items()}
             # A new copy every time, so that no attribute carries one user's data to another.
             return functional_call(clone(shared), (weights, buffers), (batch,))
 

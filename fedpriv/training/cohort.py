@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedpriv.privacy.clipping import ClippedSum, user_weight
+from fedpriv.training.failures import is_worker_failure
 from fedpriv.training.recipe import ChunkTrainer, Recipe, Trainer, one_by_one
 
 
@@ -26,7 +27,7 @@ def sum_updates(
     A user's shuffling and dropout follow from `local_seed` and their key, so the result does not
     depend on which users share a node.
     """
-    examples = {user: user_size(trainer, user) for user in users}
+    examples = {user: _size_on_worker(trainer, user) for user in users}
     jobs = [
         (user, np.random.default_rng([local_seed, trainer.key(user)]))
         for user, size in examples.items()
@@ -49,4 +50,14 @@ def user_size(trainer: Trainer, user: int) -> int:
     try:
         return trainer.examples(user)
     except Exception:
+        return 0
+
+
+def _size_on_worker(trainer: Trainer, user: int) -> int:
+    """Return `user_size`, unless it is this worker's fault that the data cannot be read."""
+    try:
+        return trainer.examples(user)
+    except Exception as error:
+        if is_worker_failure(error):
+            raise
         return 0

@@ -5,7 +5,7 @@ import math
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from torch import nn
 
 from fedpriv.privacy.clipping import Clipping, Update
 from fedpriv.training.cloning import Cloner
+from fedpriv.training.failures import WorkerError
 from fedpriv.training.parameters import trainable
 from fedpriv.training.recipe import Job, Recipe, one_by_one
 from fedpriv.training.user_data import count_examples, take_batch
@@ -55,7 +56,32 @@ class TorchTrainer:
         with preserved_generators():
             yield from one_by_one(self._update, start, jobs, recipe)
 
+    def first_step(self, user: int, recipe: Recipe) -> tuple[Cloner[Any], Any]:
+        """Return what makes fresh copies of the model and the loss, and one of a user's batches."""
+        data, rng = self._task.user_data(user), np.random.default_rng(0)
+        with preserved_generators():
+            seed_generators(rng)
+            indices = recipe.batches(count_examples(data), rng)[0]
+            return self._clone, take_batch(data, indices, self._device)
+
     def _update(
+        self, start: NDArray[np.float32], user: int, recipe: Recipe, rng: np.random.Generator
+    ) -> Update:
+        try:
+            return self._descend(start, user, recipe, rng)
+        except Exception:
+            self._check_device()
+            raise
+
+    def _check_device(self) -> None:
+        """Raise if the GPU is broken, as after a failed assertion, whatever error that gave."""
+        if self._device == "cuda":
+            try:
+                torch.cuda.synchronize()
+            except RuntimeError as error:
+                raise WorkerError(str(error)) from error
+
+    def _descend(
         self, start: NDArray[np.float32], user: int, recipe: Recipe, rng: np.random.Generator
     ) -> Update:
         data = self._task.user_data(user)
@@ -64,15 +90,20 @@ class TorchTrainer:
         origins = self._origins(start)
         # A forward pass can leave data in buffers, frozen weights or plain attributes, of the model
         # or of the loss. If the next user met those, one user could sway many updates.
-        parameters = [nn.Parameter(origin.clone()) for origin in origins]
+        pairs = zip(origins, self._trainable, strict=True)
+        parameters = [nn.Parameter(origin.to(like.dtype, copy=True)) for origin, like in pairs]
         model, loss_of = self._clone(zip(self._trainable, parameters, strict=True))
-        weights = [parameter.data for parameter in parameters]
+        # Small steps vanish in 16-bit weights, so those are stepped in a float32 copy.
+        masters = {i: o.clone() for i, o in enumerate(origins) if o.dtype != parameters[i].dtype}
+        weights = [masters.get(i, p.data) for i, p in enumerate(parameters)]
         with torch.enable_grad():
             for step, indices in enumerate(batches, start=1):
                 loss = loss_of(model, take_batch(data, indices, self._device))
                 gradients = torch.autograd.grad(loss, parameters, allow_unused=True)
                 if all(gradient is None for gradient in gradients):
                     raise ValueError("the loss ignores the model, or the model is TorchScript")
+                # A forward pass may have moved the parameters, as flatten_parameters() does.
+                weights = [masters.get(i, p.data) for i, p in enumerate(parameters)]
                 for weight, gradient in zip(weights, gradients, strict=True):
                     if gradient is not None:
                         weight.add_(gradient, alpha=-recipe.client_lr)
@@ -81,15 +112,20 @@ class TorchTrainer:
                 # The last clip is the one that the guarantee rests on; ClippedSum makes it.
                 if recipe.clip_every_batch and step < len(batches):
                     _clip_in_place(weights, origins, recipe.clipping)
+                for i, master in masters.items():
+                    parameters[i].data.copy_(master)
         torch._foreach_sub_(weights, origins)
         return (
             torch.cat([change.reshape(-1) for change in weights]).to("cpu", torch.float32).numpy()
         )
 
     def _origins(self, start: NDArray[np.float32]) -> list[torch.Tensor]:
-        """Return the round's model as tensors like the trainable parameters."""
+        """Return the round's model as tensors like the trainable parameters, in 32 bits or more."""
         parts = torch.from_numpy(start).to(self._device).split([p.numel() for p in self._trainable])
-        return [part.view_as(p).to(p.dtype) for part, p in zip(parts, self._trainable, strict=True)]
+        return [
+            part.view_as(like).to(torch.promote_types(like.dtype, torch.float32))
+            for part, like in zip(parts, self._trainable, strict=True)
+        ]
 
 
 def seed_generators(rng: np.random.Generator) -> None:

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from torch import nn
 
 from fedpriv.errors import InputError
+from fedpriv.training.constraints import bound_embeddings
+from fedpriv.training.layers import check_layers, check_statistics
 from fedpriv.training.layout import Arrays
 
 
@@ -42,27 +44,20 @@ def check_model(model: object) -> nn.Module:
         raise InputError(
             f"The task's model returned {type(model).__name__}; it must return a torch.nn.Module."
         )
-    for name, layer in model.named_modules():
-        where = f"Layer '{name or 'the model itself'}' ({type(layer).__name__})"
-        if getattr(layer, "track_running_stats", False):
-            raise InputError(
-                f"{where} keeps running statistics of users' data, which no noise protects. "
-                "Replace it with GroupNorm or LayerNorm, or give it track_running_stats=False."
-            )
-        if any(map(nn.parameter.is_lazy, layer.parameters(recurse=False))):
-            raise InputError(
-                f"{where} has no shape yet. Give it its sizes, or run one public batch through "
-                "the model before returning it."
-            )
+    check_layers(model)
     parameters = trainable(model).values()
     if not parameters:
         raise InputError("The model has no trainable parameter; set requires_grad on at least one.")
     if not all(parameter.is_floating_point() for parameter in parameters):
         raise InputError("The model has complex parameters; store them as pairs of real ones.")
     try:
-        return copy.deepcopy(model)
+        model, in_training = copy.deepcopy(model), copy.deepcopy(model)
     except Exception as error:
         raise InputError(
             f"The model cannot be copied ({error}), and every user needs their own. Keep files, "
             "locks and tensors computed from parameters out of its attributes."
         ) from error
+    in_training.train()
+    check_statistics(in_training)
+    bound_embeddings(model)
+    return model

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedpriv.privacy.clipping import Clipping, Update
+from fedpriv.training.failures import is_worker_failure
 
 Job = tuple[int, np.random.Generator]  # a user, and the stream for their shuffling and dropout
 
@@ -76,10 +77,12 @@ class ChunkTrainer(Protocol):
 def one_by_one(
     update: Callable[..., Update], start: NDArray[np.float32], jobs: list[Job], recipe: Recipe
 ) -> Iterator[tuple[int, Update]]:
-    """Do the jobs with a function like `Trainer.update`, leaving out those that fail."""
+    """Do the jobs with a function like `Trainer.update`, leaving out users who fail."""
     for user, rng in jobs:
         try:
             result = update(start, user, recipe, rng)
-        except Exception:
+        except Exception as error:
+            if is_worker_failure(error):
+                raise
             continue  # stopping would reveal that this user was sampled
         yield user, result

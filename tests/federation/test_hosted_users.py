@@ -1,7 +1,10 @@
 """Simulation nodes, which host many users each and may die."""
 
+import errno
+
 import numpy as np
 import pytest
+import torch
 
 import fedpriv
 from fedpriv.federation.grids import Node, OwnGrid, error_reply
@@ -59,13 +62,13 @@ class Mortal(OwnGrid):
                 yield from [self.nodes[message.metadata.dst_node_id].answer(message)] * self.copies
 
 
-def contributions(grid, **settings):
+def contributions(grid, witness=None, **settings):
     strategy = fedpriv.DPFedAvg(
         users=USERS,
         users_per_round=USERS,
         clip_norm=1.0,
         noise_multiplier=0,
-        _population=HostedUsers(USERS, lambda user: 1 + user, RECIPE),
+        _population=HostedUsers(USERS, lambda user: 1 + user, RECIPE, witness=witness),
         **settings,
     )
     arrays, _ = train_round(strategy, grid, 1, {"w": np.zeros(USERS, np.float32)})
@@ -104,3 +107,83 @@ def test_users_who_keep_killing_nodes_erase_nobody_else(culprits):
 def test_nodes_that_fail_without_any_user_stop_the_run():
     with pytest.raises(RuntimeError, match="cannot train: killed"):
         contributions(Mortal(dies=lambda users: True))
+
+
+def wrapped(cause):
+    error = ValueError("the loss failed")
+    error.__cause__ = cause
+    return error
+
+
+WORKER_ERRORS = [
+    RuntimeError("CUDA error: device-side assert triggered"),
+    RuntimeError("CUDA error: an illegal memory access was encountered"),
+    RuntimeError("cuDNN error: CUDNN_STATUS_EXECUTION_FAILED"),
+    RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate 8 bytes"),
+    torch.OutOfMemoryError(),
+    MemoryError(),
+    OSError(errno.EMFILE, "Too many open files"),
+    wrapped(MemoryError()),
+]
+
+
+class Breakable(OwnCoordinate):
+    """Once it has met user 7, it fails on everyone."""
+
+    def __init__(self, error):
+        super().__init__()
+        self.error, self.broken = error, False
+
+    def update(self, start, user, recipe, rng):
+        self.broken |= user == 7
+        if self.broken:
+            raise self.error
+        return super().update(start, user, recipe, rng)
+
+
+class Replacing(Mortal):
+    """Starts a new node in the place of one that fails, as the Ray grid does."""
+
+    def __init__(self, new_trainer):
+        super().__init__()
+        self.new_trainer = new_trainer
+        self.nodes = {node: Node(new_trainer(), node) for node in self.nodes}
+
+    def _deliver(self, messages):
+        for reply in super()._deliver(messages):
+            if reply.has_error():
+                node = reply.metadata.src_node_id
+                self.nodes[node] = Node(self.new_trainer(), node)
+            yield reply
+
+
+@pytest.mark.parametrize("error", WORKER_ERRORS, ids=repr)
+def test_a_user_who_breaks_a_worker_erases_nobody_else(error):
+    found = contributions(Replacing(lambda: Breakable(error)), witness=0)
+    assert found == [0 if user == 7 else 0.5 for user in range(USERS)]
+
+
+@pytest.mark.parametrize("error", WORKER_ERRORS, ids=repr)
+def test_a_broken_worker_that_nothing_replaces_stops_the_run(error):
+    with pytest.raises(RuntimeError, match="cannot train"):
+        contributions(Mortal(Breakable(error)), witness=0)
+
+
+@pytest.mark.parametrize("method", ["update", "examples"])
+def test_a_passing_lack_of_memory_costs_no_user(method):
+    trainer, errors = OwnCoordinate(), [MemoryError()]
+    real = getattr(trainer, method)
+
+    def fragile(*arguments):
+        if errors:
+            raise errors.pop()
+        return real(*arguments)
+
+    setattr(trainer, method, fragile)
+    assert contributions(Mortal(trainer), witness=0) == [0.5] * USERS
+
+
+def test_a_users_own_error_costs_no_second_attempt():
+    grid = Mortal(OwnCoordinate(lambda user: 0.5 * user / user))
+    assert contributions(grid, witness=1) == [0] + [0.5] * 11
+    assert len(grid.shards) == 3

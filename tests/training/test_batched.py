@@ -62,6 +62,7 @@ def test_the_lstm(tiny, recipe, device):
     assert_same_models(None, tiny | SETTINGS | recipe, device)
 
 
+@pytest.mark.filterwarnings("ignore:Training fails for 2 of")
 def test_a_user_who_fails_or_diverges_spoils_nobody_in_their_chunk(regression, uneven):
     broken = [
         (torch.ones(3, 7), torch.ones(3, 1)),

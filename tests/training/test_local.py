@@ -2,6 +2,7 @@ import dataclasses
 import random
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from torch import nn
@@ -9,8 +10,10 @@ from torch.utils.data import Subset, TensorDataset
 
 import fedpriv
 from fedpriv.privacy.clipping import Clipping
-from fedpriv.training.parameters import check_model, to_arrays
+from fedpriv.training.failures import WorkerError
+from fedpriv.training.parameters import to_arrays
 from fedpriv.training.recipe import Recipe
+from fedpriv.training.user_data import count_examples, take_batch
 
 RECIPE = Recipe(
     client_lr=1.0,
@@ -121,11 +124,6 @@ def test_tied_weights_count_once_and_frozen_ones_do_not_travel():
     assert list(to_arrays(model)) == ["0.weight"]
 
 
-def test_batch_norm_is_refused_with_its_name_and_a_fix():
-    with pytest.raises(fedpriv.InputError, match=r"'1' \(BatchNorm1d\).*GroupNorm"):
-        check_model(nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1d(2)))
-
-
 def test_a_model_that_cannot_be_pickled_is_still_copied_for_every_user():
     def model():
         return nn.utils.parametrizations.weight_norm(nn.Linear(1, 1))
@@ -134,3 +132,94 @@ def test_a_model_that_cannot_be_pickled_is_still_copied_for_every_user():
     first, second = updates(task, users=[0, 0])
     assert first.any()
     assert np.array_equal(first, second)
+
+
+TABLE = pd.DataFrame({"x": [10.0, 11.0, 12.0], "y": [0, 1, 2]}, index=[2, 0, 1])
+
+
+@pytest.mark.parametrize("table", [TABLE, TABLE.set_axis([7, 7, 9]), TABLE.set_axis(list("abc"))])
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        lambda table: {"x": table.x.to_numpy(), "y": table.y},
+        lambda table: {"x": table.x, "y": table.y.tolist()},
+        lambda table: (table.x.to_numpy(), table.y.astype("category")),
+        lambda table: (table[["x"]], table.y),
+        lambda table: (table.x.map(lambda x: np.array([x])), table.y),
+        lambda table: table,
+    ],
+)
+def test_pandas_rows_are_taken_by_position(table, arrange):
+    data = arrange(table)
+    batch = take_batch(data, np.array([2, 0]))
+    x, y = (batch["x"], batch["y"]) if isinstance(batch, dict) else batch
+    assert (count_examples(data), x.flatten().tolist(), y.tolist()) == (3, [12, 10], [2, 0])
+
+
+def test_a_series_of_users_is_taken_by_position_and_a_table_of_examples_is_refused(regression):
+    users = pd.Series([[1], [1, 2], [1, 2, 3]], index=[2, 0, 9])
+    assert list(map(regression(data=users).user_size, range(3))) == [1, 2, 3]
+    with pytest.raises(fedpriv.InputError, match="groupby"):
+        regression(data=TABLE)
+
+
+@pytest.mark.parametrize("backend", ["pytorch", "batched"])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_steps_too_small_for_16_bit_weights_add_up(dtype, backend):
+    def model():
+        net = nn.Linear(1, 1, bias=False, dtype=dtype)
+        nn.init.ones_(net.weight)
+        return net
+
+    def loss(net, batch):
+        return net(batch).float().square().mean() / 2
+
+    task = fedpriv.Task(model, [torch.ones(1, 1, dtype=dtype)], loss)
+    trainer = task.trainer(model(), backend)
+    assert trainer.backend.startswith(backend)
+    recipe = dataclasses.replace(RECIPE, client_lr=2e-4, local_epochs=200)
+    jobs = [(0, np.random.default_rng(0))]
+    ((_, update),) = trainer.updates(np.array([1.001], np.float32), jobs, recipe)
+    assert update == pytest.approx([1.001 * (0.9998**200 - 1)], rel=2e-3)
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.lstm, self.head = nn.LSTM(1, 3), nn.Linear(3, 1)
+
+    def forward(self, inputs):
+        self.lstm.flatten_parameters()
+        return self.head(self.lstm(inputs)[0])
+
+
+def test_parameters_that_a_forward_pass_moves_in_memory_are_still_trained(monkeypatch):
+    def flatten_as_cudnn_does(lstm):
+        weights = list(lstm.parameters())
+        with torch.no_grad():
+            parts = torch.cat([w.flatten() for w in weights]).split([w.numel() for w in weights])
+            for weight, part in zip(weights, parts, strict=True):
+                weight.set_(part.view_as(weight))
+
+    task = fedpriv.Task(Recurrent, [torch.ones(4, 1)], lambda net, x: (net(x) - 1).square().mean())
+    (expected,) = updates(task)
+    monkeypatch.setattr(nn.LSTM, "flatten_parameters", flatten_as_cudnn_does)
+    assert updates(task)[0] == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("backend", ["pytorch", "batched"])
+def test_any_error_is_the_workers_if_it_leaves_the_gpu_broken(regression, monkeypatch, backend):
+    def synchronize():
+        raise RuntimeError("an assertion failed")
+
+    trainer = regression().trainer(nn.Linear(2, 1), backend)
+    trainer._device = "cuda"
+    monkeypatch.setattr(trainer, "_origins", lambda start: 1 / 0)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (1 << 30, 1 << 30))
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
+    work = np.zeros(3, np.float32), [(0, np.random.default_rng(0))], RECIPE
+    assert list(trainer.updates(*work)) == []
+    monkeypatch.setattr(torch.cuda, "synchronize", synchronize)
+    with pytest.raises(WorkerError, match="assertion"):
+        list(trainer.updates(*work))

@@ -1,6 +1,7 @@
 """Models as people really write them, from Python and by name."""
 
 import json
+import os
 import sys
 
 import pytest
@@ -115,3 +116,44 @@ def test_a_task_runs_by_name_and_its_metrics_show_everywhere(cli, tmp_path, name
 def test_a_name_that_gives_no_task_is_refused(cli, name):
     status, _, err = cli("simulate", "--task", name)
     assert (status, err.startswith("Error: --task")) == (2, True)
+
+
+@pytest.mark.slow
+def test_on_ray_a_user_who_breaks_the_gpu_erases_nobody_else():
+    server = os.getpid()
+
+    def loss(net, batch):
+        if os.getpid() != server and batch[0, 0]:
+            os.environ["BROKEN_GPU"] = "1"
+        if "BROKEN_GPU" in os.environ:
+            raise RuntimeError("CUDA error: device-side assert triggered")
+        return -net(batch).mean()
+
+    def model():
+        net = nn.Linear(2, 1, bias=False)
+        nn.init.zeros_(net.weight)
+        return net
+
+    task = fedpriv.Task(model, [torch.eye(2)[[0, 0]], torch.eye(2)[[1]]], loss)
+    settings = {"rounds": 1, "users_per_round": 2, "client_lr": 0.2, "noise_multiplier": 0}
+    run = fedpriv.simulate(task, **settings, workers=1)
+    assert run.model.weight[0].tolist() == pytest.approx([0, 0.1])
+
+
+def test_a_sparse_buffer_is_saved_and_restored(regression, tmp_path):
+    class Graph(nn.Linear):
+        def __init__(self):
+            super().__init__(2, 1)
+            edges = torch.rand(2, 2) * (torch.rand(2, 2) < 0.5) + torch.rand(2).diag()
+            self.register_buffer("edges", edges.to_sparse())
+            vast = torch.sparse_coo_tensor([[5], [7]], [1.0], (10**6, 10**6), check_invariants=True)
+            self.register_buffer("vast", vast)
+
+        def forward(self, inputs):
+            return super().forward((self.edges @ inputs.T).T)
+
+    task, settings = regression(model=Graph), SETTINGS | {"rounds": 2, "workers": 0}
+    first = fedpriv.simulate(task, **settings, accountant="rdp", out=tmp_path)
+    again = fedpriv.simulate(task, **settings | {"seed": 1}, accountant="rdp", init=tmp_path)
+    assert again.model.edges.is_sparse
+    assert torch.equal(again.model.edges.to_dense(), first.model.edges.to_dense())

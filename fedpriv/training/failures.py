@@ -1,0 +1,50 @@
+"""Telling a worker's failure from a user's.
+
+A user whose training fails adds nothing, in silence. Treating a worker's failure in that way would
+drop everyone after them too, so one user could erase many. A worker's failure therefore fails its
+whole shard, and the server trains those users again.
+"""
+
+import errno
+import re
+import textwrap
+
+from fedpriv.errors import printable
+
+# PyTorch reports most of these as a plain RuntimeError, so only the text tells them apart.
+_OF_DEVICES = re.compile(
+    r"cuda.{0,10} error|device-side assert|cu[a-z]+_status_|cudnn error|out ?of ?memory"
+    r"|can't allocate memory|not enough memory|bad_alloc|AcceleratorError",
+    re.IGNORECASE,
+)
+_OF_MACHINES = {errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EIO, errno.ESTALE}
+
+
+class WorkerError(RuntimeError):
+    """This process can no longer be trusted to train anyone."""
+
+
+def is_worker_failure(error: BaseException) -> bool:
+    """Say whether an error, or one that led to it, is about memory, the GPU or the machine.
+
+    Taking a user's failure for a worker's costs only time: the server then finds that user.
+    """
+    seen: list[BaseException] = []
+    cause: BaseException | None = error
+    while cause is not None and cause not in seen:
+        if (
+            isinstance(cause, MemoryError | WorkerError)
+            or (isinstance(cause, OSError) and cause.errno in _OF_MACHINES)
+            or (isinstance(cause, RuntimeError) and _OF_DEVICES.search(repr(cause)))
+        ):
+            return True
+        seen.append(cause)
+        cause = cause.__cause__ or cause.__context__
+    return False
+
+
+def describe_error(error: BaseException) -> str:
+    """Return an error of the user's own code as a short, printable part of a sentence."""
+    text = textwrap.shorten(str(error)[:1000], 400, placeholder=" ...").rstrip(".")
+    text = printable(text).replace("`", "'")  # backticks would turn its words into flags
+    return f"{type(error).__name__} ({text})" if text else type(error).__name__
