@@ -117,7 +117,7 @@ class Meter:
         self._noise = NoiseMeter(sizes, np.random.default_rng([canaries.seed, 2]))
         # A canary's shift has two stages: into the clipped sum, and from there into the release.
         self._into_sum, self._into_release = _Slope(), _Slope()
-        self._sampled = 0
+        self._sampled, self._last_signs = 0, np.zeros(0, np.float32)
         self.releases: list[Release] = []
 
     def __call__(self, model: NDArray[np.floating], average: Update, finished: Round) -> None:
@@ -131,12 +131,13 @@ class Meter:
 
         sampled = finished.cohort[finished.cohort >= self._first].tolist()
         self._sampled += len(sampled)
-        canaries = self._canaries
-        sent = np.zeros(len(canaries.support))
+        canaries, signs = self._canaries, self._canaries.round_signs(model)
+        if np.array_equal(signs, self._last_signs):
+            return  # the model has not moved, so real users' updates would not average out
+        self._last_signs, sent = signs, np.zeros(len(signs))
         for user in sampled:
             if self._answers(canary_key(user), len(self.releases), finished.local_seed):
-                sent += canaries.direction(self._present[user - self._first])
-        sent *= canaries.round_signs(model)
+                sent += signs * canaries.direction(self._present[user - self._first])
         total = finished.sum.total[canaries.support] / finished.release.clip_norm
         # Each coordinate counts alike, or under per-layer clipping a tiny tensor would drown all.
         self._into_sum.add(sent / canaries.magnitudes, (total - sent) / canaries.magnitudes)

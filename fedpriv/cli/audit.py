@@ -24,9 +24,9 @@ _VERDICTS = {
 # Each check's label, and what its failure means.
 _CHECKS = {
     "noise": ("Noise", "there is too little noise"),
-    "noise_in_one_round": ("  in any one round", "a round has too little noise"),
-    "noise_on_one_tensor": ("  on any one tensor", "a tensor has too little noise"),
-    "noise_on_one_coordinate": ("  on any one coordinate", "a coordinate has too little noise"),
+    "noise_in_one_round": ("  in the weakest round", "a round has too little noise"),
+    "noise_on_one_tensor": ("  on the weakest tensor", "a tensor has too little noise"),
+    "noise_on_one_coordinate": ("  on the weakest coordinate", "a coordinate has too little noise"),
     "reuse_within_a_round": ("Noise reused within a round", "coordinates share their noise"),
     "reuse_between_rounds": ("Noise reused between rounds", "rounds share their noise"),
     "shift": ("One user's shift", "one user moves the model too far"),

@@ -97,6 +97,12 @@ def test_a_model_of_three_numbers_passes_and_admits_what_it_cannot_show(regressi
     assert found["checks"]["noise"]["smallest_fault"] < 0.1
 
 
+def test_a_model_that_never_moves_counts_its_canaries_once(task):
+    frozen = PRIVATE | {"server_lr": 1e-20}
+    first, all_ = (audit(frozen | {"rounds": n}, task)["checks"]["clipping"] for n in (1, 4))
+    assert first == all_
+
+
 def test_an_earlier_runs_epsilon_is_no_part_of_the_claim(task, tmp_path):
     fedpriv.simulate(task, **RUN | {"rounds": 1}, noise_multiplier=0, out=tmp_path)
     found = audit(PRIVATE | {"init": str(tmp_path), "rounds": 2}, task)
