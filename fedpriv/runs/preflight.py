@@ -26,6 +26,10 @@ _JITTER = 1e-3  # of a gradient: a GPU adds up in a different order every time
 _ROUNDING = 1e-6  # of the weights
 
 
+class DivergenceError(InputError):
+    """Training gives numbers that are not finite; lower learning rates may help."""
+
+
 class Witness(NamedTuple):
     """A user who trains without fault. A worker that cannot train them is itself at fault."""
 
@@ -63,7 +67,8 @@ def try_users(
         share = f"{found.failed} of the {found.tried} {who}s" if found.trained else f"every {who}"
         failure = f"Training fails for {share} tried, first with {describe_error(error)}."
         if found.failed > len(found.trained):
-            raise InputError(f"{failure} {_remedy(error)}") from error
+            refusal = DivergenceError if isinstance(error, FloatingPointError) else InputError
+            raise refusal(f"{failure} {_remedy(error)}") from error
     _require_repeatable(trainer, start, recipe, found)
     if error:
         warn(f"{failure} Such users add nothing to the model. {_remedy(error)}")
@@ -85,7 +90,7 @@ def try_users(
 def require_finite(arrays: Arrays, number: int) -> None:
     """Refuse to go on from a round whose model no user can train. That model is no secret."""
     if not all(np.isfinite(array).all() for array in arrays.values()):
-        raise InputError(
+        raise DivergenceError(
             f"The model is not finite after round {number}, so further rounds would be charged "
             "for nothing. Start a new run with a lower `server_lr` or `clip_norm`."
         )

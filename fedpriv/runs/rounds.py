@@ -14,7 +14,6 @@ from fedpriv.runs.course import Course
 from fedpriv.runs.folder import append_record, to_json, write_records
 from fedpriv.runs.ftrl_state import HistoryFile
 from fedpriv.runs.opening import OpenRun
-from fedpriv.runs.preflight import require_finite
 from fedpriv.runs.scoring import score
 from fedpriv.runs.state import State, keep_snapshot
 from fedpriv.training.constraints import keep_constraints
@@ -40,7 +39,6 @@ def run_rounds(
     if state.checkpoint.adapted_clip_norm is not None:
         strategy.mechanism = strategy.mechanism.with_clip_norm(state.checkpoint.adapted_clip_norm)
     for number in range(state.checkpoint.round + 1, last + 1):
-        require_finite(state.checkpoint.arrays, number - 1)
         varying = course.advance()
         # A round whose result could not be stored must not be charged.
         with reserved_space(folder.path if folder else None, _bytes_to_store(run, state)):

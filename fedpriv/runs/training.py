@@ -20,6 +20,7 @@ from fedpriv.runs.course import Course
 from fedpriv.runs.ftrl_state import HistoryFile
 from fedpriv.runs.guidance import Guidance
 from fedpriv.runs.opening import OpenRun
+from fedpriv.runs.preflight import require_finite
 from fedpriv.runs.progress import Display
 from fedpriv.runs.public_use import PublicUse
 from fedpriv.runs.result import Run, finish
@@ -181,9 +182,18 @@ def _advance(run: OpenRun, setup: _Setup, last: int, display: Display) -> dict[s
     if run.started is None:
         start_run(run, state, setup.resolved)
     display.begin(state.checkpoint.round, last)
+    _require_worth_charging(setup, last)
     with event_log(run.folder if run.settings.tensorboard else None, state.history) as log:
         rounds = run_rounds(run, setup.course, grid, setup.task, state, setup.secrets, last)
         for spent, scores in rounds:
             display.round_done(state.checkpoint.round, spent, scores)
             log(state.history[-1])
+            _require_worth_charging(setup, last)
     return scores
+
+
+def _require_worth_charging(setup: _Setup, last: int) -> None:
+    """Stop a private run that has diverged. An audit goes on, since that is one of its findings."""
+    latest, is_audit = setup.state.checkpoint, setup.site.observer is not None
+    if latest.round < last and setup.settings.noise_multiplier and not is_audit:
+        require_finite(latest.arrays, latest.round)

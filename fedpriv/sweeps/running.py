@@ -1,6 +1,7 @@
 """Making a comparison's runs, one after another on the same workers."""
 
 import itertools
+import math
 from functools import partial
 
 from fedpriv.accounting.accountants import Schedule
@@ -14,6 +15,7 @@ from fedpriv.runs.config import validate
 from fedpriv.runs.folder import RunFolder
 from fedpriv.runs.moves import PATH_SETTINGS
 from fedpriv.runs.opening import open_run
+from fedpriv.runs.preflight import DivergenceError
 from fedpriv.runs.progress import Display, format_scores
 from fedpriv.runs.settings import ONLY_FINAL_SCORES
 from fedpriv.runs.state import open_ledger
@@ -101,7 +103,12 @@ class _Sweep:
             given["score_on"] = "validation"
         folder = self._folder.run_folder("tuning", number, cell.label)
         heading = f"Trial {number}/{cells * self._trials}"
-        run = self._run(folder, given, heading, f"{cell.label}, {format_value(point)}")
+        try:
+            run = self._run(folder, given, heading, f"{cell.label}, {format_value(point)}")
+        except DivergenceError:  # the search has stepped too far
+            knobs = (format_value(given.get(knob)) for knob in tuning.KNOBS)
+            self._log.rows.append([cell.label, *knobs, "diverged"])
+            return -math.inf
         if not run.scores:
             raise InputError("There is nothing to score the trials on; set `trials` to 0.")
         name = tuning.criterion(list(run.scores))

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import sys
 
 import pytest
 import torch
@@ -164,3 +165,26 @@ def test_settings_past_a_limit_are_refused_before_any_data_are_read(cli, flag, l
 def test_the_vocabulary_counts_towards_the_limit_on_parameters(tiny, refused):
     sizes = {"vocabulary_size": 20_000, "embedding_size": 100_000}
     refused("limit is 500,000,000", None, **tiny | sizes)
+
+
+STEEP = """
+import torch, fedpriv
+
+def loss(net, x):
+    return 9 * (net(x) - 1).square().mean()  # stable at the rate 0.1, but not at 0.3
+
+model = lambda: torch.nn.Linear(1, 1, bias=False)
+evaluate = lambda net: {"loss": loss(net, torch.ones(1))}
+task = fedpriv.Task(model, [torch.ones(1, 1)] * 6, loss, evaluate)
+"""
+
+
+def test_tuning_takes_a_rate_that_diverges_for_a_bad_one(cli, flags, tmp_path, monkeypatch):
+    (tmp_path / "steep.py").write_text(STEEP)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    settings = RUN | {"task": "steep.py:task", "local_epochs": 80}
+    del settings["noise_multiplier"]
+    comparing = ["--no-clip-every-batch", "--trials=2", "--seeds=1", "--epsilons=8", "--out=all"]
+    status, _, err = cli("compare", *flags(settings), *comparing)
+    assert status == 0, err
+    assert "diverged" in (tmp_path / "all/report.html").read_text()
