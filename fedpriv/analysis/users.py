@@ -23,7 +23,7 @@ from fedpriv.runs.sides import read_public, task_sides, text_sides
 from fedpriv.runs.text import private_task, stored_encoder
 
 _COLUMNS = {"user_column", "text_column"}
-_READING = {"data", *_COLUMNS, "format", "encoding", "split", "dataset_config"}
+_READING = {"data", *_COLUMNS, "format", "encoding", "skip_broken", "split", "dataset_config"}
 
 
 @dataclass(frozen=True)

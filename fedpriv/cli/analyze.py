@@ -37,7 +37,7 @@ Nonprivate = Annotated[
 Seed = Annotated[int | None, Option(help="Makes the analysis reproducible.")]
 _SHARED = {
     *("user_column", "text_column", "format", "encoding", "split", "dataset_config"),
-    *("task", "quiet"),
+    *("skip_broken", "task", "quiet"),
 }
 _PLANNING = {
     *("users", "users_per_round", "rounds", "epsilon", "noise_multiplier", "delta"),

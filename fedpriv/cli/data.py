@@ -5,11 +5,10 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from fedpriv.cli.options import Json, setting_flags
+from fedpriv.cli.options import Json, answer, setting_flags
 from fedpriv.data.prepare import prepare
 from fedpriv.runs.config import complete, gather
 from fedpriv.runs.corpus import listed_vocabulary, read_options, survey
-from fedpriv.runs.folder import to_json
 from fedpriv.runs.progress import Display
 from fedpriv.runs.settings import Settings, group
 
@@ -33,7 +32,7 @@ def data(
         display.stage("Preparing the data")
         store = prepare(settings.data, read_options(settings), vocabulary, display.rows_read)
     facts = survey(store, settings)
-    print(to_json(facts) if json else _describe(facts, settings, len(vocabulary.words)))
+    answer(json, facts, _describe(facts, settings, len(vocabulary.words)))
 
 
 def _describe(facts: dict[str, Any], settings: Settings, words: int) -> str:

@@ -33,7 +33,7 @@ def server(folder: ServerPath, detach: Detach = False, json: Json = False) -> No
     answer(json, {"running": False}, "Stopped.")
 
 
-@setting_flags({"user_column", "text_column", "format", "encoding"})
+@setting_flags({"user_column", "text_column", "format", "encoding", "skip_broken"})
 def device(
     folder: Annotated[Path, Argument(help="The device's folder.")],
     data: Annotated[

@@ -1,18 +1,21 @@
-"""Reading files however they were compressed and encoded."""
+"""Opening files however they were compressed and encoded."""
 
-import bz2
-import codecs
-import gzip
 import io
+import json
 import lzma
 import re
 import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from functools import partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
+import charset_normalizer
+
+from fedpriv.data.origin import Origin
 from fedpriv.errors import InputError
 
 if sys.version_info >= (3, 14):
@@ -21,40 +24,30 @@ else:
     from backports import zstd
 
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".zstd")
-_HEAD = 1 << 16
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
-_DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError)
-
-
-def _open_zstd(file: Any) -> Any:
-    # Reddit's dumps use a 2 GiB window, which decoders refuse unless told otherwise.
-    return zstd.ZstdFile(file, options={zstd.DecompressionParameter.window_log_max: 31})
-
-
-_DECOMPRESSORS: dict[bytes, Any] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh[1-9](1AY|\x17rE)": bz2.open,
-    rb"\xfd7zXZ": lzma.open,
-    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": _open_zstd,
-}
+_COMPRESSION = re.compile(
+    rb"(?P<gzip>\x1f\x8b)|(?P<bz2>BZh[1-9](?:1AY|\x17rE))|(?P<xz>\xfd7zXZ)"
+    rb"|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"
+)
+# Reddit's dumps use a 2 GiB window, which decoders refuse unless told otherwise.
+_OPTIONS = {"zstd": {"options": {zstd.DecompressionParameter.window_log_max: 31}}}
+# The candidates, the lowest first. The detector's own ranking follows what users wrote, and
+# puts some valid UTF-8 behind cp1252; left free, it misreads small Western files.
+_RANK = {"utf_8": 0, "utf_16": 0, "utf_32": 0, "cp1252": 1, "utf_16_le": 2, "utf_16_be": 2}
+_MOST_CHAOS = 0.5  # of an encoding that almost any bytes fit; Cyrillic read as cp1252 has more
+_BLOCK, _BLOCKS = 1 << 20, 256  # how far to look for a byte that is not ASCII
 
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
     """Open a file, decompressing it if its first bytes say so."""
+    from fsspec.compression import compr  # slow to import
+
     try:
-        with ExitStack() as stack:
-            file: Any = stack.enter_context(path.open("rb", buffering=_HEAD))
-            for magic, decompress in _DECOMPRESSORS.items():
-                if re.match(magic, file.peek(16)):
-                    file = stack.enter_context(io.BufferedReader(decompress(file), _HEAD))
-            yield file
-    except _DAMAGE as error:
+        with path.open("rb") as file:
+            name = (found := _COMPRESSION.match(file.peek(16))) and found.lastgroup
+            stream: Any = compr[name](file, mode="rb", **_OPTIONS.get(str(name), {}))
+            yield io.BufferedReader(stream, 1 << 16)
+    except (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
         raise InputError(
             f"{path} is damaged or cut short ({error}); copy or download it again."
         ) from None
@@ -62,45 +55,64 @@ def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
         raise InputError(f"{path} cannot be decoded ({error}); check `encoding`.") from None
 
 
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    if not isinstance(error, UnicodeDecodeError):
-        raise error
-    return error.object[error.start : error.end].decode("cp1252", "replace"), error.end
+def decode(file: io.BufferedReader, origin: Origin) -> TextIO:
+    """Read a file as Unicode, or else in the named encoding, or else as cp1252 with a warning.
 
-
-codecs.register_error("fedpriv-windows-1252", _as_windows_1252)
-
-
-def decode(stream: io.BufferedReader, encoding: str | None = None, name: str = "") -> TextIO:
-    """Read UTF-8, UTF-16 or UTF-32; bytes that are not UTF-8 are taken as Windows-1252."""
-    head = stream.peek(_HEAD)[:_HEAD]
-    as_utf8 = head.decode(errors="surrogateescape")
-    if not as_utf8[:-3].isascii() and not re.search("[\udc80-\udcff]", as_utf8[:-3]):
-        encoding = None  # the name was meant for other files: no legacy text is valid UTF-8
-    encoding = next((found for mark, found in _MARKS if head.startswith(mark)), encoding)
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if encoding is None and abs(even - odd) > len(head) / 8:
-        encoding = "utf-16-be" if even > odd else "utf-16-le"
-    if encoding is not None:
-        try:
-            return io.TextIOWrapper(stream, encoding, newline="")
-        except LookupError:
-            raise InputError(f"`encoding` is {encoding!r}; give one such as cp1251.") from None
-    # Western text has an accent here and there. Whole words of such bytes are another alphabet.
-    if len(re.findall("[\udc80-\udcff]{4}", as_utf8)) > 2:
+    Bytes that do not fit become lone surrogates, which `Origin.is_decoded` looks for.
+    """
+    sample, encoding = _sample(file), origin.options.encoding
+    matches = charset_normalizer.from_bytes(
+        sample, cp_isolation=list(_RANK), threshold=2, preemptive_behaviour=False
+    )
+    fitting = (m.encoding for m in matches if _RANK[m.encoding] == 0 or m.chaos < _MOST_CHAOS)
+    found = min(fitting, key=_RANK.__getitem__, default=None)
+    # Beside legacy files, for which the name is meant, there may be some in Unicode.
+    if found is not None and (encoding is None or not (_RANK[found] or sample.isascii())):
+        encoding = "utf-8-sig" if found == "utf_8" else found
+        if found == "cp1252":
+            _refuse_mixture(file, origin)
+            origin.doubts.add(
+                "is not Unicode, and was read as cp1252 (Western European). If it is in another "
+                "encoding, such as cp1250 or cp1254, name that with `encoding`."
+            )
+    if encoding is None:
         raise InputError(
-            f"{name or 'The file'} is neither Unicode nor Western text. Save it as UTF-8, or for "
-            "data name its `encoding`, such as cp1251 or shift_jis."
+            f"{origin.name} is neither Unicode nor plainly cp1252 (Western European). Save it as "
+            "UTF-8, or name its `encoding`, such as cp1250, cp1251, cp1252 or shift_jis."
         )
-    return io.TextIOWrapper(stream, "utf-8-sig", "fedpriv-windows-1252", newline="")
+    file.seek(0)
+    try:
+        return io.TextIOWrapper(file, encoding, "surrogateescape", newline="")
+    except LookupError:
+        raise InputError(f"`encoding` is {encoding!r}; give one such as cp1251.") from None
 
 
-def read_text(path: Path, most: int = -1) -> str:
-    """Return the text of a small file, however an editor encoded it, with plain line breaks."""
+def _sample(file: io.BufferedReader) -> bytes:
+    """Return the first block that is not ASCII, without a character that its end cuts in two."""
+    head, rest = file.read(_BLOCK), islice(iter(partial(file.read, _BLOCK), b""), _BLOCKS - 1)
+    block = next((block for block in chain([head], rest) if not block.isascii()), head)
+    ends = (end for end in range(_BLOCK, 0, -4) if block[end - 2 : end].isascii())
+    return block[: next(ends, 0)]
+
+
+def _refuse_mixture(file: io.BufferedReader, origin: Origin) -> None:
+    """Stop where one user's stray bytes would have the others' UTF-8 read as cp1252."""
+    file.seek(0)
+    for number, line in enumerate(iter(partial(file.readline, _BLOCK), b""), start=1):
+        if not line.isascii() and line.decode(errors="ignore").encode() == line:
+            raise InputError(
+                f"{origin.name} mixes encodings: line {number} is UTF-8, but other lines are not. "
+                "Name its `encoding`; with utf-8 and `skip_broken`, those others are left out."
+            )
+
+
+def read_unicode(path: Path, most: int = -1) -> str:
+    """Return a configuration or a key, which Windows may have saved with a byte-order mark."""
     if "\0" in str(path):
         raise InputError(f"{str(path)!r} is not a possible file name; check the path.")
     with path.open("rb") as file:
-        try:
-            return re.sub("\r\n?", "\n", decode(file, name=str(path)).read(most))
-        except UnicodeError:
-            raise InputError(f"{path} is not text, or is cut short; save it as UTF-8.") from None
+        content = file.read(most)
+    try:
+        return content.decode(json.detect_encoding(content))
+    except UnicodeError:
+        raise InputError(f"{path} is not Unicode text; save it as UTF-8.") from None

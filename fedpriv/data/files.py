@@ -4,11 +4,11 @@ import glob
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fedpriv.data.encoding import COMPRESSED_SUFFIXES, decode, open_bytes
-from fedpriv.data.formats.delimited import find_header
+from fedpriv.data.formats.delimited import column_numbers, find_header
 from fedpriv.data.formats.detect import ARROW_MAGIC
 from fedpriv.data.origin import Origin
 from fedpriv.errors import InputError
@@ -27,6 +27,7 @@ TABLE_SUFFIXES = (
 TEXT_SUFFIXES = (".txt", ".md", ".text")
 # A ConvoKit corpus or a Stack Exchange dump has other files too, which hold no user's text.
 _CORPUS_FILES = ("utterances.jsonl", "posts.xml", "comments.xml")
+_SLACK_DAY = re.compile(r"\d{4}-\d\d-\d\d\.json")
 _CLUTTER = ("__macosx", "thumbs.db", "desktop.ini", "_success")
 _ABOUT = ("readme", "license", "licence")
 
@@ -74,6 +75,8 @@ def _in_folder(folder: Path, origin: Origin) -> list[DataFile]:
     paths = sorted(_walk(folder))
     chosen = origin.options.format
     corpus = [path for path in paths if _uncompressed(path).name.lower() in _CORPUS_FILES]
+    if {folder / "channels.json", folder / "users.json"} <= set(paths):  # Slack's export
+        corpus = [path for path in paths if _SLACK_DAY.fullmatch(path.name)]
     tables = corpus or [path for path in paths if _suffix(path) in TABLE_SUFFIXES or _is_dump(path)]
     texts = [
         path
@@ -127,9 +130,11 @@ def _is_table(path: Path, origin: Origin) -> bool:
     with open_bytes(path) as file:
         if ARROW_MAGIC.match(file.peek(8)):
             return True
-        start = decode(file, origin.options.encoding, str(path)).read(10_000).lstrip()
+        with decode(file, replace(origin, name=str(path))) as text:
+            start = text.read(10_000).lstrip()
     is_markup = re.match(r'(\[\s*)?\{\s*"|<\?xml', start)
-    return bool(is_markup) or origin.has_columns(find_header(start.splitlines()[:1], origin)[2])
+    names = find_header(start.splitlines()[:1], origin)[2]
+    return bool(is_markup or column_numbers(origin)) or origin.has_columns(names)
 
 
 def _uncompressed(path: Path) -> Path:

@@ -5,22 +5,24 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from fedpriv.data.encoding import COMPRESSED_SUFFIXES
 from fedpriv.data.files import TABLE_SUFFIXES, TEXT_SUFFIXES
 from fedpriv.data.origin import Origin
+from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
 
 PREFIX = "hf:"
 
 
 def is_hub_id(name: str, folder: Path) -> bool:
-    """Say whether `name` reads as owner/name, and not as a mistyped path below `folder`."""
+    """Say whether `name` reads as owner/name[@revision], not as a mistyped path in `folder`."""
     suffixes = (*TABLE_SUFFIXES, *TEXT_SUFFIXES, *COMPRESSED_SUFFIXES)
     return (
-        bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name))
+        bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*(@[\w./-]+)?", name))
         and not name.lower().endswith(suffixes)
-        and not (folder / name).parent.exists()
+        and not (folder / name.partition("/")[0]).exists()
     )
 
 
@@ -31,7 +33,7 @@ def is_saved_dataset(path: Path) -> bool:
 
 
 @contextmanager
-def loading(origin: Origin) -> Iterator[None]:
+def loading(name: str) -> Iterator[None]:
     """Turn the library's many kinds of error into one that names the remedies."""
     try:
         yield
@@ -39,25 +41,57 @@ def loading(origin: Origin) -> Iterator[None]:
         raise
     except Exception as error:
         raise InputError(
-            f"Cannot read the data set {origin.name} ({' '.join(str(error).split())}). "
-            "Check its name, `split`, `dataset_config` and the connection, or give a local path."
+            f"Cannot read the data set {name} ({' '.join(str(error).split())}). "
+            "Check its name, `split`, `dataset_config`, the connection and HF_HUB_OFFLINE, or give "
+            "a local path."
         ) from error
 
 
-def hub_revision(name: str) -> str:
-    """Return the commit that the data set is at, which stands for its content."""
-    from huggingface_hub import HfApi
+def is_remote(item: object) -> bool:
+    """Say whether a source is a data set on the Hub."""
+    is_marked = isinstance(item, str) and item.startswith(PREFIX)
+    return is_marked and not Path(str(item).removeprefix(PREFIX)).is_dir()
 
-    return str(HfApi().dataset_info(name).sha)
+
+def pin(item: str, config: str | None, cache: Path) -> str:
+    """Return hf:name[@revision] as hf:name@commit, which stands for its content.
+
+    Offline, a branch or a tag is at the commit where it was last seen.
+    """
+    from huggingface_hub import HfApi, constants
+
+    name, _, revision = item.removeprefix(PREFIX).partition("@")
+    last_seen = cache / f"{quote(f'{name}@{revision}', safe='')}.commit"
+    with loading(item):
+        if re.fullmatch("[0-9a-f]{40}", revision):
+            commit = revision
+        elif not constants.HF_HUB_OFFLINE:
+            commit = str(HfApi().dataset_info(name, revision=revision or None).sha)
+            replace_file(last_seen, commit.encode())
+        elif last_seen.exists() or revision:
+            commit = last_seen.read_text()
+        else:
+            commit = _downloaded_commit(name, config)
+    return f"{PREFIX}{name}@{commit}"
+
+
+def _downloaded_commit(name: str, config: str | None) -> str:
+    """Return the commit of the copy that `datasets` reads offline, whichever is asked for."""
+    import datasets
+
+    return str(datasets.load_dataset_builder(name, config).hash)
 
 
 def load_split(name: str, origin: Origin, revision: str | None = None) -> Any:
     """Return the chosen split, streamed so that the others are never downloaded."""
     import datasets
+    from huggingface_hub import constants
 
     if is_saved_dataset(Path(name)):
         return choose_split(datasets.load_from_disk(name), origin)
     config = origin.options.dataset_config
+    if revision and constants.HF_HUB_OFFLINE and _downloaded_commit(name, config) != revision:
+        raise InputError(f"Only another revision of {origin.name} is here; unset HF_HUB_OFFLINE.")
     return choose_split(
         datasets.load_dataset(name, config, revision=revision, streaming=True), origin
     )

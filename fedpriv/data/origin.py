@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from fedpriv.errors import InputError
 
@@ -19,6 +19,13 @@ _USUAL_NAMES = {
     ),
     "text": ("text", "body", "selftext", "content", "message", "comment", "utterance", "tweet"),
 }
+# Known exports in which no column or several could be the user: the right one, and a telltale.
+_EXPORTS = [
+    *(("author", "subreddit"), ("author", "selftext")),  # Pushshift
+    *(("user", "bot_id"), ("user", "subtype")),  # Slack
+    *(("from_id", "from"), ("from_id", "actor_id")),  # Telegram
+]
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +38,7 @@ class ReadOptions:
     encoding: str | None = None
     split: str | None = None
     dataset_config: str | None = None
+    skip_broken: bool = False
     one_user: bool = False  # all files are one person's plain text, as on a device
     public: bool = False  # the text may lack authors
     hints: bool = False  # the columns were named for other data, so these may lack them
@@ -43,6 +51,9 @@ class Origin:
     name: str
     options: ReadOptions
     detected: Counter[str]  # shared by all origins: how many were read in each way
+    # What to warn of, each as the rest of a sentence that begins with the name.
+    doubts: set[str] = field(default_factory=set, init=False)
+    broken: list[int] = field(default_factory=list, init=False)  # the lines that were skipped
 
     def has_columns(self, names: Sequence[str], *, with_user: bool = False) -> bool:
         """Say whether these names include a text column, and a user column unless it is public."""
@@ -63,11 +74,27 @@ class Origin:
         self.detected[f"{kind} with columns {user!r} and {text!r}"] += 1
         return user, text
 
-    def too_large(self, line: int) -> InputError:
+    def reject(self, line: int, problem: str) -> None:
+        """Stop at a broken line, or note that it is skipped if the user has asked for that."""
+        if not self.options.skip_broken:
+            raise InputError(
+                f"{self.name}, line {line}, {problem} With `skip_broken`, such lines are left out."
+            ) from None
+        self.broken.append(line)
+
+    def is_decoded(self, text: str, line: int) -> bool:
+        """Say whether all of a line's bytes fitted the file's encoding, rejecting it if not."""
+        if text.isascii() or not _UNDECODED.search(text):
+            return True
+        self.reject(line, "does not fit the file's encoding. Mend it, or name the `encoding`.")
+        return False
+
+    def too_large(self, line: int | None = None) -> InputError:
         """Return the error for a record past LONGEST_RECORD."""
+        place = "" if line is None else f", from line {line},"
         return InputError(
-            f"{self.name}, line {line}, starts a record of more than {LONGEST_RECORD:,} "
-            "characters. Look for an unclosed quote there, or split the record."
+            f"{self.name}{place} has a record of more than {LONGEST_RECORD:,} characters. Look "
+            "for an unclosed quote, or split the record."
         )
 
     def too_deep(self, line: int) -> InputError:
@@ -84,7 +111,10 @@ class Origin:
         found = [name for name in names if chosen is not None and _plain(name) == _plain(chosen)]
         if found or (chosen is not None and not self.options.hints):
             return found
-        return [name for name in names if _plain(name) in _USUAL_NAMES[role]]
+        found = [name for name in names if is_usual(name, role)]
+        if role == "user" and len(found) != 1:
+            return next(([pair[0]] for pair in _EXPORTS if set(pair) <= set(names)), found)
+        return found
 
     def _column(self, names: Sequence[str], role: str, advice: str) -> str:
         found = self._matches(names, role)
@@ -98,6 +128,11 @@ class Origin:
         raise InputError(
             f"{self.name} {cause}; choose among {listed} with `{role}_column`.{advice}"
         )
+
+
+def is_usual(name: str, role: str) -> bool:
+    """Say whether this is a usual name for the "user" or the "text" column."""
+    return _plain(name) in _USUAL_NAMES[role]
 
 
 def _plain(name: str) -> str:

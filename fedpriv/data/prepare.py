@@ -16,14 +16,15 @@ import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
 
+from fedpriv.data import hub
 from fedpriv.data.holdout import user_key
-from fedpriv.data.origin import RawRow, ReadOptions
+from fedpriv.data.origin import ReadOptions
 from fedpriv.data.rows import RowFilter
-from fedpriv.data.sources import open_sources
-from fedpriv.data.store import STORE_VERSION, Tally, TokenStore
+from fedpriv.data.sources import Source, open_sources
+from fedpriv.data.store import STORE_VERSION, Tally, TokenStore, checksum
 from fedpriv.data.vocabulary import Encoder, packed_dtype
 from fedpriv.durable import replace_file
-from fedpriv.errors import InputError
+from fedpriv.errors import InputError, warn
 
 _BATCH_CHARACTERS = 1 << 21
 
@@ -45,6 +46,11 @@ def create_cache_folder() -> Path:
     return cache_folder()
 
 
+def pin(item: Any, config: str | None) -> Any:
+    """Return a data set on the Hub as hf:name@commit, and any other source as it is."""
+    return hub.pin(item, config, create_cache_folder()) if hub.is_remote(item) else item
+
+
 def prepare(
     data: Sequence[Any],
     options: ReadOptions,
@@ -52,53 +58,74 @@ def prepare(
     on_rows: Callable[[int], None] = lambda rows: None,
     cache: Path | None = None,
 ) -> TokenStore:
-    """Return the store for this content and these settings, building it unless it is cached."""
-    detected: Counter[str] = Counter()
-    sources = open_sources(data, options, detected)
+    """Return the store for this content and these settings, building it unless it is cached.
+
+    What was doubtful about the data is warned of each time, also when they come from the cache.
+    """
+    sources = open_sources([pin(item, options.dataset_config) for item in data], options, Counter())
     recipe = [STORE_VERSION, asdict(options), encoder.identity(), [s.fingerprint for s in sources]]
     name = hashlib.sha256(json.dumps(recipe).encode()).hexdigest()[:32]
     folder = (cache or create_cache_folder()) / name
     with FileLock(folder.with_suffix(".lock")):
-        try:
-            return TokenStore(folder)
-        except (OSError, ValueError, EOFError):
-            shutil.rmtree(folder, ignore_errors=True)  # absent or damaged
-        partial = folder.with_suffix(".partial")
-        shutil.rmtree(partial, ignore_errors=True)
-        partial.mkdir(mode=0o700)  # word ids are as private as the text
-        try:
-            rows = chain.from_iterable(source.rows() for source in sources)
-            usable = RowFilter(public=options.public)
-            _write_words(partial, rows, usable, encoder, on_rows)
-            tally = Tally(usable.rows, dict(+usable.skipped), dict(detected))
-            replace_file(partial / "tally.json", json.dumps(asdict(tally)).encode())
-            parts = (f"\0{source.content}" for source in sources if source.content)
-            np.save(partial / "sources.npy", np.fromiter(map(user_key, parts), np.uint64))
-            for path in partial.glob("*.npy"):
-                with path.open("rb") as file:
-                    os.fsync(file.fileno())
-            partial.rename(folder)
-        finally:
-            shutil.rmtree(partial, ignore_errors=True)
-    return TokenStore(folder)
+        if not _is_intact(folder):
+            partial = folder.with_suffix(".partial")
+            for stale in (folder, partial):
+                shutil.rmtree(stale, ignore_errors=True)
+            partial.mkdir(mode=0o700)  # word ids are as private as the text
+            try:
+                _write_store(partial, sources, encoder, on_rows)
+                partial.rename(folder)
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)
+        store = TokenStore(folder)
+    for doubt, (first, *others) in store.tally.doubts.items():
+        more = f", like {len(others):,} more of the files," if others else ""
+        warn(f"{sources[first].origin.name}{more} {doubt}")
+    return store
+
+
+def _is_intact(folder: Path) -> bool:
+    """Check every byte, since one flipped bit can give a user another's words."""
+    try:
+        return (folder / "checksum").read_bytes() == checksum(folder)
+    except OSError:
+        return False
+
+
+def _write_store(
+    folder: Path, sources: list[Source], encoder: Encoder, on_rows: Callable[[int], None]
+) -> None:
+    usable = RowFilter()
+    rows = chain.from_iterable(usable(source.rows(), source.origin) for source in sources)
+    _write_words(folder, rows, usable, encoder, on_rows)
+    doubts: dict[str, list[int]] = {}
+    for number, source in enumerate(sources):
+        for doubt in sorted(source.origin.doubts):
+            doubts.setdefault(doubt, []).append(number)
+    detected = sources[0].origin.detected
+    tally = Tally(usable.rows, dict(+usable.skipped), dict(detected), doubts)
+    replace_file(folder / "tally.json", json.dumps(asdict(tally)).encode())
+    parts = (f"\0{source.content}" for source in sources if source.content)
+    np.save(folder / "sources.npy", np.fromiter(map(user_key, parts), np.uint64))
+    replace_file(folder / "checksum", checksum(folder))
 
 
 def _write_words(
     folder: Path,
-    rows: Iterable[RawRow],
+    rows: Iterable[tuple[str, str]],
     usable: RowFilter,
     encoder: Encoder,
     on_rows: Callable[[int], None],
 ) -> None:
     """Spill the rows' words to disk as they come, then move each to its user's place."""
-    numbers: dict[str, int] = {}  # of users, in the order of their first rows
+    numbers = usable.users
     counts = np.zeros(1024, dtype=np.int64)
     batches = 0
     with tempfile.TemporaryFile(dir=folder) as spill:
-        for ids, texts in _batches(usable(rows)):
+        for ids, texts in _batches(rows):
             words, lengths = encoder.pack(texts)
             usable.skip("no words", int((lengths == 0).sum()))
-            users = np.array([numbers.setdefault(user, len(numbers)) for user in ids])
+            users = np.array([numbers[user] for user in ids])
             if len(numbers) > len(counts):
                 counts = np.pad(counts, (0, 2 * len(numbers) - len(counts)))
             np.add.at(counts, users, lengths)

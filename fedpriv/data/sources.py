@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ _DISTINCT_BYTES = 32  # shorter files can be alike by chance
 class Source:
     """Rows that can be read, and a fingerprint that changes whenever they do."""
 
+    origin: Origin
     fingerprint: str
     rows: Callable[[], Iterator[RawRow]]
     content: str | None = None  # the same however the rows are read
@@ -31,7 +33,8 @@ def open_sources(data: Sequence[Any], options: ReadOptions, detected: Counter[st
     """Return the sources behind paths, Hub ids and `datasets` objects, or the default corpus."""
     if not data:
         fingerprint = f"chitchat-dataset {version('chitchat-dataset')}"
-        return [Source(fingerprint, lambda: read_chitchat(detected))]
+        origin = Origin("Chit-Chat", options, detected)
+        return [Source(origin, fingerprint, lambda: read_chitchat(detected))]
     sources: dict[object, Source] = {}  # by place, so that a file named twice is read once
     files: list[DataFile] = []
     for item in data:
@@ -65,7 +68,8 @@ def _file_source(file: DataFile, origin: Origin) -> Source:
     digest = _digest(file.path)
     content = digest if file.path.stat().st_size >= _DISTINCT_BYTES else None
     user = "this user" if origin.options.one_user else file.user
-    return Source(f"{digest} {file.user!r}", lambda: read_file(file.path, origin, user), content)
+    rows = partial(read_file, file.path, origin, user)
+    return Source(origin, f"{digest} {file.user!r}", rows, content)
 
 
 def _hub_source(name: str, origin: Origin) -> Source:
@@ -76,16 +80,16 @@ def _hub_source(name: str, origin: Origin) -> Source:
         files = sorted(path for path in Path(name).rglob("*") if path.is_file())
         fingerprint = " ".join(f"{path.relative_to(name)} {_digest(path)}" for path in files)
     else:
-        with hub.loading(origin):
-            revision = hub.hub_revision(name)
+        name, _, revision = name.partition("@")
         fingerprint = f"{name} {revision}"
+        origin.detected[f"{name} at revision {revision}"] += 1
 
     def rows() -> Iterator[RawRow]:
-        with hub.loading(origin):
+        with hub.loading(origin.name):
             yield from read_dataset(hub.load_split(name, origin, revision), origin)
 
     part = f"{origin.options.dataset_config} {origin.options.split or 'train'}"
-    return Source(fingerprint, rows, f"{fingerprint} {part}")
+    return Source(origin, fingerprint, rows, f"{fingerprint} {part}")
 
 
 def _loaded_source(loaded: Any, origin: Origin) -> Source:
@@ -94,7 +98,7 @@ def _loaded_source(loaded: Any, origin: Origin) -> Source:
     dataset, digest = hub.choose_split(loaded, origin), hashlib.sha256()
     for row in read_dataset(dataset, replace(origin, detected=Counter())):
         digest.update(ascii(row).encode())
-    return Source(digest.hexdigest(), lambda: read_dataset(dataset, origin))
+    return Source(origin, digest.hexdigest(), lambda: read_dataset(dataset, origin))
 
 
 def read_chitchat(detected: Counter[str]) -> Iterator[RawRow]:

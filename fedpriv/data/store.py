@@ -1,5 +1,6 @@
 """Every user's words in one memory-mapped file, so that no process holds the corpus."""
 
+import hashlib
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from fedpriv.data.vocabulary import UNKNOWN, unpack
 
 # Part of the cache key, so a store in an older layout is prepared again rather than misread.
-STORE_VERSION = 2
+STORE_VERSION = 3
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,18 @@ class Tally:
     rows: int
     skipped: dict[str, int]  # rows, by reason
     detected: dict[str, int]  # files or tables, by the way in which they were read
+    # The warnings, each with the numbers of the sources that it is about, and not their names,
+    # which may be users' ids.
+    doubts: dict[str, list[int]]
+
+
+def checksum(folder: Path) -> bytes:
+    """Return a digest of all the files of a store."""
+    digests = hashlib.sha256()
+    for path in [*sorted(folder.glob("*.npy")), folder / "tally.json"]:
+        with path.open("rb") as file:
+            digests.update(hashlib.file_digest(file, "sha256").digest())
+    return digests.digest()
 
 
 class TokenStore:

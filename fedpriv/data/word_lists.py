@@ -1,13 +1,21 @@
 """Public vocabularies: a language's most frequent words, or a file of the user's."""
 
+import json
+import os
+import re
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from fedpriv.data.encoding import read_text
+from fedpriv.data.encoding import decode, open_bytes
+from fedpriv.data.formats.lines import bounded_lines
+from fedpriv.data.origin import Origin, ReadOptions
 from fedpriv.data.tokens import tokenize
 from fedpriv.data.vocabulary import Vocabulary
 from fedpriv.durable import replace_file
-from fedpriv.errors import InputError, require_choice
+from fedpriv.errors import InputError, require_choice, warn
+
+_NUMBER = re.compile(r"[-+#]?\d[\d.]*(?:[eE][-+]?\d+)?[%:)]?")
 
 
 def require_language(language: str) -> None:
@@ -28,20 +36,66 @@ def public_vocabulary(size: int | None, language: str = "en") -> Vocabulary:
     return _first_words(entries, size, language)
 
 
-def read_vocabulary(path: Path, size: int | None = None, language: str = "en") -> Vocabulary:
-    """Return the first words of a file that has one a line; a count after the word is ignored."""
-    try:
-        text = read_text(path).replace(",", " ").replace(";", " ")
-    except OSError as error:
+def read_vocabulary(
+    path: Path, size: int | None = None, language: str = "en", encoding: str | None = None
+) -> Vocabulary:
+    """Return the first words of a file that has one a line, or of a JSON list or object.
+
+    Ranks, counts and a header beside the words are ignored.
+    """
+    if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on impossible names)
         raise InputError(
-            f"Cannot read {path}: {error.strerror}. Set `vocabulary` to public, private or a "
-            "file with one word a line."
+            f"Cannot read {path}: there is no such file. Set `vocabulary` to public, private or "
+            "a file with one word a line."
+        )
+    origin = Origin(str(path), ReadOptions(encoding=encoding), Counter())
+    with open_bytes(path) as file, decode(file, origin) as content:
+        lines = list(bounded_lines(content, origin))
+    for doubt in origin.doubts:
+        warn(f"{path} {doubt}")
+    text = "".join(lines)
+    try:
+        entries = _in_json(text) if re.match(r'\s*[\[{]\s*"', text) else _in_table(lines)
+        vocabulary = _first_words(entries, size, language)
+        if not vocabulary.words:
+            raise ValueError("holds no word")
+    except ValueError as error:
+        raise InputError(
+            f"{path} {error}; `vocabulary` needs a file with one word a line."
         ) from None
-    lines = map(str.split, text.split("\n"))
-    vocabulary = _first_words((line[0].strip('"') for line in lines if line), size, language)
-    if not vocabulary.words:
-        raise InputError(f"{path} holds no word; `vocabulary` needs a file with one word a line.")
     return vocabulary
+
+
+def _in_json(text: str) -> list[str]:
+    """Return a list's words, or an object's keys in the order of their ids or counts."""
+    try:
+        words = json.loads(text)
+    except (ValueError, RecursionError):
+        raise ValueError("is not valid JSON") from None
+    if isinstance(words, dict) and all(isinstance(n, int | float) for n in words.values()):
+        numbers = sorted(words.values())
+        are_ids = numbers[0] in (0, 1) and len(set(numbers)) == len(numbers) > numbers[-1] / 2
+        words = sorted(words, key=words.__getitem__, reverse=not are_ids)
+    if not (isinstance(words, list) and all(isinstance(word, str) for word in words)):
+        raise ValueError("is JSON, but neither a list of words nor a number for each word")
+    if any(word.startswith("\u0120") for word in words):
+        raise ValueError("holds a tokeniser's pieces of words")
+    return words
+
+
+def _in_table(lines: list[str]) -> list[str]:
+    """Return the first column that is not mostly numbers."""
+    rows = [cells for line in lines if (cells := re.sub(r'[,;|"]', " ", line).split())]
+    if len(rows) == 1 and sum(not _NUMBER.fullmatch(cell) for cell in rows[0]) > 1:
+        raise ValueError("has all its words on one line")
+    numeric = [[bool(_NUMBER.fullmatch(cell)) for cell in row] for row in rows]
+    if rows[1:] and rows[0][1:] and not any(numeric[0]) and all(map(any, numeric[1:10])):
+        rows, numeric = rows[1:], numeric[1:]  # a header
+    firsts = Counter(row.index(False) for row in numeric if not all(row))
+    if rows and not firsts:
+        raise ValueError("holds only numbers")
+    column = max(firsts, key=firsts.__getitem__, default=0)
+    return [row[column] for row in rows if len(row) > column]
 
 
 def save_words(path: Path, vocabulary: Vocabulary) -> None:

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, PrivateFormat, PublicFormat
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from fedpriv.data.encoding import read_text
+from fedpriv.data.encoding import read_unicode
 from fedpriv.errors import InputError
 
 _AUTHORITY = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "fedpriv deployment")])
@@ -41,7 +41,7 @@ def server_certificate(key: bytes, authority_key: bytes, host: str) -> bytes:
 def read_public_key(path: Path) -> str:
     """Return a device's public key in its one canonical spelling, or say what the file is."""
     try:
-        text = read_text(path, 10_000).strip()
+        text = read_unicode(path, 10_000).strip()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Give a device.pub.") from None
     if "PRIVATE KEY" in text:

@@ -27,7 +27,8 @@ def listed_vocabulary(settings: Settings) -> Vocabulary:
     """Return the vocabulary file's words, or else the public ones."""
     if settings.vocabulary in NAMED_VOCABULARIES:
         return public_vocabulary(settings.vocabulary_size, settings.language)
-    return read_vocabulary(Path(settings.vocabulary), settings.vocabulary_size, settings.language)
+    path = Path(settings.vocabulary)
+    return read_vocabulary(path, settings.vocabulary_size, settings.language, settings.encoding)
 
 
 def training_users(store: TokenStore, settings: Settings) -> NDArray[np.intp]:

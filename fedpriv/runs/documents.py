@@ -6,7 +6,6 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from fedpriv.data.encoding import read_text
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
 
@@ -24,7 +23,7 @@ def write_document(path: Path, document: Any, *, secret: bool = False) -> None:
 def read_document(path: Path, kind: type[Document], remedy: str) -> Document:
     """Return what `write_document` stored, or say what is wrong and then the `remedy`."""
     try:
-        content = json.loads(read_text(path))
+        content = json.loads(path.read_bytes())
         if content.pop("format") != kind.FORMAT:  # type: ignore[attr-defined]
             raise ValueError("another format")
         if (version := int(content.pop("version"))) == VERSION:

@@ -42,6 +42,8 @@ class Manifest:
     # "devices", "closed-early", "public" and "unnamed-public" (data without user ids), if they are
     # true of this run or of one that it builds on.
     caveats: list[str] = field(default_factory=list)
+    # Each data set on the Hub as it was named, and as hf:name@commit.
+    revisions: dict[str, str] = field(default_factory=dict)
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     def to_toml(self) -> str:

@@ -12,6 +12,7 @@ def _setting(group: str, default: Any, description: str, **limits: Any) -> Any:
 
 
 Count = Annotated[int, Field(ge=1)]
+Column = Annotated[str, Field(coerce_numbers_to_str=True)]
 Positive = Annotated[float, Field(gt=0)]
 
 
@@ -25,12 +26,21 @@ class Settings(BaseModel):
         [],
         "A file, folder, glob or Hugging Face data set; may be repeated. Default: Chit-Chat.",
     )
-    user_column: str | None = _setting("Data", None, "The column of user ids. Default: detected.")
-    text_column: str | None = _setting("Data", None, "The column of text. Default: detected.")
+    user_column: Column | None = _setting(
+        "Data", None, "The column of user ids; without a header, its number. Default: detected."
+    )
+    text_column: Column | None = _setting(
+        "Data", None, "The column of text; without a header, its number. Default: detected."
+    )
     format: Literal["csv", "unquoted", "json", "xml", "text"] | None = _setting(
         "Data", None, "How to read text files; text is one user a file. Default: detected."
     )
-    encoding: str | None = _setting("Data", None, "Such as cp1251. Default: Unicode or Western.")
+    encoding: str | None = _setting(
+        "Data", None, "The encoding of files that are not Unicode. Default: cp1252, with a warning."
+    )
+    skip_broken: bool = _setting(
+        "Data", False, "Leave out lines that cannot be read, and say how many, instead of stopping."
+    )
     split: str | None = _setting("Data", None, "A Hugging Face data set's split. Default: train.")
     dataset_config: str | None = _setting("Data", None, "A Hugging Face data set's configuration.")
     language: str = _setting("Data", "en", "The text's language, as a code that wordfreq knows.")

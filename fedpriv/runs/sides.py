@@ -8,8 +8,9 @@ import numpy as np
 
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.data.holdout import is_public
+from fedpriv.data.hub import is_remote
 from fedpriv.data.origin import ReadOptions
-from fedpriv.data.prepare import prepare
+from fedpriv.data.prepare import pin, prepare
 from fedpriv.data.vocabulary import Encoder
 from fedpriv.errors import InputError
 from fedpriv.nextword.task import Score
@@ -52,8 +53,18 @@ def open_sides(
     if task is not None:
         return task_sides(task)
     display.stage("Preparing the data")
+    data = _pinned(run, data, settings.dataset_config)
+    settings = settings.model_copy(update={"public_data": _pinned(run, settings.public_data)})
     encoder = settle_encoder(run, data, ledger, display.rows_read)
     return text_sides(settings, data, encoder, display, pretraining=run.manifest.pretraining)
+
+
+def _pinned(run: OpenRun, data: Sequence[Any], config: str | None = None) -> list[Any]:
+    """Return the sources with the Hub's at fixed commits, which the run records and resumes on."""
+    revisions = run.manifest.revisions
+    for name in filter(is_remote, data):
+        revisions[name] = revisions.get(name) or pin(name, config)
+    return [revisions[item] if is_remote(item) else item for item in data]
 
 
 def task_sides(task: Task) -> Sides:
@@ -89,8 +100,8 @@ def text_sides(
         score = held_out_scorer(store, settings)
         if not settings.public_data:
             return public_passages(store, np.flatnonzero(share), len(encoder), settings, score)
-        columns = settings.model_dump(include={"user_column", "text_column"})
-        options = ReadOptions(**columns, hints=True)
+        shared = {"user_column", "text_column", "encoding", "skip_broken"}
+        options = ReadOptions(**settings.model_dump(include=shared), hints=True)
         return read_public(settings.public_data, options, encoder, settings, display, score)
 
     return Sides(

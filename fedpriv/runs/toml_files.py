@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from fedpriv.data.encoding import read_text
+from fedpriv.data.encoding import read_unicode
 from fedpriv.errors import InputError
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """Return the file's tables and keys, however an editor encoded it."""
+    """Return the file's tables and keys."""
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(read_unicode(path))
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Give a TOML file.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:

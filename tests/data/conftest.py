@@ -9,6 +9,17 @@ from fedpriv.data.vocabulary import Vocabulary
 
 
 @pytest.fixture
+def save(tmp_path):
+    def write(content, name="data"):
+        path = tmp_path / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write
+
+
+@pytest.fixture
 def words_in():
     """Read data, and return each named user's text as the model would see it."""
     vocabulary = Vocabulary(["one", "two", "three", "café", "don't", "мир"])

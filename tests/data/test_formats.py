@@ -14,10 +14,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from fedpriv import InputError
-from fedpriv.data import hub
+from fedpriv.data import encoding
 from fedpriv.data.encoding import zstd
-from fedpriv.data.formats import delimited, json_stream, lines, stack_exchange
+from fedpriv.data.formats import lines
 from fedpriv.data.prepare import cache_folder
+from fedpriv.errors import InputWarning
 from fedpriv.runs.config import gather
 
 ROWS = [("007", 'One, "two";\nthree'), ("NA", "Café don’t"), ("7", "two"), ("007", "one zzz")]
@@ -67,11 +68,33 @@ SAVED = {
     "utf-16 without a mark": as_csv().encode("utf-16-le"),
     "windows-1252": ("sep=;\r\n" + as_csv(delimiter=";")).encode("cp1252"),
     "title": ("Export, March\r\n\r\n" + as_csv((" User ID", "TEXT")) + ",\r\n\r\n").encode(),
-    "bare tsv": 'user\ttext\n007\t"One two\nNA\tcafé don\'t"\n7\ttwo\n007\tthree one z'.encode(),
+    "bare tsv": 'user\ttext\n007\t"One two\nNA\t"café" don\'t\n7\ttwo\n007\tthree one z'.encode(),
     "jsonl": JSONL,
     "jsonl from windows": ("\n" + as_jsonl() + "\n").replace("\n", "\r\n").encode("utf-16"),
     "jsonl with a first record that lacks its author": b'{"body": "one"}\n\x00\x00' + JSONL,
     "json array": json.dumps(RECORDS, indent=2).encode(),
+    "json array from pandas": json.dumps(
+        [{**r, "body": r["body"] + " \ude0a \ud83d", "score": float("nan")} for r in RECORDS]
+    ).encode(),
+    "json objects over several lines": "".join(json.dumps(r, indent=1) for r in RECORDS).encode(),
+    "json in an indented wrapper": json.dumps({"data": RECORDS}, indent=2).encode(),
+    "pushshift submissions": as_jsonl(
+        {"author": u, "author_id": "t2_1", "subreddit": "a", "selftext": t} for u, t in ROWS
+    ).encode(),
+    "telegram": json.dumps(
+        {
+            "name": "Family",
+            "messages": [{"type": "service", "actor_id": "x", "action": "pin", "text": ""}] * 20
+            + [
+                {"from": "Ann", "from_id": u, "text": [t[:2], {"type": "bold", "text": t[2:]}]}
+                for u, t in ROWS
+            ],
+        },
+        indent=1,
+    ).encode(),
+    "comments with forbidden characters": as_xml("UserId", "Text", "{}&")
+    .replace("&amp;", "&#x0E;&#8;\x0b&#xFFFF;")
+    .encode(),
     "json in a wrapper": json.dumps({"count": 4, "data": RECORDS}).encode(),
     "pushshift": as_jsonl(
         {**r, "author_flair_text": None, "media": {"a": 1}} for r in RECORDS
@@ -97,26 +120,18 @@ SAVED = {
 }
 
 
-@pytest.fixture
-def save(tmp_path):
-    def write(content, name="data"):
-        path = tmp_path / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return path
-
-    return write
-
-
+@pytest.mark.filterwarnings("ignore:.*read as cp1252")
 @pytest.mark.parametrize("form", SAVED)
 def test_every_format_gives_the_same_users_and_words(form, save, words_in):
     assert words_in(save(SAVED[form])) == WORDS
 
 
-@pytest.mark.parametrize("form", ["jsonl", "json array", "leaf sent140", "posts"])
+@pytest.mark.parametrize(
+    "form",
+    ["json array from pandas", "leaf sent140", "posts", "comments with forbidden characters"],
+)
 def test_records_may_straddle_the_readers_chunks(form, save, words_in, monkeypatch):
-    monkeypatch.setattr(stack_exchange, "_CHUNK", 7)
-    monkeypatch.setattr(json_stream, "_CHUNK", 23)
+    monkeypatch.setattr(lines, "_PIECE", 7)
     assert words_in(save(SAVED[form] + b"  \n")) == WORDS  # the spaces keep it out of the cache
 
 
@@ -136,6 +151,50 @@ def test_columns_and_encodings_can_be_named(save, words_in):
     assert words_in(russian, unicode, encoding="cp1251") == {"7": "мир мир one"}
 
 
+@pytest.mark.parametrize("delimiter", ",;\t|")
+def test_a_table_without_a_header_is_read_by_column_numbers(delimiter, save, words_in):
+    rows = as_csv(delimiter=delimiter).partition("\n")[2]
+    assert words_in(save(rows), user_column="1", text_column="2") == WORDS
+    with pytest.raises(InputError, match="by number"):
+        words_in(save(rows))
+    with pytest.raises(InputError, match="fewer than 9 columns"):
+        words_in(save(rows), user_column="1", text_column="9")
+
+
+def test_column_numbers_neither_make_a_header_a_user_nor_hide_numeric_names(save, words_in):
+    assert words_in(save(as_csv()), user_column="1", text_column="2") == WORDS
+    unnamed = save("0,1,2\nx,7,one\n")
+    assert words_in(unnamed, user_column="1", text_column="2") == {"7": "one"}
+    assert gather(None, {"user_column": 1})["user_column"] == "1"
+
+
+def test_a_slack_export_is_read_without_its_bots(save, words_in, tmp_path):
+    bot = {"type": "message", "subtype": "bot_message", "username": "ci", "text": "one"}
+    people = [{"type": "message", "user": user, "text": text} for user, text in ROWS]
+    save('[{"id": "C1", "name": "general"}]', "channels.json")
+    save('[{"id": "7", "name": "ann"}]', "users.json")
+    save(json.dumps([bot, *people], indent=4), "general/2024-01-01.json")
+    save(json.dumps([bot | {"bot_id": "B1"}]), "general/2024-01-02.json")
+    assert words_in(tmp_path) == WORDS
+
+
+BROKEN = {
+    "jsonl": b'{"user": "7", "text": "one"}\n{"user": "NA", "te\n[1]\n{"user": "7", "text": "two"}',
+    "csv": b'user,text\n7,one\nNA,"one\nNA,one,two\n7,"two"\n',
+    "bytes": b"user,text\n7,one\nNA,\xff\nNA,\xe9\n7,two\n",
+    "xml": b'<a>\n<row UserId="7" Text="one"/>\n<row UserId="8" Te\n<row Text="&"/>\n'
+    b'<row UserId="7" Text="two"/>\n</a>',
+}
+
+
+@pytest.mark.parametrize("form", BROKEN)
+def test_broken_lines_are_skipped_on_request_and_counted(form, save, words_in):
+    with pytest.raises(InputError, match="`skip_broken`"):
+        words_in(save(BROKEN[form]), encoding="utf-8")
+    with pytest.warns(InputWarning, match="broken lines: 2 skipped"):
+        assert words_in(save(BROKEN[form]), encoding="utf-8", skip_broken=True) == {"7": "one two"}
+
+
 def test_one_person_in_several_files_and_spellings_is_one_user(save, words_in, tmp_path):
     save("user,text\n7 ,one\n", "a.csv")
     save(gzip.compress(as_jsonl([{"user": 7, "text": "two"}]).encode()), "more/b.jsonl.gz")
@@ -147,6 +206,7 @@ def test_one_person_in_several_files_and_spellings_is_one_user(save, words_in, t
     assert words_in(tmp_path / "**/[ab].*", tmp_path / "a.csv") == {"7": "one two"}
 
 
+@pytest.mark.filterwarnings("ignore:.*read as cp1252")
 def test_a_folder_may_have_a_file_or_a_subfolder_for_each_user(save, words_in, tmp_path):
     save("One two\r\n\r\nthree".encode("utf-16"), "007/2020/a.txt")
     save(gzip.compress(b"one zzz"), "007/b.txt.gz")
@@ -190,7 +250,7 @@ def test_datasets_objects_and_their_saved_folders(words_in, tmp_path):
         words_in(splits)
 
 
-def test_a_hub_data_set_is_loaded_by_split_and_configuration(save, words_in, tmp_path, monkeypatch):
+def test_a_data_sets_folder_is_loaded_by_split_and_configuration(save, words_in, tmp_path):
     configs = [
         {"config_name": name, "data_files": [{"split": "art", "path": f"{name}.parquet"}]}
         for name in ("small", "large")
@@ -199,19 +259,8 @@ def test_a_hub_data_set_is_loaded_by_split_and_configuration(save, words_in, tmp
     pq.write_table(pa.table(COLUMNS), tmp_path / "repo/large.parquet")
     pq.write_table(pa.table(COLUMNS).slice(2, 1), tmp_path / "repo/small.parquet")
     assert words_in(tmp_path / "repo", dataset_config="small") == {"7": "two"}
-
-    asked, load = [], datasets.load_dataset
-
-    def from_local_copy(name, config, revision, **options):
-        asked.append((name, revision))
-        return load(str(tmp_path / "repo"), config, **options)
-
-    monkeypatch.setattr(hub, "hub_revision", lambda name: "abc")
-    monkeypatch.setattr(datasets, "load_dataset", from_local_copy)
-    assert words_in("hf:owner/comments", dataset_config="large", split="art") == WORDS
-    assert asked == [("owner/comments", "abc")]
     with pytest.raises(InputError, match="dataset_config"):
-        words_in("hf:owner/comments", dataset_config="medium")
+        words_in(tmp_path / "repo", dataset_config="medium")
 
 
 def test_a_mistyped_path_is_never_taken_for_a_hub_id(tmp_path, monkeypatch):
@@ -241,6 +290,9 @@ REFUSED = {
     "nested more than 100": b'{"user": "a", "text": "one", "x": ' + b"[" * 101 + b"]" * 101 + b"}",
     "line 1, is nested": b"[" * 1_000_000,
     "100 levels": b"<a>" * 1000,
+    "line 1, is nested more": b"[" + b'{"a":' * 200,
+    "not valid JSON at or below line 1": SAVED["json array"][:-9],
+    "not an object": b"[[1, 2]]",
     "not text": b'{"users": ["a"], "user_data": {"a": {"x": [[0.1, 0.2]]}}}',
     "no user_data": b'{"users": ["a"], "messages": []}',
     "entities": b'<!DOCTYPE a [<!ENTITY b "c">]><a><row UserId="1" Text="&b;"/></a>',
@@ -262,12 +314,14 @@ def test_unreadable_files_are_refused_with_cause_and_remedy(message, save, words
     assert not list(cache_folder().glob("*.partial"))
 
 
-@pytest.mark.parametrize("start", ["user,text\na,", '{"user": "a", "text": "', '<a><row Text="'])
+@pytest.mark.parametrize(
+    "start", ["user,text\na,", '{"user": "a", "text": "', '[{"text": "', '<a><row Text="']
+)
 def test_an_endless_record_is_refused_before_it_is_read_to_its_end(
     start, save, words_in, monkeypatch
 ):
-    for reader in (lines, delimited, json_stream, stack_exchange):
-        monkeypatch.setattr(reader, "LONGEST_RECORD", 100_000)
+    monkeypatch.setattr(lines, "LONGEST_RECORD", 100_000)
+    monkeypatch.setattr(encoding, "_BLOCKS", 2)
     # The stream is cut short, so a reader that got to its end would report that instead.
     endless = gzip.compress((start + "one " * 2_000_000).encode())[:-20]
     with pytest.raises(InputError, match="record of more than"):

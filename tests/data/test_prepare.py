@@ -71,6 +71,18 @@ def test_an_interrupted_or_damaged_store_is_prepared_again(save):
     assert not folder.with_suffix(".partial").exists()
 
 
+@pytest.mark.parametrize(
+    "name", ["offsets.npy", "words.npy", "keys.npy", "sources.npy", "tally.json", "checksum"]
+)
+def test_a_store_with_one_flipped_bit_is_prepared_again(save, name):
+    path = save([("a", "one flipped"), ("b", "one bit")])
+    file = read(path).folder / name
+    intact = file.read_bytes()
+    file.write_bytes(intact[:-2] + bytes([intact[-2] ^ 1]) + intact[-1:])
+    assert read(path).lengths().tolist() == [2, 2]
+    assert file.read_bytes() == intact
+
+
 def test_who_is_held_out_depends_on_their_own_id_alone(save):
     def held_out(users):
         store = read(save([(f"u{user}", "one") for user in users]))

@@ -1,5 +1,6 @@
 import pytest
 
+from fedpriv import InputError
 from fedpriv.data.tokens import tokenize
 from fedpriv.data.vocabulary import Vocabulary, unpack
 from fedpriv.data.word_lists import public_vocabulary, read_vocabulary
@@ -33,6 +34,39 @@ def test_a_word_list_may_have_counts_capitals_and_repeats(tmp_path):
     (tmp_path / "words").write_text("The\t90\r\n\r\n<unk>\r\ndon’t,5\r\nthe\r\ncat", "utf-16")
     assert read_vocabulary(tmp_path / "words").words == ("the", "don't", "cat")
     assert read_vocabulary(tmp_path / "words", 2).words == ("the", "don't")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "rank,word,count\n1,the,500\n2,of,400\n3,2,300\n",
+        "word;count\nthe;1,500\nof;400\n2;300\n",
+        "    500 the\n    400 of\n    300 2\n",
+        "1. the\n2. of\n3. 2\n",
+        "the DET\nof ADP\n2 NUM\n",
+        '{"of": 1, "the": 0, "2": 2}',
+        '{\n "of": 400,\n "the": 500,\n "2": 1\n}',
+        '["the", "of", "2"]',
+    ],
+)
+def test_a_word_list_gives_its_words_wherever_its_numbers_stand(save, content):
+    assert read_vocabulary(save(content)).words == ("the", "of", "2")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("1\n2,400\n", "only numbers"),
+        ("the, of, and", "on one line"),
+        ('{"model": {"vocab": {"the": 0}}}', "neither a list"),
+        ('{"the": 0, "\\u0120of": 1}', "pieces of words"),
+        ('{"the": 0,', "not valid JSON"),
+        ("", "no word"),
+    ],
+)
+def test_a_file_that_lists_no_words_is_refused(save, content, cause):
+    with pytest.raises(InputError, match=f"{cause}.*`vocabulary`"):
+        read_vocabulary(save(content))
 
 
 @pytest.mark.parametrize(

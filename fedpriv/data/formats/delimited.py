@@ -1,72 +1,197 @@
-"""CSV and its relatives, as programs and spreadsheets write them."""
+"""CSV and its relatives, as programs and spreadsheets write them.
+
+Quotes are judged row by row. Another row can stop the reading, but never changes a row's meaning.
+"""
 
 import csv
+from collections import Counter, deque
 from collections.abc import Iterator
-from itertools import chain
+from dataclasses import dataclass
+from itertools import chain, islice
 from typing import TextIO
 
 from fedpriv.data.formats.lines import bounded_lines
-from fedpriv.data.origin import LONGEST_RECORD, Origin, RawRow
+from fedpriv.data.origin import LONGEST_RECORD, Origin, RawRow, is_usual
+from fedpriv.data.rows import NULLS
 from fedpriv.errors import InputError
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 50  # how far down the header may stand
-_SAMPLE = 1 << 20  # characters that show whether quotes mean anything
-_ADVICE = " The file needs a header row; if it is one user's plain text, set `format` to text."
+_ADVICE = (
+    " If it has no header row, give both columns by number, from 1; if it is one user's plain "
+    "text, set `format` to text."
+)
+_REMEDY = "Set `format` to unquoted if quotes are ordinary characters in this file"
+
+
+@dataclass(frozen=True)
+class _Table:
+    """The layout of a table. Without authors, `user` is the text's column too."""
+
+    delimiter: str
+    width: int
+    user: int
+    text: int
+    quoted: bool  # whether it is known that quotes enclose fields
+
+    def is_bare_row(self, line: str) -> bool:
+        """Say whether a line would be a whole row if quotes meant nothing."""
+        cells = line.split(self.delimiter)
+        if not len(cells) == self.width > 1 or not cells[self.user].strip():
+            return False
+        return self.delimiter == "\t" or bool(cells[self.text][:1].strip())  # prose has a space
 
 
 def read_delimited(text: TextIO, origin: Origin) -> Iterator[RawRow]:
-    """Yield the rows below the first line that names a user and a text column."""
-    lines, head, size = bounded_lines(text, origin), [], 0
-    while size < _SAMPLE and (first := next(lines, "")):
-        head.append(first)
-        size += len(first)
+    """Yield the rows below the first line that names the columns, or all if they are numbered."""
+    lines = bounded_lines(text, origin)
+    head = list(islice(lines, _TITLE_LINES))
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_RECORD))
     start, delimiter, names = find_header(head, origin)
+    # pandas heads unnamed columns with numbers, which are then names like any other.
+    is_numbered = names[:2] in (["0", "1"], ["1", "2"]) and "".join(names).isdecimal()
+    headless = bool(column_numbers(origin)) and not is_numbered
+    if headless:
+        delimiter, width = _shape(head, origin)
+        start, names = -1, [str(number + 1) for number in range(width)]
     user_name, text_name = origin.columns(names, "delimited text", _ADVICE)
     user, body = names.index(user_name or text_name), names.index(text_name)
-    head = head[start + 1 :]
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_RECORD))
-    literal = origin.options.format == "unquoted" or (
-        origin.options.format is None and delimiter == "\t" and _quotes_are_text(head, len(names))
-    )
-    # Strict, because one stray quote would silently make other users' rows part of one text.
-    reader = csv.reader(
-        chain(head, lines),
-        delimiter=delimiter,
-        quoting=csv.QUOTE_NONE if literal else csv.QUOTE_MINIMAL,
-        skipinitialspace=True,
-        strict=True,
-    )
-    line = start + 2
-    try:
-        for cells in reader:
-            if len(names) == 1:  # then its writer had no need to quote the delimiter
-                cells = [delimiter.join(cells)]
-            if "".join(cells[len(names) :]).strip():
-                raise csv.Error(f"it has {len(cells)} fields where the header has {len(names)}")
-            cells += [""] * (len(names) - len(cells))
-            repeats_header = (cells[user].strip("\ufeff"), cells[body]) == (
-                names[user],
-                names[body],
+    quoted = origin.options.format == "csv" or (not headless and head[start].startswith('"'))
+    table = _Table(delimiter, len(names), user, body, quoted)
+    for line, cells in _records(chain(head[start + 1 :], lines), start + 2, table, origin):
+        if not "".join(cells).strip(" \t\x1a"):
+            continue
+        if len(names) == 1:  # then its writer had no need to quote the delimiter
+            cells = [delimiter.join(cells)]
+        if "".join(cells[len(names) :]).strip() or (headless and len(cells) < len(names)):
+            _reject(origin, line, table, f"it has {len(cells)} fields, not {len(names)}")
+            continue
+        cells += [""] * (len(names) - len(cells))
+        author, content = cells[user].strip("\ufeff"), cells[body]
+        if headless and is_usual(author, "user") and is_usual(content, "text"):
+            continue
+        if not headless and (author, content) == (names[user], names[body]):
+            continue
+        if user_name and author.strip() in NULLS:
+            origin.doubts.add(
+                "has rows whose user is a missing value, such as NULL, \\N, nan or None. They "
+                "are skipped, like all rows without an author."
             )
-            if "".join(cells).strip(" \t\x1a") and not repeats_header:
-                yield cells[user] if user_name else None, cells[body]
-            line = start + 2 + reader.line_num
-    except csv.Error as error:
-        if "field limit" in str(error):
-            raise origin.too_large(line) from None
+            author = ""
+        yield author if user_name else None, content
+
+
+def _records(
+    lines: Iterator[str], line: int, table: _Table, origin: Origin
+) -> Iterator[tuple[int, list[str]]]:
+    """Yield each record's first line and its cells."""
+    again: deque[str] = deque()  # the lines that a stray quote ran into
+    taken: list[str] = []  # the lines of the present record
+    quoting = csv.QUOTE_NONE if origin.options.format == "unquoted" else csv.QUOTE_MINIMAL
+    has_stray_quotes = False
+
+    def take() -> str:
+        taken.append(again.popleft() if again else next(lines, ""))
+        return taken[-1]
+
+    while first := take():
+        may_be_bare = table.delimiter == "\t" and not table.quoted
+        may_be_bare &= first.count("\t") == table.width - 1
+        cells: list[str] | None = None
+        try:
+            # Strict, or one stray quote would silently make others' rows part of one text.
+            record = chain([first], iter(take, ""))
+            dialect = {"delimiter": table.delimiter, "quoting": quoting, "skipinitialspace": True}
+            cells = next(csv.reader(record, strict=True, **dialect))  # type: ignore[arg-type]
+            if may_be_bare and len(taken) == 1 and len(cells) < table.width:
+                raise csv.Error  # the quotes of two fields have paired up
+            if len(taken) > 1 and not table.quoted and _swallows_rows(taken, table):
+                if may_be_bare and has_stray_quotes:
+                    raise csv.Error
+                _doubt_quotes(origin, line, len(taken), table)
+        except csv.Error as error:
+            again.extendleft(filter(None, reversed(taken[1:])))
+            del taken[1:]
+            if may_be_bare:
+                has_stray_quotes = True
+                cells = [_unquote(cell) for cell in first.rstrip("\r\n").split("\t")]
+            elif "field limit" in str(error):
+                raise origin.too_large(line) from None
+            else:
+                cells = None
+                _reject(origin, line, table, str(error))
+        if cells and origin.is_decoded("".join(taken), line):
+            yield line, cells
+        line += len(taken)
+        taken.clear()
+
+
+def _swallows_rows(lines: list[str], table: _Table) -> bool:
+    """Say whether the lines of one quoted text could as well be rows, between two stray quotes."""
+    first, *inner = filter(str.strip, lines)
+    opens_a_row = first.count(table.delimiter) >= table.width - 1
+    return opens_a_row and 2 * sum(map(table.is_bare_row, inner)) > len(inner)
+
+
+def _doubt_quotes(origin: Origin, line: int, lines: int, table: _Table) -> None:
+    """Stop, unless so few lines have a comma each that prose is the likelier cause."""
+    problem = (
+        f"has quotes on lines {line} and {line + lines - 1} that make one text of what look like "
+        f"other users' rows. {_REMEDY}, or to csv if they enclose fields."
+    )
+    if table.delimiter == "\t" or lines > 3:
+        raise InputError(f"{origin.name} {problem}")
+    if not any(doubt.startswith("has quotes") for doubt in origin.doubts):
+        origin.doubts.add(problem)
+
+
+def _unquote(cell: str) -> str:
+    is_enclosed = len(cell) > 1 and cell[0] == cell[-1] == '"'
+    return cell[1:-1].replace('""', '"') if is_enclosed else cell
+
+
+def _reject(origin: Origin, line: int, table: _Table, cause: str) -> None:
+    origin.reject(
+        line,
+        f"is not valid CSV: {cause}. Put a text that holds {table.delimiter!r}, a quote or a line "
+        f"break in double quotes, with its own quotes doubled. {_REMEDY}.",
+    )
+
+
+def column_numbers(origin: Origin) -> list[int]:
+    """Return the numbers by which the columns were given, if all were."""
+    options = origin.options
+    given = [options.text_column or ""]
+    if options.user_column is not None or not options.public:
+        given.append(options.user_column or "")
+    by_number = all(name.isdecimal() and len(name) < 9 and int(name) for name in given)
+    return list(map(int, given)) if by_number and not options.hints else []
+
+
+def _shape(head: list[str], origin: Origin) -> tuple[str, int]:
+    """Return the delimiter and width that most rows of a table without a header share.
+
+    Every row must then have that width, so a text full of delimiters can only stop the reading.
+    """
+    shapes = Counter(
+        (delimiter, len(cells))
+        for delimiter in reversed(_DELIMITERS)  # a tie goes to the one that is rarer in prose
+        for cells in csv.reader((line[:100_000] for line in head), delimiter=delimiter)
+        if len(cells) >= max(column_numbers(origin))
+    )
+    if not shapes:
         raise InputError(
-            f"{origin.name}, line {line}, is not valid CSV: {error}. Put a text that holds "
-            f"{delimiter!r}, a quote or a line break in double quotes, with its own quotes "
-            "doubled; or if quotes are ordinary characters in this file, set `format` to unquoted."
-        ) from None
+            f"{origin.name} has fewer than {max(column_numbers(origin))} columns; check "
+            "`user_column` and `text_column`, which count from 1."
+        )
+    return shapes.most_common(1)[0][0]
 
 
 def find_header(head: list[str], origin: Origin) -> tuple[int, str, list[str]]:
     """Return the header's line, delimiter and names; failing that, the first line's with two."""
     candidates = [
         (number, delimiter, _names(line, delimiter))
-        for number, line in enumerate(head[:_TITLE_LINES])
+        for number, line in enumerate(head[: 1 if column_numbers(origin) else None])
         for delimiter in _DELIMITERS
     ]
     for with_user in (True, False):
@@ -79,15 +204,3 @@ def find_header(head: list[str], origin: Origin) -> tuple[int, str, list[str]]:
 def _names(line: str, delimiter: str) -> list[str]:
     cells = csv.reader([line[:10_000].rstrip("\r\n")], delimiter=delimiter, skipinitialspace=True)
     return [name.strip() for name in next(cells, [])]
-
-
-def _quotes_are_text(lines: list[str], columns: int) -> bool:
-    """Recognise TSV without quoting: every line is a whole row, and some are not valid CSV."""
-    if any(line.strip() and line.count("\t") != columns - 1 for line in lines):
-        return False
-    try:
-        for line in lines:
-            next(csv.reader([line], delimiter="\t", skipinitialspace=True, strict=True), None)
-    except csv.Error:
-        return True
-    return False

@@ -40,13 +40,13 @@ def read_file(path: Path, origin: Origin, user: str | None = None) -> Iterator[R
 
             yield from read_table(file, origin)
             return
-        text = decode(file, origin.options.encoding, origin.name)
-        start = text.read(1 << 16).lstrip("\ufeff \t\r\n")
-        text.seek(0)
-        if user is not None:
-            yield from read_plain(text, origin, user)
-        elif start:
-            yield from _READERS[origin.options.format or _guess(start)](text, origin)
+        with decode(file, origin) as text:
+            start = text.read(1 << 16).lstrip("\ufeff \t\r\n")
+            text.seek(0)
+            if user is not None:
+                yield from read_plain(text, origin, user)
+            elif start:
+                yield from _READERS[origin.options.format or _guess(start)](text, origin)
 
 
 def _guess(start: str) -> str:

@@ -1,99 +1,42 @@
-"""Walking a JSON text of any size, decoding one record at a time with the standard library."""
+"""The values in a JSON file of any size, one record at a time."""
 
 import json
 import re
 from collections.abc import Iterator
 from typing import Any, TextIO
 
-from fedpriv.data.origin import DEEPEST_NESTING, LONGEST_RECORD, Origin
+import ijson
+
+from fedpriv.data.formats.lines import Pieces, bounded_lines
+from fedpriv.data.origin import DEEPEST_NESTING, Origin
 from fedpriv.errors import InputError
 
-_CHUNK = 1 << 20
-_CONTENT = re.compile(r"[^\s\x00\x1a\ufeff]")  # some dumps have NULs or marks between records
+BLANK = " \t\r\n\x00\x1a\ufeff"  # some dumps have NULs or marks between records
 _DECODER = json.JSONDecoder(strict=False)
+_STEPS = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
+# Python writes NaN and halves of surrogate pairs, which ijson rejects.
+_NOT_FINITE = re.compile(r'"(?<!\\"): ?(?:NaN|-?Infinity)')
+_ESCAPE = re.compile(r"\\(?:(\\|ud[89ab]..\\ud[c-f]..)|ud[89a-f]..)", re.IGNORECASE)
 
 
-class JsonStream:
-    """A position in a JSON text."""
-
-    def __init__(self, text: TextIO, origin: Origin) -> None:
-        self._text, self._origin = text, origin
-        self._buffer, self._at, self._lines_dropped = "", 0, 0
-
-    @property
-    def line(self) -> int:
-        """The number of the current line."""
-        return self._lines_dropped + self._buffer.count("\n", 0, self._at) + 1
-
-    def peek(self, characters: int = 1) -> str:
-        """Move past white space, and return what comes next; "" at the end."""
-        while not (found := _CONTENT.search(self._buffer, self._at)):
-            self._at = len(self._buffer)
-            if not self._read_more():
-                return ""
-        self._at = found.start()
-        return self._buffer[self._at : self._at + characters]
-
-    def value(self) -> Any:
-        """Decode the next value whole."""
-        self.peek()
-        while True:
-            try:
-                value, end = _DECODER.raw_decode(self._buffer, self._at)
-            except RecursionError:
-                raise self._origin.too_deep(self.line) from None
-            except json.JSONDecodeError as error:
-                unfinished = error.msg.startswith("Unterm") or error.pos > len(self._buffer) - 16
-                if unfinished and self._read_more():
-                    continue
-                raise self.invalid(error.msg.removesuffix(" starting at")) from None
-            except ValueError:
-                raise self.invalid("a number is too long") from None
-            if end < len(self._buffer) or not self._read_more():  # a number might go on
-                break
-        brackets = self._buffer.count("[", self._at, end) + self._buffer.count("{", self._at, end)
-        if brackets > DEEPEST_NESTING and _is_too_deep(value):
-            raise self._origin.too_deep(self.line)
-        self._at = end
-        return value
-
-    def elements(self, brackets: str = "[]") -> Iterator[None]:
-        """Enter an array, and stop before each element, which the caller must then read."""
-        self._expect(brackets[0])
-        while self.peek() != brackets[1]:
-            yield
-            if self.peek() != brackets[1]:
-                self._expect(",")
-        self._at += 1
-
-    def members(self) -> Iterator[str]:
-        """Enter an object, and yield each key; the caller must then read its value."""
-        for _ in self.elements("{}"):
-            key = self.value()
-            self._expect(":")
-            yield str(key)
-
-    def invalid(self, cause: str) -> InputError:
-        """Return the error for a fault in the record that starts here."""
-        return InputError(
-            f"{self._origin.name}, line {self.line}, is not a valid JSON record: {cause}. "
-            "Mend or remove it."
-        )
-
-    def _expect(self, character: str) -> None:
-        if self.peek() != character:
-            raise self.invalid(f"{character!r} is missing")
-        self._at += 1
-
-    def _read_more(self) -> bool:
-        held = len(self._buffer) - self._at
-        if held > LONGEST_RECORD:
-            raise self._origin.too_large(self.line)
-        more = self._text.read(min(max(_CHUNK, 3 * held), LONGEST_RECORD + 1 - held))
-        if more:
-            self._lines_dropped = self.line - 1
-            self._buffer, self._at = self._buffer[self._at :] + more, 0
-        return bool(more)
+def line_values(text: TextIO, origin: Origin) -> Iterator[Any]:
+    """Yield the object on each line."""
+    for number, line in enumerate(bounded_lines(text, origin), start=1):
+        if not (line := line.strip(BLANK)) or not origin.is_decoded(line, number):
+            continue
+        try:
+            value = _DECODER.decode(line)
+            if not isinstance(value, dict):
+                raise ValueError("it is not an object with a user and a text")
+        except RecursionError:
+            raise origin.too_deep(number) from None
+        except ValueError as error:
+            cause = getattr(error, "msg", str(error)).removesuffix(" starting at")
+            origin.reject(number, f"is not a valid JSON record: {cause}. Mend or remove it.")
+        else:
+            if line.count("[") + line.count("{") > DEEPEST_NESTING and _is_too_deep(value):
+                raise origin.too_deep(number)
+            yield value
 
 
 def _is_too_deep(value: Any) -> bool:
@@ -102,3 +45,38 @@ def _is_too_deep(value: Any) -> bool:
         containers = [item for item in level if isinstance(item, dict | list)]
         level = [x for c in containers for x in (c.values() if isinstance(c, dict) else c)]
     return bool(containers)
+
+
+def events(text: TextIO, origin: Origin, record_depth: int) -> Iterator[Any]:
+    """Return ijson's events for a document whose records lie inside so many brackets."""
+    pieces, found = Pieces(text, origin, ","), ijson.sendable_list()
+    parser = ijson.basic_parse_coro(found, multiple_values=True)
+
+    def within_limits() -> Iterator[tuple[str, Any]]:
+        depth = 0
+        for event in _feed(parser, found, pieces, origin):
+            depth += _STEPS.get(event[0], 0)
+            if depth <= record_depth:
+                pieces.unfinished = 0
+            elif depth > DEEPEST_NESTING:
+                raise origin.too_deep(pieces.line)
+            yield event
+
+    return ijson.parse(within_limits())  # type: ignore[no-any-return]
+
+
+def _feed(parser: Any, found: list[Any], pieces: Pieces, origin: Origin) -> Iterator[Any]:
+    try:
+        for piece in pieces:
+            piece = _ESCAPE.sub(lambda escape: escape[0] if escape[1] else "\ufffd", piece)
+            parser.send(_NOT_FINITE.sub('":null', piece).replace("\x1a", " ").encode())
+            yield from found
+            found.clear()
+        parser.close()
+    except (ijson.JSONError, ArithmeticError) as error:
+        cause = str(error).partition("\n")[0].rstrip(".")  # the next lines quote users' text
+        raise InputError(
+            f"{origin.name} is not valid JSON at or below line {pieces.line}: {cause}. Mend it, "
+            "or export it again."
+        ) from None
+    yield from found

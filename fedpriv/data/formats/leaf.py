@@ -3,9 +3,11 @@
 import re
 from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any
+from typing import Any, TextIO
 
-from fedpriv.data.formats.json_stream import JsonStream
+import ijson
+
+from fedpriv.data.formats.json_stream import events
 from fedpriv.data.origin import Origin, RawRow
 from fedpriv.errors import InputError
 
@@ -18,19 +20,13 @@ def is_leaf(start: str) -> bool:
     return bool(_START.match(start))
 
 
-def read_leaf(stream: JsonStream, origin: Origin) -> Iterator[RawRow]:
+def read_leaf(text: TextIO, origin: Origin) -> Iterator[RawRow]:
     """Yield a row for each sample, holding one user's at a time."""
     origin.detected["LEAF JSON"] += 1
     has_data = False
-    while stream.peek():
-        for key in stream.members():
-            if key == "user_data":
-                has_data = True
-                for user in stream.members():
-                    yield from ((user, text) for text in _texts(stream.value(), origin))
-            else:
-                for _ in stream.elements() if stream.peek() == "[" else [None]:
-                    stream.value()
+    for user, entry in ijson.kvitems(events(text, origin, 2), "user_data"):
+        has_data = True
+        yield from ((user, sample) for sample in _texts(entry, origin))
     if not has_data:
         raise InputError(
             f"{origin.name} starts like a LEAF file, but has no user_data. Export it as an array "

@@ -2,16 +2,21 @@
 
 import re
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 from typing import TextIO
-from xml.parsers import expat
 
-from fedpriv.data.origin import DEEPEST_NESTING, LONGEST_RECORD, Origin, RawRow
+from fedpriv.data.formats.lines import Pieces, bounded_lines
+from fedpriv.data.origin import DEEPEST_NESTING, Origin, RawRow
 from fedpriv.errors import InputError
 
-_CHUNK = 1 << 20
 _SAMPLE = 1000  # rows that show the attributes, since deleted users' rows lack an owner
 _COMMUNITY = "-1"  # the site's own bot
+# The dumps hold characters that XML forbids, such as &#x0E;.
+_FORBIDDEN = re.compile(
+    r"&#(?:x0*(?:[0-8bcef]|1[0-9a-f]|d[89a-f]\w\w|fff[ef])|0*(?:[0-8]|1[124-9]|2\d|3[01]));"
+    r"|[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]",
+    re.IGNORECASE,
+)
 _BLOCK_TAG = re.compile(r"</?(?:p|br|hr|li|div|pre|blockquote|h\d|t[dhr])\b[^<>]*>", re.IGNORECASE)
 _OTHER_TAG = re.compile(r"<[a-zA-Z/!][^<>]*>")
 
@@ -37,37 +42,40 @@ def read_stack_exchange(text: TextIO, origin: Origin) -> Iterator[RawRow]:
 
 
 def _rows(text: TextIO, origin: Origin) -> Iterator[dict[str, str]]:
-    parser, depth, pending = expat.ParserCreate(), 0, 0
-    rows: list[dict[str, str]] = []
+    from lxml import etree
 
-    def enter(name: str, attributes: dict[str, str]) -> None:
-        nonlocal depth, pending
-        depth, pending = depth + 1, 0
-        if depth > DEEPEST_NESTING:
-            raise origin.too_deep(parser.CurrentLineNumber)
-        if name == "row":
-            rows.append(attributes)
+    options = {"encoding": "utf-8", "resolve_entities": False, "huge_tree": True}
+    parser, depth = etree.XMLPullParser(("start", "end"), **options), 0
+    pieces = Pieces(text, origin, "<")
 
-    def leave(name: str) -> None:
-        nonlocal depth
-        depth -= 1
+    def is_sound(line: str, number: int) -> bool:
+        """Parse a dump's line alone, since the parser of the whole cannot go on after a fault."""
+        try:
+            if line.lstrip().startswith("<row"):
+                etree.fromstring(_FORBIDDEN.sub(" ", line).encode(), etree.XMLParser(**options))
+        except (etree.XMLSyntaxError, UnicodeError):
+            origin.reject(number, "is not valid XML.")
+            return False
+        return True
 
-    def refuse_entities(*_: object) -> None:
-        raise InputError(f"{origin.name} declares XML entities, which no dump does; remove them.")
-
-    parser.StartElementHandler, parser.EndElementHandler = enter, leave
-    parser.EntityDeclHandler = refuse_entities
-    chunk = text.read(_CHUNK).lstrip()
+    lines = (line for n, line in enumerate(bounded_lines(text, origin), 1) if is_sound(line, n))
     try:
-        while chunk:
-            pending += len(chunk)
-            parser.Parse(chunk)
-            if pending > LONGEST_RECORD:
-                raise origin.too_large(parser.CurrentLineNumber)
-            yield from rows
-            rows.clear()
-            chunk = text.read(max(_CHUNK, pending))  # expat scans an unfinished tag anew each time
-        parser.Parse("", True)
-    except expat.ExpatError as error:
-        raise InputError(f"{origin.name} is not valid XML ({error}); extract it again.") from None
-    yield from rows
+        for piece in dropwhile(str.isspace, lines) if origin.options.skip_broken else pieces:
+            parser.feed(_FORBIDDEN.sub(" ", piece if depth else piece.lstrip()).encode())
+            for event, element in parser.read_events():
+                doctype = None if depth else element.getroottree().docinfo.internalDTD
+                if doctype is not None and doctype.entities():
+                    raise InputError(f"{origin.name} declares XML entities; remove them.")
+                depth, pieces.unfinished = depth + (1 if event == "start" else -1), 0
+                if depth > DEEPEST_NESTING:
+                    raise origin.too_deep(element.sourceline)
+                if event == "start" and element.tag == "row":
+                    yield dict(element.attrib)
+                while event == "end" and depth and element.getprevious() is not None:
+                    del element.getparent()[0]  # or the tree would grow with the file
+        parser.close()
+    except etree.XMLSyntaxError as error:
+        raise InputError(
+            f"{origin.name} is not valid XML ({error.msg}). Extract it again, or leave out broken "
+            "rows with `skip_broken`."
+        ) from None

@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from fedpriv.data.origin import LONGEST_RECORD, Origin, RawRow
+from fedpriv.data.origin import Origin, RawRow
 from fedpriv.errors import InputError
 
 _BATCH_ROWS = 1024
@@ -28,7 +28,7 @@ def read_table(file: io.BufferedReader, origin: Origin) -> Iterator[RawRow]:
         else:
             batches = pa.ipc.open_stream(file)
             columns = _columns(origin, batches.schema.names, "Arrow")
-        yield from _rows(batches, columns, origin)
+        yield from _rows(batches, columns)
     except pa.ArrowException as error:
         raise InputError(f"{origin.name} is damaged ({error}); copy or export it again.") from None
 
@@ -37,20 +37,16 @@ def read_dataset(dataset: Any, origin: Origin) -> Iterator[RawRow]:
     """Yield the rows of a `datasets.Dataset` or `IterableDataset`."""
     columns = _columns(origin, dataset.column_names or list(next(iter(dataset), ())), "dataset")
     batches = dataset.select_columns(columns).with_format("arrow").iter(_BATCH_ROWS)
-    return _rows(batches, columns, origin)
+    return _rows(batches, columns)
 
 
 def _columns(origin: Origin, names: list[str], kind: str) -> list[str]:
     return [name for name in origin.columns(names, kind) if name is not None]
 
 
-def _rows(batches: Iterable[Any], columns: list[str], origin: Origin) -> Iterator[RawRow]:
-    row = 0
+def _rows(batches: Iterable[Any], columns: list[str]) -> Iterator[RawRow]:
     for batch in batches:
         for first in range(0, batch.num_rows, _BATCH_ROWS):
             part = batch.slice(first, _BATCH_ROWS)
             for *user, text in zip(*(part.column(n).to_pylist() for n in columns), strict=True):
-                row += 1
-                if isinstance(text, str | bytes) and len(text) > LONGEST_RECORD:
-                    raise origin.too_large(row)
                 yield user[0] if user else None, text

@@ -1,0 +1,77 @@
+"""Data sets on the Hub, which a folder for each commit stands in for."""
+
+import json
+from types import SimpleNamespace
+
+import datasets
+import huggingface_hub
+import pytest
+
+import fedpriv
+from fedpriv import InputError
+from fedpriv.runs.checkpoint import Checkpoint
+
+OLD, NEW = "a" * 40, "b" * 40
+
+
+@pytest.fixture
+def hub(save, corpus, tmp_path, monkeypatch):
+    """Serve two commits, of 60 users and of one. `downloaded` is the copy in datasets' cache."""
+    monkeypatch.setenv("FEDPRIV_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+    save(corpus.read_bytes(), f"{OLD}/train.jsonl")
+    save('{"user": "7", "text": "two"}', f"{NEW}/train.jsonl")
+    served, load = SimpleNamespace(main=OLD, v2=NEW, downloaded=None), datasets.load_dataset
+
+    def info(_, name, revision):
+        assert not huggingface_hub.constants.HF_HUB_OFFLINE
+        return SimpleNamespace(sha=getattr(served, revision or "main"))
+
+    def builder(name, config):
+        if served.downloaded is None:
+            raise ConnectionError("offline")
+        return SimpleNamespace(hash=served.downloaded)
+
+    def load_commit(name, config, revision, **options):
+        return load(str(tmp_path / revision), config, **options)
+
+    monkeypatch.setattr(huggingface_hub.HfApi, "dataset_info", info)
+    monkeypatch.setattr(datasets, "load_dataset_builder", builder)
+    monkeypatch.setattr(datasets, "load_dataset", load_commit)
+    return served
+
+
+def users(cli, name):
+    status, out, err = cli("data", name, "--json")
+    return json.loads(out)["users"] if status == 0 else err
+
+
+def test_a_revision_can_be_pinned_and_is_shown(hub, cli):
+    assert [users(cli, f"owner/chat{pin}") for pin in ("", "@v2", f"@{NEW}")] == [60, 1, 1]
+    assert f"owner/chat at revision {OLD}" in cli("data", "owner/chat")[1]
+
+
+def test_prepared_data_are_read_offline(hub, cli, monkeypatch):
+    assert users(cli, "owner/chat") == 60
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert users(cli, "owner/chat") == users(cli, f"owner/chat@{OLD}") == 60
+    assert "HF_HUB_OFFLINE" in users(cli, "owner/other")
+
+
+def test_a_downloaded_copy_is_read_offline_but_never_as_another_revision(
+    hub, words_in, monkeypatch
+):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    hub.downloaded = NEW
+    assert words_in("hf:owner/chat") == {"7": "two"}
+    with pytest.raises(InputError, match="another revision"):
+        words_in(f"hf:owner/chat@{OLD}")
+
+
+def test_a_run_records_its_revision_and_resumes_on_it(hub, tiny, tmp_path, crash):
+    settings = tiny | {"data": "owner/chat", "out": tmp_path / "run", "quiet": True}
+    assert crash(Checkpoint, "save", 3, lambda: fedpriv.simulate(**settings))
+    stored = json.loads((tmp_path / "run/run.json").read_text())
+    assert stored["revisions"] == {"hf:owner/chat": f"hf:owner/chat@{OLD}"}
+    hub.main = NEW
+    assert fedpriv.simulate(**settings, resume=True).epsilon > 0
