@@ -52,6 +52,7 @@ def device(
     home.read()
     if bool(data) == bool(task):
         raise InputError("Give either `data`, this user's text, or `task`.")
+    flags = {name: value for name, value in flags.items() if value is not None}
     validate(flags)
     if detach:
         _detach(home.device, json)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 import charset_normalizer
 
@@ -29,7 +29,7 @@ _COMPRESSION = re.compile(
     rb"|(?P<zstd>\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18)"
 )
 # Reddit's dumps use a 2 GiB window, which decoders refuse unless told otherwise.
-_OPTIONS = {"zstd": {"options": {zstd.DecompressionParameter.window_log_max: 31}}}
+_LONG_ZSTD = partial(zstd.ZstdFile, options={zstd.DecompressionParameter.window_log_max: 31})
 # The candidates, the lowest first. The detector's own ranking follows what users wrote, and
 # puts some valid UTF-8 behind cp1252; left free, it misreads small Western files.
 _RANK = {"utf_8": 0, "utf_16": 0, "utf_32": 0, "cp1252": 1, "utf_16_le": 2, "utf_16_be": 2}
@@ -45,8 +45,8 @@ def open_bytes(path: Path) -> Iterator[io.BufferedReader]:
     try:
         with path.open("rb") as file:
             name = (found := _COMPRESSION.match(file.peek(16))) and found.lastgroup
-            stream: Any = compr[name](file, mode="rb", **_OPTIONS.get(str(name), {}))
-            yield io.BufferedReader(stream, 1 << 16)
+            decompress = (compr | {"zstd": _LONG_ZSTD})[name]
+            yield io.BufferedReader(decompress(file, mode="rb"), 1 << 16)
     except (EOFError, OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
         raise InputError(
             f"{path} is damaged or cut short ({error}); copy or download it again."
