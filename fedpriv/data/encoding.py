@@ -113,6 +113,6 @@ def read_unicode(path: Path, most: int = -1) -> str:
     with path.open("rb") as file:
         content = file.read(most)
     try:
-        return content.decode(json.detect_encoding(content))
+        return re.sub("\r\n?", "\n", content.decode(json.detect_encoding(content)))
     except UnicodeError:
         raise InputError(f"{path} is not Unicode text; save it as UTF-8.") from None

@@ -72,6 +72,7 @@ SAVED = {
     "jsonl": JSONL,
     "jsonl from windows": ("\n" + as_jsonl() + "\n").replace("\n", "\r\n").encode("utf-16"),
     "jsonl with a first record that lacks its author": b'{"body": "one"}\n\x00\x00' + JSONL,
+    "jsonl joined without a line break": JSONL.replace(b"\n", b"", 1),
     "json array": json.dumps(RECORDS, indent=2).encode(),
     "json array from pandas": json.dumps(
         [{**r, "body": r["body"] + " \ude0a \ud83d", "score": float("nan")} for r in RECORDS]

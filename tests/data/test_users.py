@@ -96,6 +96,17 @@ def test_a_short_text_that_could_be_rows_is_read_with_a_warning(save, words_in):
         assert words_in(save('user,text\n7,"one\n1,000 two"\n')) == {"7": "one ? ? two"}
 
 
+@pytest.mark.parametrize("delimiter", "\t,")
+def test_a_pasted_table_is_one_text_once_the_file_has_shown_that_it_quotes(
+    save, words_in, delimiter
+):
+    rows = 'user,text\nNA,"one,two"\n7,"three\n' + "one,two\n" * 4 + 'one,two"\n'
+    found = words_in(save(rows.replace(",", delimiter)))
+    assert found == {"NA": "one two", "7": "three" + " one two" * 5}
+    with pytest.warns(InputWarning, match="lines 3 and 204"):
+        words_in(save(rows.replace("one,two\n", "one,two\n" * 50).replace(",", delimiter)))
+
+
 def test_stray_quotes_are_text_once_a_tsv_has_shown_that_it_has_them(save, words_in):
     path = save(between('7\t"one" two\n7\t"one\n', '7\ttwo"\n'))
     assert words_in(path, users=[*OTHERS, "7"]) == OTHERS | {"7": "one two one two"}

@@ -1,14 +1,15 @@
 """CSV and its relatives, as programs and spreadsheets write them.
 
-Quotes are judged row by row. Another row can stop the reading, but never changes a row's meaning.
+Quotes are judged row by row, so that one user's stray quote leaves the other rows as they are.
 """
 
 import csv
 from collections import Counter, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
-from typing import TextIO
+from typing import Any, TextIO
 
 from fedpriv.data.formats.lines import bounded_lines
 from fedpriv.data.origin import LONGEST_RECORD, Origin, RawRow, is_usual
@@ -17,6 +18,7 @@ from fedpriv.errors import InputError
 
 _DELIMITERS = ",;\t|"
 _TITLE_LINES = 50  # how far down the header may stand
+_LONG_TEXT = 100  # lines
 _ADVICE = (
     " If it has no header row, give both columns by number, from 1; if it is one user's plain "
     "text, set `format` to text."
@@ -34,8 +36,11 @@ class _Table:
     text: int
     quoted: bool  # whether it is known that quotes enclose fields
 
-    def is_bare_row(self, line: str) -> bool:
-        """Say whether a line would be a whole row if quotes meant nothing."""
+    def are_rows(self, lines: list[str]) -> bool:
+        """Say whether most of these lines would be whole rows if quotes meant nothing."""
+        return 2 * sum(map(self._is_row, lines)) > sum(not line.isspace() for line in lines)
+
+    def _is_row(self, line: str) -> bool:
         cells = line.split(self.delimiter)
         if not len(cells) == self.width > 1 or not cells[self.user].strip():
             return False
@@ -87,38 +92,41 @@ def _records(
     """Yield each record's first line and its cells."""
     again: deque[str] = deque()  # the lines that a stray quote ran into
     taken: list[str] = []  # the lines of the present record
-    quoting = csv.QUOTE_NONE if origin.options.format == "unquoted" else csv.QUOTE_MINIMAL
-    has_stray_quotes = False
+    quoting: Any = csv.QUOTE_NONE if origin.options.format == "unquoted" else csv.QUOTE_MINIMAL
+    # Strict, or one stray quote would silently make other users' rows part of one text.
+    parse = partial(
+        csv.reader, delimiter=table.delimiter, quoting=quoting, skipinitialspace=True, strict=True
+    )
+    # Each is a sign that no user's text can give if the file's writer is of the other kind.
+    shows_stray_quotes = shows_quoting = False
 
     def take() -> str:
         taken.append(again.popleft() if again else next(lines, ""))
         return taken[-1]
 
     while first := take():
-        may_be_bare = table.delimiter == "\t" and not table.quoted
-        may_be_bare &= first.count("\t") == table.width - 1
-        cells: list[str] | None = None
+        surplus = first.count(table.delimiter) + 1 - table.width
+        may_be_bare = surplus == 0 and table.delimiter == "\t" and not table.quoted
         try:
-            # Strict, or one stray quote would silently make others' rows part of one text.
-            record = chain([first], iter(take, ""))
-            dialect = {"delimiter": table.delimiter, "quoting": quoting, "skipinitialspace": True}
-            cells = next(csv.reader(record, strict=True, **dialect))  # type: ignore[arg-type]
+            cells = next(parse(chain([first], iter(take, ""))))
             if may_be_bare and len(taken) == 1 and len(cells) < table.width:
                 raise csv.Error  # the quotes of two fields have paired up
-            if len(taken) > 1 and not table.quoted and _swallows_rows(taken, table):
-                if may_be_bare and has_stray_quotes:
+            if surplus >= 0 and len(taken) > 1 and not table.quoted and table.are_rows(taken[1:]):
+                if may_be_bare and shows_stray_quotes and not shows_quoting:
                     raise csv.Error
-                _doubt_quotes(origin, line, len(taken), table)
+                _doubt_quotes(origin, line, len(taken), table, shows_quoting)
+            elif len(cells) == table.width and (len(taken) > 1 or surplus > 0):
+                shows_quoting = True
         except csv.Error as error:
             again.extendleft(filter(None, reversed(taken[1:])))
             del taken[1:]
+            cells = []
             if may_be_bare:
-                has_stray_quotes = True
+                shows_stray_quotes = True
                 cells = [_unquote(cell) for cell in first.rstrip("\r\n").split("\t")]
             elif "field limit" in str(error):
                 raise origin.too_large(line) from None
             else:
-                cells = None
                 _reject(origin, line, table, str(error))
         if cells and origin.is_decoded("".join(taken), line):
             yield line, cells
@@ -126,22 +134,19 @@ def _records(
         taken.clear()
 
 
-def _swallows_rows(lines: list[str], table: _Table) -> bool:
-    """Say whether the lines of one quoted text could as well be rows, between two stray quotes."""
-    first, *inner = filter(str.strip, lines)
-    opens_a_row = first.count(table.delimiter) >= table.width - 1
-    return opens_a_row and 2 * sum(map(table.is_bare_row, inner)) > len(inner)
+def _doubt_quotes(origin: Origin, line: int, lines: int, table: _Table, is_quoting: bool) -> None:
+    """Stop at a quoted text that could as well be rows between two stray quotes.
 
-
-def _doubt_quotes(origin: Origin, line: int, lines: int, table: _Table) -> None:
-    """Stop, unless so few lines have a comma each that prose is the likelier cause."""
+    It is more likely one text, and at most warned of, if it is short prose or the file quotes.
+    """
     problem = (
         f"has quotes on lines {line} and {line + lines - 1} that make one text of what look like "
         f"other users' rows. {_REMEDY}, or to csv if they enclose fields."
     )
-    if table.delimiter == "\t" or lines > 3:
+    if not is_quoting and (table.delimiter == "\t" or lines > 3):
         raise InputError(f"{origin.name} {problem}")
-    if not any(doubt.startswith("has quotes") for doubt in origin.doubts):
+    is_first = not any(doubt.startswith("has quotes") for doubt in origin.doubts)
+    if is_first and (not is_quoting or lines > _LONG_TEXT):
         origin.doubts.add(problem)
 
 

@@ -12,6 +12,7 @@ from fedpriv.data.origin import DEEPEST_NESTING, Origin
 from fedpriv.errors import InputError
 
 BLANK = " \t\r\n\x00\x1a\ufeff"  # some dumps have NULs or marks between records
+_CONTENT = re.compile(rf"[^\s{BLANK}]")
 _DECODER = json.JSONDecoder(strict=False)
 _STEPS = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
 # Python writes NaN and halves of surrogate pairs, which ijson rejects.
@@ -20,23 +21,28 @@ _ESCAPE = re.compile(r"\\(?:(\\|ud[89ab]..\\ud[c-f]..)|ud[89a-f]..)", re.IGNOREC
 
 
 def line_values(text: TextIO, origin: Origin) -> Iterator[Any]:
-    """Yield the object on each line."""
+    """Yield the objects on each line."""
     for number, line in enumerate(bounded_lines(text, origin), start=1):
-        if not (line := line.strip(BLANK)) or not origin.is_decoded(line, number):
+        if not origin.is_decoded(line, number):
             continue
+        values, end = [], 0
         try:
-            value = _DECODER.decode(line)
-            if not isinstance(value, dict):
-                raise ValueError("it is not an object with a user and a text")
+            while start := _CONTENT.search(line, end):  # joining files can put two on a line
+                value, end = _DECODER.raw_decode(line, start.start())
+                if not isinstance(value, dict):
+                    raise ValueError("it is not an object with a user and a text")
+                values.append(value)
         except RecursionError:
             raise origin.too_deep(number) from None
         except ValueError as error:
             cause = getattr(error, "msg", str(error)).removesuffix(" starting at")
             origin.reject(number, f"is not a valid JSON record: {cause}. Mend or remove it.")
         else:
-            if line.count("[") + line.count("{") > DEEPEST_NESTING and _is_too_deep(value):
+            if line.count("[") + line.count("{") > DEEPEST_NESTING and any(
+                map(_is_too_deep, values)
+            ):
                 raise origin.too_deep(number)
-            yield value
+            yield from values
 
 
 def _is_too_deep(value: Any) -> bool:
