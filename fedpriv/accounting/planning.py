@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from fedpriv.accounting.accountants import Guarantee, Schedule, account, default_delta, is_private
-from fedpriv.errors import InputError, require_choice, require_count, require_number
+from fedpriv.errors import InputError, require_choice, require_count, require_number, warn
 from fedpriv.privacy.blt import MOST_ROUNDS, Limits
 from fedpriv.privacy.release import ADD_OR_REMOVE, ZERO_OUT
 
@@ -94,6 +94,8 @@ def plan(
             at_limit = cohort == most
     guarantee = account(schedule(cohort, noise, length), delta, accountant)
     chosen = limits(cohort, length)
+    if chosen is not None:
+        warn_of_empty_places(chosen.filled_share(users, cohort, length))
     return Plan(
         users=users,
         users_per_round=int(cohort) if cohort == int(cohort) else cohort,
@@ -108,6 +110,16 @@ def plan(
         neighbours=ADD_OR_REMOVE if chosen is None else ZERO_OUT,
         at_limit=at_limit,
     )
+
+
+def warn_of_empty_places(filled_share: float) -> None:
+    """Warn if the limits on taking part leave rounds that are charged, but short of users."""
+    if filled_share < 0.9:
+        warn(
+            f"The limits on taking part let the users fill only {filled_share:.0%} of the places "
+            "in the cohorts, and every round is charged in full. Loosen the limits, or lower "
+            "`users_per_round` or `rounds`."
+        )
 
 
 def _whole(value: Any) -> Any:

@@ -60,6 +60,10 @@ class Total:
         if not self.cap_holds:
             causes = [code for code in self.caveats if code not in _WITHIN_A_CAP] or ["overspent"]
             return f"{cap} cannot be relied on ({', '.join(causes)}). {fixed}."
+        limits = []
         if self.neighbours == ZERO_OUT:
-            return f"{fixed}. {cap} holds either way, but only for zeroing a user's updates."
-        return f"{fixed}. {cap} holds either way."
+            limits.append("only for zeroing a user's updates")
+        if "public" in self.caveats:
+            limits.append("not for anyone in any run's public data")
+        but = f", but {', and '.join(limits)}" if limits else ""
+        return f"{fixed}. {cap} holds either way{but}."

@@ -8,6 +8,7 @@ from typer import Argument, Option
 from fedpriv.cli.options import Json, answer, resumable, setting_flags
 from fedpriv.cli.simulate import given_settings
 from fedpriv.errors import InputError
+from fedpriv.runs.cautions import require_same_protected_users
 from fedpriv.runs.config import gather, overlay
 from fedpriv.runs.folder import RunFolder
 from fedpriv.runs.opening import is_bare, open_run
@@ -45,12 +46,15 @@ def pretrain(
         raise InputError("`public_users` 0 leaves nobody to train on; give a share, such as 0.1.")
     own = zip(_RENAMED, (rounds, users_per_round, server_lr), strict=True)
     flags |= {"data": data or None, **{f"public_{name}": value for name, value in own}}
-    given = _public_settings(given_settings(config, flags), named=bool(data))
+    given = given_settings(config, flags)
+    shared_ledger, given = given.get("ledger"), _public_settings(given, named=bool(data))
     folder = RunFolder(given["out"])
     with (
         resumable(folder.manifest, "pretrain"),
         open_run(given, own_task=False, pretraining=True) as run,
     ):
+        if shared_ledger is not None:
+            require_same_protected_users(run, shared_ledger)
         from fedpriv.runs import pretraining
 
         summary = pretraining.pretrain(run)

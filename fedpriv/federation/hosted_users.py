@@ -7,14 +7,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from flwr.app import Message, RecordDict
+from flwr.app import ArrayRecord, Message, RecordDict
 from flwr.serverapp import Grid
 from numpy.typing import NDArray
 
 from fedpriv.federation.availability import Availability
-from fedpriv.federation.messages import instruction
+from fedpriv.federation.messages import instruction, to_record
 from fedpriv.federation.population import OpenRound
 from fedpriv.federation.shards import Shard, read_sum
+from fedpriv.training.layout import Arrays
 from fedpriv.training.recipe import Recipe
 
 _LONGEST_WAIT = 120.0  # seconds, for the first node
@@ -27,11 +28,19 @@ class _Attempt:
     failures: int = 0
 
 
+@dataclass(frozen=True)
+class Probe:
+    """Training that is known to succeed. A node that fails at it is itself at fault."""
+
+    user: int
+    model: Arrays  # never the round's own, on which this user might fail after all
+    recipe: Recipe
+
+
 class HostedUsers:
     """Splits each cohort among the nodes, and adds up the clipped sums that they return.
 
     Any node can train any user. The nodes are trusted to clip, as the server itself is.
-    The `witness` is a user who is known to train, and by whom a node's health is judged.
     """
 
     def __init__(
@@ -42,9 +51,9 @@ class HostedUsers:
         task: str = "",
         key: Callable[[int], int] = int,
         availability: Availability = _ALWAYS,
-        witness: int | None = None,
+        probe: Probe | None = None,
     ) -> None:
-        self._probe = _Attempt([] if witness is None else [witness])
+        self._probe = probe
         self._key, self._availability = key, availability
         self._users, self._cost, self._recipe, self._task = users, cost, recipe, task
         self._nodes: list[int] = []
@@ -103,11 +112,15 @@ class HostedUsers:
             replies = opened.grid.send_and_receive(self._dispatch(opened, now))
 
     def _check_nodes(self, opened: OpenRound) -> None:
-        """Raise if nodes fail on the witness alone: they would fail on every user, one by one."""
-        reasons = []
+        """Raise if nodes fail at the probe: they would fail on every user, one by one."""
+        shard = Shard(task=self._task, users=[], recipe=self._recipe, weight_cap=None, local_seed=0)
+        arrays, reasons = opened.arrays, []
+        if self._probe is not None:
+            shard = replace(shard, users=[self._probe.user], recipe=self._probe.recipe)
+            arrays = to_record(self._probe.model)
         for _ in range(3):  # a node that died while idle is found, and replaced, by a first try
             self.count(opened.grid)
-            probes = self._dispatch(opened, [self._probe] * len(self._nodes))
+            probes = [_message(opened, node, arrays, shard) for node in self._nodes]
             replies = opened.grid.send_and_receive(probes)  # whose sums are discarded
             reasons = [reply.error.reason for reply in replies if reply.has_error()]
             if not reasons:
@@ -125,8 +138,7 @@ class HostedUsers:
                 weight_cap=opened.weight_cap,
                 local_seed=opened.private.local_seed,
             )
-            content = RecordDict({"arrays": opened.arrays, "shard": shard.to_record()})
-            messages.append(instruction(content, node, str(opened.config["server-round"])))
+            messages.append(_message(opened, node, opened.arrays, shard))
         return messages
 
     def _merge(self, opened: OpenRound, replies: Iterable[Message]) -> list[_Attempt]:
@@ -136,6 +148,11 @@ class HostedUsers:
                 del self._running[reply.metadata.src_node_id]
                 opened.private.sum.merge(read_sum(reply.content, opened.layout.sizes))
         return list(self._running.values())
+
+
+def _message(opened: OpenRound, node: int, arrays: ArrayRecord, shard: Shard) -> Message:
+    content = RecordDict({"arrays": arrays, "shard": shard.to_record()})
+    return instruction(content, node, str(opened.config["server-round"]))
 
 
 def _balance(users: list[int], cost: Callable[[int], float], nodes: int) -> list[list[int]]:

@@ -48,6 +48,11 @@ class Limits:
         most = max(-(-rounds // separation), 1) if most is None else most
         return cls(min_separation=separation, max_participations=most)
 
+    def filled_share(self, users: int, cohort: float, rounds: int) -> float:
+        """Return the largest share of a run's places that so many users can fill."""
+        turns = min(self.max_participations, math.ceil(rounds / self.min_separation))
+        return min(users * turns / (cohort * rounds), 1.0) if rounds else 1.0
+
     def allow(self, count: NDArray[np.int64], gap: NDArray[np.int64]) -> NDArray[np.bool_]:
         """Say who may take part, from how often they have and how many rounds ago they last did."""
         rested = (count < self.max_participations) & (gap >= self.min_separation)

@@ -51,6 +51,7 @@ class Statement:
     known_cohorts_epsilon: float
     known_cohorts_neighbours: str
     shared_ledger: dict[str, Any] | None
+    shared_ledger_path: str | None  # as the run stored it; a copied project still names the old one
     releases: list[dict[str, Any]]
     trust_model: str
     assumptions: list[str]
@@ -83,6 +84,7 @@ def make_statement(run: StoredRun) -> Statement:
         known_cohorts_epsilon=known_cohorts_epsilon(schedule, spent.delta),
         known_cohorts_neighbours=NEIGHBOURS[ZERO_OUT],
         shared_ledger=None if shared is None else asdict(_total(shared, spent.delta)),
+        shared_ledger_path=run.settings.ledger,
         releases=list(_grouped(charges, run.manifest.id)),
         trust_model=(
             "The server is trusted. It sees each device's clipped update before adding the noise."
@@ -221,6 +223,8 @@ def _not_covered(run: StoredRun, caveats: Collection[str], shared: Ledger | None
     yield "Held-out and validation users, and any other data that the model was scored on."
     if "public" in caveats:
         yield "Everyone in the public data."
+    if "zero_out" in caveats and not (run.manifest.own_task or run.manifest.on_devices):
+        yield "Whether a user has enough words (--min-tokens) to take part at all."
     yield "Tuning, and other runs or forks on the same users that are not in this run's ledger."
     present = "Some were written" if "diagnostics" in caveats else "None is recorded"
     yield f"Diagnostics, which are exact. {present}."

@@ -24,7 +24,7 @@ def statement_sections(statement: Statement) -> dict[str, list[str]]:
     sections = {
         "Guarantee": guarantee,
         "Caveats": statement.caveat_notes,
-        "Shared ledger": [] if shared is None else _shared_total(Total(**shared)),
+        "Shared ledger": [] if shared is None else _shared_total(Total(**shared), statement),
         "Charged releases": list(map(_release, statement.releases)) or ["None yet."],
         "Trust model": [statement.trust_model],
         "Assumptions": statement.assumptions,
@@ -47,12 +47,13 @@ def _known_cohorts(statement: Statement) -> str:
     )
 
 
-def _shared_total(total: Total) -> list[str]:
+def _shared_total(total: Total, statement: Statement) -> list[str]:
     return [
         f"The shared ledger's {total.releases:,} releases cost {total.guarantee}, when "
         f"{NEIGHBOURS[total.neighbours]}.",
         *total.notes,
         total.describe_cap(),
+        f"These figures are from {statement.shared_ledger_path}, and from no copy of it.",
     ]
 
 

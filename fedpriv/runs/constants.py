@@ -7,8 +7,8 @@ from dataclasses import asdict
 from typing import Any
 
 from fedpriv.accounting.accountants import Guarantee, Schedule, default_delta
-from fedpriv.accounting.planning import calibrate_noise, planned_cost
-from fedpriv.errors import InputError
+from fedpriv.accounting.planning import calibrate_noise, planned_cost, warn_of_empty_places
+from fedpriv.errors import InputError, warn
 from fedpriv.privacy.blt import Limits
 from fedpriv.privacy.clipping import user_weight
 from fedpriv.privacy.estimators import ExactAverage, choose_estimator
@@ -75,6 +75,8 @@ def resolve_constants(
             *population_and_run, settings.min_separation, settings.max_participations
         )
         constants |= asdict(limits)
+        warn_of_empty_places(limits.filled_share(*population_and_run))
+    _warn_of_tiny_steps(settings, constants)
     constants["noise_multiplier"] = noise = _noise_multiplier(settings, constants, spent, limits)
     if settings.projected_users is not None and noise > 0:
         cohort = settings.projected_users_per_round or round(
@@ -87,6 +89,20 @@ def resolve_constants(
             )
         constants["projected_users_per_round"] = cohort
     return constants
+
+
+def _warn_of_tiny_steps(settings: Settings, constants: dict[str, Any]) -> None:
+    if constants["total_weight"] > 2 * constants["users"]:
+        warn(
+            "`total_weight` is far above the number of users, though nobody weighs more than 1, "
+            "so the model's steps shrink in proportion. Declare about the real total."
+        )
+    answering = constants["users"] * settings.availability * (1 - settings.dropout)
+    if answering < 1:
+        warn(
+            "With this `availability` and `dropout`, less than one user is expected to answer in a "
+            "round, and every round is charged in full."
+        )
 
 
 def _noise_multiplier(

@@ -13,7 +13,7 @@ from fedpriv.errors import InputError
 from fedpriv.privacy.blt import DECAYS, History
 from fedpriv.runs.checkpoint import checksum
 
-_VERSION = "1"
+_VERSION = "2"  # version 1 does not name the charge that left it
 _ARRAYS = ("buffers", "keys", "counts", "last_steps")
 
 
@@ -27,14 +27,17 @@ class HistoryFile:
     """One run's history, readable by its owner alone."""
 
     def __init__(self, folder: Path, run: str) -> None:
+        self._ledger = Ledger()
         self._run, self._path = run, folder / f"ftrl-{run}.safetensors"
 
     def load(self, ledger: Ledger) -> History:
         """Return the history that the ledger's last charge left, or else that of a new mechanism.
 
         A lost, damaged or older file cannot be continued: it would forget who has taken part.
-        Nor can a mechanism that was charged for more steps than the file has taken.
+        Nor can a mechanism that was charged for more steps than the file has taken, or whose file
+        another copy of the run has written.
         """
+        self._ledger = ledger
         try:
             self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
         except OSError as error:
@@ -51,7 +54,7 @@ class HistoryFile:
             mechanism = steps[-1]["id"]
             taken = sum(step["id"] == mechanism for step in steps)
             history = History(id=mechanism, step=taken, **arrays)
-            if metadata == _metadata(history):
+            if metadata in (_metadata(history, self._last_charge()), _first_metadata(history)):
                 return history
         except (OSError, safetensors.SafetensorError, IndexError):
             pass
@@ -65,7 +68,11 @@ class HistoryFile:
     def save(self, history: History) -> None:
         """Replace the file atomically."""
         arrays = {name: getattr(history, name) for name in _ARRAYS}
-        replace_file(self._path, safetensors.numpy.save(arrays, _metadata(history)), secret=True)
+        metadata = _metadata(history, self._last_charge())
+        replace_file(self._path, safetensors.numpy.save(arrays, metadata), secret=True)
+
+    def _last_charge(self) -> str:
+        return next(c.id for c in reversed(list(self._ledger)) if c.run == self._run)
 
     def delete(self) -> None:
         """Forget the buffers for good, with any copy that a crash left."""
@@ -73,7 +80,11 @@ class HistoryFile:
             path.unlink(missing_ok=True)
 
 
-def _metadata(history: History) -> dict[str, str]:
+def _metadata(history: History, charge: str) -> dict[str, str]:
+    return _first_metadata(history) | {"version": _VERSION, "charge": charge}
+
+
+def _first_metadata(history: History) -> dict[str, str]:
     state = f"{history.id} {history.step}"
     arrays = {name: getattr(history, name) for name in _ARRAYS}
-    return {"version": _VERSION, "state": state, "checksum": checksum(state, arrays)}
+    return {"version": "1", "state": state, "checksum": checksum(state, arrays)}

@@ -10,7 +10,7 @@ from typing import Any
 
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.data import hub
-from fedpriv.errors import InputError
+from fedpriv.errors import InputError, warn
 
 PATH_SETTINGS = ("data", "public_data", "ledger", "vocabulary", "init", "basis", "task", "model")
 Evidence = Callable[[Path, Path], bool]  # whether a new path holds what an old one did
@@ -70,4 +70,9 @@ def _require_whole_ledger(old: Path, new: Path) -> None:
         raise InputError(
             f"{new} lacks charges that {old} has, so it would understate the spent privacy. Copy "
             "the ledger again, and use only the copy from then on."
+        )
+    if old.is_file() and not old.samefile(new):
+        warn(
+            f"{old} is still there, and it will not see what is charged to {new}. Delete one of "
+            "them, or each copy has all that is left of any cap."
         )

@@ -27,7 +27,7 @@ _ROUNDING = 1e-6  # of the weights
 
 
 class DivergenceError(InputError):
-    """Training gives numbers that are not finite; lower learning rates may help."""
+    """A released model is not finite. Unlike the trial's findings, that may be stored."""
 
 
 class Witness(NamedTuple):
@@ -67,8 +67,7 @@ def try_users(
         share = f"{found.failed} of the {found.tried} {who}s" if found.trained else f"every {who}"
         failure = f"Training fails for {share} tried, first with {describe_error(error)}."
         if found.failed > len(found.trained):
-            refusal = DivergenceError if isinstance(error, FloatingPointError) else InputError
-            raise refusal(f"{failure} {_remedy(error)}") from error
+            raise InputError(f"{failure} {_remedy(error)}") from error
     _require_repeatable(trainer, start, recipe, found)
     if error:
         warn(f"{failure} Such users add nothing to the model. {_remedy(error)}")

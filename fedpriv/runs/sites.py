@@ -11,7 +11,7 @@ from torch import nn
 
 from fedpriv.data.vocabulary import Encoder
 from fedpriv.federation.availability import Availability
-from fedpriv.federation.hosted_users import HostedUsers
+from fedpriv.federation.hosted_users import HostedUsers, Probe
 from fedpriv.federation.population import Roster
 from fedpriv.federation.strategy import Observer
 from fedpriv.nextword.task import NextWordTask
@@ -56,10 +56,15 @@ class Site:
 Placement = Callable[[Settings, Task, nn.Module, Encoder | None], Site]
 
 
-def simulated(nodes: Callable[[Trainer, Rehearsal | None], "Grid"], who: str = "user") -> Placement:
+def simulated(
+    nodes: Callable[[Trainer, Rehearsal | None], "Grid"],
+    who: str = "user",
+    trial_recipe: Recipe | None = None,
+) -> Placement:
     """Return the placement of a task's own users on nodes that are given their trainer.
 
-    `who` is what messages call one of these users.
+    `who` is what messages call one of these users. The trial follows `trial_recipe`, if that is
+    given, in the place of the run's own.
     """
 
     def place(settings: Settings, task: Task, model: nn.Module, encoder: Encoder | None) -> Site:
@@ -68,9 +73,11 @@ def simulated(nodes: Callable[[Trainer, Rehearsal | None], "Grid"], who: str = "
             recipe_of(settings),
         )
         users, size = len(task.data), partial(user_size, trainer)
-        witness, rehearse, description = None, None, ""
+        probe, rehearse, description = None, None, ""
         if settings.out is None or not RunFolder(settings.out).summary.exists():  # not finished
-            witness, rehearse = _trial(task, model, trainer, recipe, who)
+            tried = trial_recipe or recipe
+            witness, rehearse = _trial(task, model, trainer, tried, who)
+            probe = Probe(witness, to_arrays(model), tried)
         if isinstance(task, NextWordTask) and encoder is not None:
             description = describe_task(task, encoder, settings)
         availability = availability_of(settings)
@@ -78,7 +85,7 @@ def simulated(nodes: Callable[[Trainer, Rehearsal | None], "Grid"], who: str = "
             users=users,
             sizes=map(size, range(users)),
             population=HostedUsers(
-                users, size, recipe, description, trainer.key, availability, witness
+                users, size, recipe, description, trainer.key, availability, probe
             ),
             backend=trainer.backend,
             connect=partial(nodes, trainer, rehearse),

@@ -11,13 +11,14 @@ from fedpriv.reports.page import Report
 from fedpriv.reports.results import Table, format_value
 from fedpriv.reports.runs import StoredRun
 from fedpriv.reports.series import Series, score_title
-from fedpriv.runs.config import validate
+from fedpriv.runs.config import complete, validate
 from fedpriv.runs.folder import RunFolder
 from fedpriv.runs.moves import PATH_SETTINGS
 from fedpriv.runs.opening import open_run
 from fedpriv.runs.preflight import DivergenceError
 from fedpriv.runs.progress import Display, format_scores
 from fedpriv.runs.settings import ONLY_FINAL_SCORES
+from fedpriv.runs.sites import Placement, recipe_of, simulated
 from fedpriv.runs.state import open_ledger
 from fedpriv.runs.training import planned_costs, train
 from fedpriv.sweeps import tuning
@@ -103,8 +104,12 @@ class _Sweep:
             given["score_on"] = "validation"
         folder = self._folder.run_folder("tuning", number, cell.label)
         heading = f"Trial {number}/{cells * self._trials}"
+        # The trial before the first charge is exact, so it must not steer the search. Every
+        # point therefore gets the same one, at the starting point.
+        recipe = recipe_of(complete(cell.given, own_task="task" in cell.given))
+        place = simulated(self._workers.grid, trial_recipe=recipe)
         try:
-            run = self._run(folder, given, heading, f"{cell.label}, {format_value(point)}")
+            run = self._run(folder, given, heading, f"{cell.label}, {format_value(point)}", place)
         except DivergenceError:  # the search has stepped too far
             knobs = (format_value(given.get(knob)) for knob in tuning.KNOBS)
             self._log.rows.append([cell.label, *knobs, "diverged"])
@@ -117,14 +122,21 @@ class _Sweep:
         self._log.rows.append([cell.label, *knobs, f"{run.scores[name]:.4g}"])
         return tuning.merit(run.scores)
 
-    def _run(self, folder: RunFolder, given: Values, heading: str, label: str) -> StoredRun:
+    def _run(
+        self,
+        folder: RunFolder,
+        given: Values,
+        heading: str,
+        label: str,
+        place: Placement | None = None,
+    ) -> StoredRun:
         """Return a finished run, making or continuing it if need be."""
         earlier = folder.summary.exists()
         if not earlier:
             self._display.heading = heading
             where = {"out": str(folder.path), "resume": folder.path.exists()}
             with open_run(given | self._sitting | where, own_task=False) as run:
-                train(run, None, run.settings.data, display=self._display, workers=self._workers)
+                train(run, None, run.settings.data, place, self._display, self._workers)
         else:
             self._reopen(folder, given)
         stored = StoredRun.read(folder)

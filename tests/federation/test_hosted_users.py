@@ -8,7 +8,7 @@ import torch
 
 import fedpriv
 from fedpriv.federation.grids import Node, OwnGrid, error_reply
-from fedpriv.federation.hosted_users import HostedUsers
+from fedpriv.federation.hosted_users import HostedUsers, Probe
 from fedpriv.federation.stepping import train_round
 from fedpriv.privacy.clipping import Clipping
 from fedpriv.training.recipe import Recipe
@@ -63,12 +63,13 @@ class Mortal(OwnGrid):
 
 
 def contributions(grid, witness=None, **settings):
+    probe = None if witness is None else Probe(witness, {"w": np.ones(USERS, np.float32)}, RECIPE)
     strategy = fedpriv.DPFedAvg(
         users=USERS,
         users_per_round=USERS,
         clip_norm=1.0,
         noise_multiplier=0,
-        _population=HostedUsers(USERS, lambda user: 1 + user, RECIPE, witness=witness),
+        _population=HostedUsers(USERS, lambda user: 1 + user, RECIPE, probe=probe),
         **settings,
     )
     arrays, _ = train_round(strategy, grid, 1, {"w": np.zeros(USERS, np.float32)})
@@ -167,6 +168,16 @@ def test_a_user_who_breaks_a_worker_erases_nobody_else(error):
 def test_a_broken_worker_that_nothing_replaces_stops_the_run(error):
     with pytest.raises(RuntimeError, match="cannot train"):
         contributions(Mortal(Breakable(error)), witness=0)
+
+
+def test_the_probes_own_user_cannot_stop_the_run_by_failing_on_a_later_model():
+    class FailsLater(OwnCoordinate):
+        def update(self, start, user, recipe, rng):
+            if user == 0 and not start.all():
+                raise MemoryError
+            return super().update(start, user, recipe, rng)
+
+    assert contributions(Mortal(FailsLater()), witness=0) == [0] + [0.5] * 11
 
 
 @pytest.mark.parametrize("method", ["update", "examples"])

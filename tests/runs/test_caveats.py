@@ -192,3 +192,23 @@ def test_an_older_copy_of_a_run_says_that_it_is_one(simulate, statement, crash):
     simulate("run", **SHARED, resume=True)
     assert "1 more releases of this run" in statement("copy")[1]
     assert simulate("copy", **SHARED, resume=True).summary["charged_rounds"] == 3
+
+
+def test_a_cap_is_not_said_to_hold_for_people_in_public_data(simulate, statement):
+    simulate("private", **SHARED)
+    Path("public.csv").write_text("user,text\n" + "".join(f"p{n},thank you\n" for n in range(9)))
+    with pytest.warns(InputWarning, match="cannot be checked against `public_data`"):
+        simulate("public", **SHARED, public_data="public.csv", public_rounds=1)
+    assert "but not for anyone in any run's public data" in statement("private")[1]
+
+
+def test_pretraining_cannot_expose_a_shared_ledgers_users_unrecorded(cli, simulate):
+    simulate("private", **SHARED)
+    again = ["pretrain", "private/config.toml", "--rounds=1", "--workers=0", "--out=public"]
+    status, _, err = cli(*again, "--public-users=0.5")
+    assert (status, "could expose users" in err, Path("public").exists()) == (2, True, False)
+
+
+def test_a_zero_out_statement_does_not_cover_having_too_few_words(simulate, statement):
+    simulate("ftrl", mechanism="ftrl")
+    assert any("--min-tokens" in line for line in statement("ftrl")[0]["not_covered"])

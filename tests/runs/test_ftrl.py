@@ -9,6 +9,7 @@ from torch import nn
 
 import fedpriv
 from fedpriv.accounting.gaussian import gaussian_epsilon
+from fedpriv.errors import InputWarning
 from fedpriv.privacy.blt import DECAYS, SCALES
 from fedpriv.runs import plot, rounds
 from fedpriv.runs.checkpoint import Checkpoint
@@ -151,3 +152,30 @@ def test_restoring_a_backup_begins_a_new_mechanism_in_the_shared_ledger(crash, s
     assert totals == pytest.approx([gaussian_epsilon(square**0.5 / 2, 1e-5) for square in squares])
     # Going on with the first mechanism would truly have cost 3.801, and then 4.805.
     assert (totals[1] >= 3.801, totals[2] >= 4.805) == (True, True)
+
+
+def test_the_secrets_of_another_copy_of_the_run_are_not_continued(crash, state, tmp_path):
+    def simulate(out, **given):
+        return fedpriv.simulate(tally(), **RUN, noise_multiplier=2, out=tmp_path / out, **given)
+
+    assert crash(rounds, "train_round", 3, lambda: simulate("first"))
+    shutil.copytree(tmp_path / "first", tmp_path / "second")
+    shutil.copytree(state, tmp_path / "backup")
+    for out in ("first", "second"):
+        shutil.copytree(tmp_path / "backup", state, dirs_exist_ok=True)
+        assert crash(rounds, "train_round", 3, lambda out=out: simulate(out, resume=True))
+    assert mechanisms(simulate("first", resume=True)) == 2
+
+
+def test_limits_that_leave_cohorts_empty_get_a_warning():
+    given = {"mechanism": "ftrl", "rounds": 6, "users_per_round": 4, "max_participations": 1}
+    with pytest.warns(InputWarning, match="fill only 50%"):
+        fedpriv.plan(users=12, noise_multiplier=1, **given)
+    with pytest.warns(InputWarning, match="fill only 50%"):
+        fedpriv.simulate(tally(), noise_multiplier=1, workers=0, **given)
+
+
+@pytest.mark.parametrize("change", [{"dropout": 1}, {"availability": 0.01}, {"total_weight": 99}])
+def test_settings_under_which_hardly_anyone_counts_get_a_warning(change):
+    with pytest.warns(InputWarning, match=f"`{next(iter(change))}`"):
+        fedpriv.simulate(tally(), rounds=1, noise_multiplier=1, workers=0, **change)

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import fedpriv
+from fedpriv.errors import InputWarning
 from fedpriv.runs import plot, rounds
 from fedpriv.sweeps import folder
 
@@ -99,3 +100,10 @@ def test_an_empty_folder_has_nothing_to_resume(cli, command):
     Path("empty").mkdir()
     status, _, err = cli(command, "--resume", "--out=empty", "--workers=0")
     assert (status, "Nothing to resume" in err, list(Path("empty").iterdir())) == (2, True, [])
+
+
+def test_a_copied_ledger_gets_a_warning_and_a_statement_names_the_one_it_read(cli, interrupted):
+    shutil.copytree("old", "new")
+    assert "/old/all.jsonl" in "".join(cli("statement", "new/run")[1].split())
+    with pytest.warns(InputWarning, match="still there"):
+        resume(**paths("new"))

@@ -179,7 +179,7 @@ task = fedpriv.Task(model, [torch.ones(1, 1)] * 6, loss, evaluate)
 """
 
 
-def test_tuning_takes_a_rate_that_diverges_for_a_bad_one(cli, flags, tmp_path, monkeypatch):
+def test_the_trials_exact_findings_never_steer_tuning(cli, flags, tmp_path, monkeypatch):
     (tmp_path / "steep.py").write_text(STEEP)
     monkeypatch.setattr(sys, "path", list(sys.path))
     settings = RUN | {"task": "steep.py:task", "local_epochs": 80}
@@ -187,4 +187,6 @@ def test_tuning_takes_a_rate_that_diverges_for_a_bad_one(cli, flags, tmp_path, m
     comparing = ["--no-clip-every-batch", "--trials=2", "--seeds=1", "--epsilons=8", "--out=all"]
     status, _, err = cli("compare", *flags(settings), *comparing)
     assert status == 0, err
-    assert "diverged" in (tmp_path / "all/report.html").read_text()
+    assert "diverged" not in (tmp_path / "all/report.html").read_text()
+    charged = [len(fedpriv.Ledger(path)) for path in tmp_path.glob("all/tuning/*/ledger.jsonl")]
+    assert charged == [RUN["rounds"]] * 8  # two trials of two algorithms, with and without noise
