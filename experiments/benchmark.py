@@ -15,8 +15,8 @@ from pathlib import Path
 
 from experiments import workload
 from experiments.watching import memory_samples
-from fedpriv.federation.launch import usable_cores
-from fedpriv.federation.offline import WORKER_TUNING
+from fedpriv.federation.workers.launch import usable_cores
+from fedpriv.federation.workers.offline import WORKER_TUNING
 from fedpriv.nextword.kernel import BFLOAT16, available_builds, runs_bfloat16
 
 USERS_PER_ROUND = {"fedavg": 100, "fedsgd": 1000}

@@ -9,8 +9,8 @@ import torch
 from torch import nn
 
 import fedpriv
-from fedpriv.federation.launch import usable_cores
-from fedpriv.federation.offline import WORKER_TUNING, environment
+from fedpriv.federation.workers.launch import usable_cores
+from fedpriv.federation.workers.offline import WORKER_TUNING, environment
 
 USERS, EXAMPLES, BATCH_SIZE, ROUNDS, CLIENT_LR = 200, 64, 16, 12, 0.1
 WIDTHS = {"small": (20, 32, 10), "medium": (784, 256, 10)}

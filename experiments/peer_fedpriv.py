@@ -16,7 +16,7 @@ import pyarrow.parquet as pq
 
 from experiments import workload
 from fedpriv.data.word_lists import public_vocabulary
-from fedpriv.runs.folder import RunFolder, read_records
+from fedpriv.runs.store.folder import RunFolder, read_records
 
 
 def write_corpus(path: Path, users: int) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from experiments import workload
-from fedpriv.federation.offline import offline_environment
+from fedpriv.federation.workers.offline import offline_environment
 
 local_model = cache(workload.new_model)
 

@@ -17,7 +17,7 @@ from experiments import workload
 from fedpriv.accounting.charge import Charge
 from fedpriv.nextword.task import LstmTask
 from fedpriv.privacy.clipping import Update
-from fedpriv.runs.folder import RunFolder
+from fedpriv.runs.store.folder import RunFolder
 from fedpriv.training.recipe import Recipe, Trainer
 
 USERS, USERS_PER_ROUND, ROUNDS, EARLIER_CHARGES = 763_430, 8, 40, 20_000

@@ -19,9 +19,9 @@ from pathlib import Path
 
 from fedpriv.data.prepare import cache_folder
 from fedpriv.deploy.services import free_port
-from fedpriv.federation.launch import usable_cores
-from fedpriv.federation.offline import offline_environment
-from fedpriv.runs.folder import RunFolder, new_folder_name
+from fedpriv.federation.workers.launch import usable_cores
+from fedpriv.federation.workers.offline import offline_environment
+from fedpriv.runs.store.folder import RunFolder, new_folder_name
 
 PROJECT = Path(__file__).resolve().parents[1]
 

@@ -14,7 +14,7 @@ import torch
 from torch import nn
 
 import fedpriv
-from fedpriv.federation.launch import usable_cores
+from fedpriv.federation.workers.launch import usable_cores
 
 RUN = {"delta": 1e-5, "workers": 0, "noise_multiplier": 1}
 

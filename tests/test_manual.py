@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from fedpriv.runs.config import complete
+from fedpriv.runs.config.layers import complete
 from fedpriv.sweeps.plan import read_plan
 
 PROJECT = Path(__file__).parents[1]

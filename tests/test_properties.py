@@ -13,12 +13,12 @@ from hypothesis.extra.numpy import arrays
 
 import fedpriv
 from fedpriv.accounting.accountants import account
-from fedpriv.federation.devices import Devices
-from fedpriv.federation.grids import OwnGrid
+from fedpriv.federation.populations.devices import Devices
 from fedpriv.federation.stepping import train_round
+from fedpriv.federation.workers.grids import OwnGrid
 from fedpriv.privacy.clipping import Clipping
-from fedpriv.runs.config import complete, gather
-from fedpriv.runs.settings import Settings
+from fedpriv.runs.config.layers import complete, gather
+from fedpriv.runs.config.settings import Settings
 from fedpriv.sweeps.plan import read_plan
 from fedpriv.training.recipe import Recipe
 

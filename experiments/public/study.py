@@ -19,12 +19,12 @@ from fedpriv.data.holdout import user_key
 from fedpriv.data.origin import ReadOptions
 from fedpriv.data.prepare import prepare
 from fedpriv.data.sources import read_chitchat
-from fedpriv.runs.config import complete, gather
-from fedpriv.runs.folder import RunFolder, to_json
+from fedpriv.runs.config.layers import complete, gather
 from fedpriv.runs.opening import open_run
-from fedpriv.runs.pretraining import pretrain
-from fedpriv.runs.progress import Display
-from fedpriv.runs.text import held_out_scorer, load_text_model
+from fedpriv.runs.output.progress import Display
+from fedpriv.runs.public.pretraining import pretrain
+from fedpriv.runs.store.folder import RunFolder, to_json
+from fedpriv.runs.tasks.text.task import held_out_scorer, load_text_model
 from fedpriv.sweeps.folder import SweepFolder
 from fedpriv.sweeps.opening import open_sweep
 from fedpriv.sweeps.plan import read_plan

@@ -15,11 +15,11 @@ from typing import Any
 import fedpriv
 from fedpriv.analysis.spectrum import Sizes, analyze_spectrum
 from fedpriv.analysis.subject import open_subject
-from fedpriv.runs.config import clean
-from fedpriv.runs.folder import RunFolder, to_json
-from fedpriv.runs.progress import Display
-from fedpriv.runs.settings import ONLY_FINAL_SCORES
-from fedpriv.runs.toml_files import read_toml
+from fedpriv.runs.config.layers import clean
+from fedpriv.runs.config.settings import ONLY_FINAL_SCORES
+from fedpriv.runs.config.toml_files import read_toml
+from fedpriv.runs.output.progress import Display
+from fedpriv.runs.store.folder import RunFolder, to_json
 
 
 def train(settings: dict[str, Any], out: Path) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from fedpriv.errors import InputError, require_choice
 
 # How many releases were made at each (sampling_rate, noise_multiplier). A release that also has
 # an extra delta carries it as a third number.
-Schedule = Mapping[tuple[float, ...], int]
+Costs = Mapping[tuple[float, ...], int]
 
 ACCOUNTANTS = ("auto", "moments", "rdp", "pld")
 _PLD_GRID = 1e-4
@@ -70,7 +70,7 @@ def require_delta(delta: float) -> None:
 
 
 def account(
-    schedule: Schedule, delta: float, accountant: str = "auto", *, rough: bool = False
+    schedule: Costs, delta: float, accountant: str = "auto", *, rough: bool = False
 ) -> Guarantee:
     """Return the guarantee of a schedule; "auto" takes the tightest that is safe to compute.
 

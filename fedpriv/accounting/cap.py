@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from fedpriv.accounting.accountants import Schedule, format_delta, require_delta
+from fedpriv.accounting.accountants import Costs, format_delta, require_delta
 from fedpriv.errors import InputError, require_number
 
 _ORDERS = (1.25, 1.5, 1.75, 2, 2.5, 3, 3.5, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 32, 48, 64, 128, 256)
@@ -37,7 +37,7 @@ class Cap:
         """The order that admits the most Gaussian releases. It follows from the cap alone."""
         return max(_ORDERS, key=lambda order: self._allowance(order) / order)
 
-    def used(self, schedule: Schedule) -> float:
+    def used(self, schedule: Costs) -> float:
         """Return the share of the cap that these releases take."""
         from fedpriv.accounting.rdp import divergence
 
@@ -47,7 +47,7 @@ class Cap:
         extra = math.fsum(n * sum(step[2:]) for step, n in schedule.items())
         return max(spent / self._allowance(self.order), extra / (self.delta / 2))
 
-    def admits(self, schedule: Schedule) -> bool:
+    def admits(self, schedule: Costs) -> bool:
         """Say whether these releases fit together."""
         return self.used(schedule) <= 1
 

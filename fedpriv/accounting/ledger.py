@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-from fedpriv.accounting.accountants import Guarantee, Schedule, account
+from fedpriv.accounting.accountants import Costs, Guarantee, account
 from fedpriv.accounting.cap import Cap
 from fedpriv.accounting.caveats import find_caveats
 from fedpriv.accounting.charge import Charge, Scope
@@ -92,7 +92,7 @@ class Ledger:
             self._require_acceptable(new)
             self._append(new)
 
-    def require_room(self, planned: Schedule) -> None:
+    def require_room(self, planned: Costs) -> None:
         """Refuse a plan that this ledger's cap, or its shared ledger's, would cut short."""
         if self._shared is not None:
             self._shared.require_room(planned)
@@ -140,7 +140,7 @@ class Ledger:
             )
         self._require_own_room(costs)
 
-    def _require_own_room(self, planned: Schedule) -> None:
+    def _require_own_room(self, planned: Costs) -> None:
         planned = +Counter(planned)
         if self.cap is None or not planned or self.cap.admits(self._schedule + planned):
             return

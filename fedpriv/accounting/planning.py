@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
-from fedpriv.accounting.accountants import Guarantee, Schedule, account, default_delta, is_private
+from fedpriv.accounting.accountants import Costs, Guarantee, account, default_delta, is_private
 from fedpriv.errors import InputError, require_choice, require_count, require_number, warn
 from fedpriv.privacy.blt import MOST_ROUNDS, Limits
 from fedpriv.privacy.release import ADD_OR_REMOVE, ZERO_OUT
@@ -75,7 +75,7 @@ def plan(
             return None
         return Limits.choose(users, cohort, length, min_separation, max_participations)
 
-    def schedule(cohort: float, noise: float, length: int) -> Schedule:
+    def schedule(cohort: float, noise: float, length: int) -> Costs:
         return planned_cost(cohort / users, noise, length, limits(cohort, length))
 
     at_limit = False
@@ -127,16 +127,14 @@ def _whole(value: Any) -> Any:
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
-def planned_cost(
-    sampling_rate: float, noise: float, rounds: int, limits: Limits | None
-) -> Schedule:
+def planned_cost(sampling_rate: float, noise: float, rounds: int, limits: Limits | None) -> Costs:
     """Return the cost of so many sampled rounds, or with `limits`, of as many of DP-FTRL."""
     if limits is None or rounds == 0:
         return {(sampling_rate, noise): rounds}
     return {(1.0, noise / limits.sensitivity(rounds)): 1}
 
 
-def calibrate_noise(spent: Schedule, cost: Callable[[float], Schedule], budget: Guarantee) -> float:
+def calibrate_noise(spent: Costs, cost: Callable[[float], Costs], budget: Guarantee) -> float:
     """Return a noise multiplier with which `spent` and its own `cost` just fit the budget."""
     before = account(spent, budget.delta, budget.accountant)
     if before.epsilon > 0.98 * budget.epsilon:
@@ -145,7 +143,7 @@ def calibrate_noise(spent: Schedule, cost: Callable[[float], Schedule], budget: 
             f"scheduled releases take {before}. Raise `epsilon`, or give `noise_multiplier`."
         )
 
-    def schedule(steps: int) -> Schedule:
+    def schedule(steps: int) -> Costs:
         return Counter(spent) + Counter(cost(steps / _NOISE_STEP))
 
     return _boldest(schedule, _MOST_NOISE * _NOISE_STEP, 1, budget, _NOISE_SLACK) / _NOISE_STEP
@@ -168,7 +166,7 @@ def _check(users: int, given: dict[str, float | None]) -> None:
 
 
 def _boldest(
-    schedule: Callable[[int], Schedule],
+    schedule: Callable[[int], Costs],
     safest: int,
     boldest: int,
     budget: Guarantee,

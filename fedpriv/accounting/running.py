@@ -1,13 +1,11 @@
 """Epsilon after every round, at a cost that does not grow with the run."""
 
-from fedpriv.accounting.accountants import Guarantee, Schedule, account
+from fedpriv.accounting.accountants import Costs, Guarantee, account
 
 _EXACT_BITS = 7  # round counts are exact up to 128, and then at most 1.6% too high
 
 
-def running_guarantee(
-    spent: Schedule, planned: Schedule, delta: float, accountant: str
-) -> Guarantee:
+def running_guarantee(spent: Costs, planned: Costs, delta: float, accountant: str) -> Guarantee:
     """Return a true bound for `spent`, which equals `account`'s once it reaches `planned`.
 
     Before that, PLD's bound may be slightly loose, since it reuses the bound of a few more rounds

@@ -14,16 +14,16 @@ from fedpriv.analysis.exposure_plot import plot_exposure
 from fedpriv.analysis.membership import FEW_UNSEEN, MembershipAttack
 from fedpriv.analysis.meter import Meter
 from fedpriv.durable import replace_file
-from fedpriv.federation.launch import Workers
+from fedpriv.federation.workers.launch import Workers
 from fedpriv.privacy.release import Release
-from fedpriv.runs.config import overlay, validate
-from fedpriv.runs.folder import RunFolder, to_json
+from fedpriv.runs.config.layers import overlay, validate
+from fedpriv.runs.config.settings import ONLY_FINAL_SCORES, Settings
+from fedpriv.runs.engine.simulated import Placement, simulated
 from fedpriv.runs.opening import open_run
-from fedpriv.runs.progress import Display
-from fedpriv.runs.result import Run
-from fedpriv.runs.settings import ONLY_FINAL_SCORES, Settings
-from fedpriv.runs.sites import Placement, simulated
-from fedpriv.runs.training import train
+from fedpriv.runs.output.progress import Display
+from fedpriv.runs.output.summary import Run
+from fedpriv.runs.store.folder import RunFolder, to_json
+from fedpriv.runs.train import train
 from fedpriv.training.task import Task
 
 FORMAT, VERSION = "fedpriv-audit", 1

@@ -15,11 +15,11 @@ from fedpriv.analysis.hessian import Curvature, measure
 from fedpriv.analysis.subject import Subject
 from fedpriv.errors import InputError
 from fedpriv.privacy.estimators import ExactAverage, choose_estimator
-from fedpriv.runs.config import overlay, validate
-from fedpriv.runs.constants import resolve_constants
-from fedpriv.runs.progress import Display
-from fedpriv.runs.settings import Settings
-from fedpriv.runs.sites import recipe_of
+from fedpriv.runs.config.constants import resolve_constants
+from fedpriv.runs.config.layers import overlay, validate
+from fedpriv.runs.config.settings import Settings
+from fedpriv.runs.engine.simulated import recipe_of
+from fedpriv.runs.output.progress import Display
 
 _ASSUMED_USERS = 1000
 _IDEAL: dict[str, Any] = {  # what the formulas take a run to be

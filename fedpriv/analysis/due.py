@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from fedpriv.privacy.blt import DECAYS, SCALES
 from fedpriv.privacy.estimators import ClippedDenominator, FixedDenominator
-from fedpriv.privacy.mechanism import Round
+from fedpriv.privacy.round import Round
 
 
 class Toeplitz:

@@ -14,8 +14,8 @@ from torch import nn
 from fedpriv.data.vocabulary import FIRST_WORD, SENTENCE_START, Encoder
 from fedpriv.nextword.planted import PlantedSequences
 from fedpriv.nextword.task import LstmTask
-from fedpriv.runs.settings import Settings
-from fedpriv.runs.sites import Placement, Site
+from fedpriv.runs.config.settings import Settings
+from fedpriv.runs.engine.simulated import Placement, Site
 from fedpriv.training.task import Task
 
 CANDIDATES = 1 << 14

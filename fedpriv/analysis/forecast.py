@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from fedpriv.accounting.accountants import Schedule, account
+from fedpriv.accounting.accountants import Costs, account
 from fedpriv.accounting.planning import calibrate_noise
 from fedpriv.analysis.hessian import Terms
 from fedpriv.errors import InputError
@@ -71,7 +71,7 @@ class Rounds:
             with suppress(InputError):  # no noise reaches the budget
                 yield replace(other, noise_multiplier=calibrate_noise({}, other.cost, budget))
 
-    def cost(self, noise: float) -> Schedule:
+    def cost(self, noise: float) -> Costs:
         """Return what the rounds would be charged with this noise multiplier."""
         return {(self.users_per_round / self.users, noise): self.rounds}
 

@@ -14,10 +14,10 @@ from fedpriv.analysis.meter import Meter
 from fedpriv.analysis.observer import Observer
 from fedpriv.data.vocabulary import Encoder
 from fedpriv.privacy.clipping import Update
-from fedpriv.privacy.mechanism import Round
-from fedpriv.runs.constants import population_constants
-from fedpriv.runs.settings import Settings
-from fedpriv.runs.sites import Placement, Site, availability_of
+from fedpriv.privacy.round import Round
+from fedpriv.runs.config.constants import population_constants
+from fedpriv.runs.config.settings import Settings
+from fedpriv.runs.engine.simulated import Placement, Site, availability_of
 from fedpriv.training.parameters import trainable
 from fedpriv.training.recipe import Trainer
 from fedpriv.training.task import Task

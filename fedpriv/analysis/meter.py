@@ -18,8 +18,8 @@ from fedpriv.analysis.canaries import Canaries, canary_key
 from fedpriv.analysis.checks import Check
 from fedpriv.analysis.due import Due
 from fedpriv.privacy.clipping import Update
-from fedpriv.privacy.mechanism import Round
 from fedpriv.privacy.release import Release
+from fedpriv.privacy.round import Round
 
 _KEPT_COORDINATES, _KEPT_ROUNDS = 4096, 2048  # to compare a round's noise with earlier rounds'
 _MOST_COMPARED = 1 << 22  # coordinates of the first round's noise that are compared with each other

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fedpriv.analysis.canaries import Canaries
 from fedpriv.privacy.clipping import Update
-from fedpriv.privacy.mechanism import Mechanism
+from fedpriv.privacy.round import RoundParameters
 
 _MOST_ROUNDS_AT_ONCE = 128
 _FLOOR = 1e-12
@@ -31,7 +31,9 @@ class Observer:
         self._shift, self._energy = np.zeros(count), 0.0
         self.overflowed = False  # which no average of clipped updates can
 
-    def __call__(self, model: NDArray[np.floating], average: Update, mechanism: Mechanism) -> None:
+    def __call__(
+        self, model: NDArray[np.floating], average: Update, mechanism: RoundParameters
+    ) -> None:
         """Take in one round: the model before it, its release and its public constants."""
         divisor = mechanism.estimator.denominator(mechanism.sampling_rate, 0.0)
         height = mechanism.clipping.clip_norm / divisor

@@ -14,14 +14,14 @@ from fedpriv.analysis.spectrum_plot import plot_spectrum
 from fedpriv.analysis.subject import Subject
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
-from fedpriv.federation.launch import Workers
 from fedpriv.federation.optimizers import ServerOptimizer
+from fedpriv.federation.workers.launch import Workers
 from fedpriv.privacy.clipping import Update
-from fedpriv.runs.basis import DIRECTIONS, Provenance, store_provenance
-from fedpriv.runs.folder import RunFolder, to_json
-from fedpriv.runs.progress import Display
-from fedpriv.runs.public_cohorts import PublicCohorts
-from fedpriv.runs.settings import Settings
+from fedpriv.runs.config.settings import Settings
+from fedpriv.runs.output.progress import Display
+from fedpriv.runs.public.basis import DIRECTIONS, Provenance, store_provenance
+from fedpriv.runs.public.cohorts import PublicCohorts
+from fedpriv.runs.store.folder import RunFolder, to_json
 from fedpriv.training.layout import Layout
 from fedpriv.training.parameters import to_arrays
 

@@ -13,16 +13,16 @@ from fedpriv.accounting.ledger import Ledger
 from fedpriv.analysis.users import of_task, of_text
 from fedpriv.errors import InputError
 from fedpriv.privacy.release import Release
-from fedpriv.runs.config import validate
-from fedpriv.runs.disclosures import public_notes
-from fedpriv.runs.folder import Manifest, RunFolder
+from fedpriv.runs.config.layers import validate
+from fedpriv.runs.config.settings import TRANSIENT, Settings
 from fedpriv.runs.opening import OpenRun
-from fedpriv.runs.overlap import Keys, stored_keys
-from fedpriv.runs.progress import Display
-from fedpriv.runs.public_users import PublicUsers
-from fedpriv.runs.scope import scoped_charges, stored_scope
-from fedpriv.runs.settings import TRANSIENT, Settings
-from fedpriv.runs.state import load_state
+from fedpriv.runs.output.disclosures import public_notes
+from fedpriv.runs.output.progress import Display
+from fedpriv.runs.store.folder import Manifest, RunFolder
+from fedpriv.runs.store.public_ids import Keys, stored_keys
+from fedpriv.runs.store.restore import load_state
+from fedpriv.runs.store.scope import scoped_charges, stored_scope
+from fedpriv.runs.tasks.public_users import PublicUsers
 from fedpriv.training.task import Task
 
 _EXACT = Release(

@@ -11,16 +11,16 @@ from fedpriv.data.origin import ReadOptions
 from fedpriv.data.prepare import prepare
 from fedpriv.errors import InputError
 from fedpriv.nextword.task import NextWordTask
-from fedpriv.runs.corpus import read_options
-from fedpriv.runs.folder import RunFolder
-from fedpriv.runs.overlap import NO_KEYS
-from fedpriv.runs.own_task import load_task
-from fedpriv.runs.progress import Display
-from fedpriv.runs.protected import protected_users
-from fedpriv.runs.public_users import PublicUsers, task_users
-from fedpriv.runs.settings import Settings
-from fedpriv.runs.sides import read_public, task_sides, text_sides
-from fedpriv.runs.text import private_task, stored_encoder
+from fedpriv.runs.config.settings import Settings
+from fedpriv.runs.output.progress import Display
+from fedpriv.runs.public.earlier_runs import protected_users
+from fedpriv.runs.store.folder import RunFolder
+from fedpriv.runs.store.public_ids import NO_KEYS
+from fedpriv.runs.tasks.own_task import load_task
+from fedpriv.runs.tasks.public_users import PublicUsers, task_users
+from fedpriv.runs.tasks.text.corpus import read_options
+from fedpriv.runs.tasks.text.data import read_public, task_sides, text_sides
+from fedpriv.runs.tasks.text.task import private_task, stored_encoder
 
 _COLUMNS = {"user_column", "text_column"}
 _READING = {"data", *_COLUMNS, "format", "encoding", "skip_broken", "split", "dataset_config"}

@@ -11,9 +11,9 @@ from typer import Argument, Option, Typer
 from fedpriv.accounting.accountants import format_delta, format_epsilon
 from fedpriv.cli.options import Json, answer, setting_flags
 from fedpriv.errors import InputError
-from fedpriv.runs.config import gather
-from fedpriv.runs.folder import RunFolder, new_folder_name
-from fedpriv.runs.progress import Display
+from fedpriv.runs.config.layers import gather
+from fedpriv.runs.output.progress import Display
+from fedpriv.runs.store.folder import RunFolder, new_folder_name
 
 app = Typer(no_args_is_help=True, help="Choose a private run's settings from public data.")
 

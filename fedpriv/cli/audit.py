@@ -12,8 +12,8 @@ from fedpriv.accounting.accountants import MOST_PRIVATE_EPSILON, Guarantee
 from fedpriv.cli.options import Json, answer, setting_flags
 from fedpriv.cli.simulate import given_settings
 from fedpriv.errors import InputError
-from fedpriv.runs.folder import RunFolder
-from fedpriv.runs.settings import Settings
+from fedpriv.runs.config.settings import Settings
+from fedpriv.runs.store.folder import RunFolder
 
 _NEED_A_RUN_FOLDER = {"resume", "snapshot_every", "tensorboard", "diagnostics"}
 _VERDICTS = {

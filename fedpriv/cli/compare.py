@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from fedpriv.cli.options import Json, answer, resumable, setting_flags
-from fedpriv.runs.folder import new_folder_name
+from fedpriv.runs.store.folder import new_folder_name
 
 if TYPE_CHECKING:
     from fedpriv.reports.page import Report

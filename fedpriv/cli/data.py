@@ -7,10 +7,10 @@ from typer import Argument, Option
 
 from fedpriv.cli.options import Json, answer, setting_flags
 from fedpriv.data.prepare import prepare
-from fedpriv.runs.config import complete, gather
-from fedpriv.runs.corpus import listed_vocabulary, read_options, survey
-from fedpriv.runs.progress import Display
-from fedpriv.runs.settings import Settings, group
+from fedpriv.runs.config.layers import complete, gather
+from fedpriv.runs.config.settings import Settings, group
+from fedpriv.runs.output.progress import Display
+from fedpriv.runs.tasks.text.corpus import listed_vocabulary, read_options, survey
 
 _UNUSED = {"data", "eval_tokens", "head_words", "score_on", "validation", "vocabulary_epsilon"}
 _FLAGS = (group("Data") | {"preset", "quiet"}) - _UNUSED

@@ -13,7 +13,7 @@ from fedpriv.deploy.device_folder import DeviceFolder
 from fedpriv.deploy.server_folder import ServerFolder
 from fedpriv.deploy.services import Service
 from fedpriv.errors import InputError
-from fedpriv.runs.config import validate
+from fedpriv.runs.config.layers import validate
 
 ServerPath = Annotated[Path, Argument(help="The server's folder.")]
 Detach = Annotated[bool, Option("--detach", help="Return once it runs in the background.")]

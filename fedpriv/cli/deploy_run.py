@@ -11,10 +11,10 @@ from fedpriv.cli.simulate import given_settings, print_run
 from fedpriv.deploy.running import SIMULATION_ONLY, run_on_devices, scoring_data
 from fedpriv.deploy.server_folder import ServerFolder
 from fedpriv.errors import printable, require_count
-from fedpriv.runs.config import complete
-from fedpriv.runs.folder import RunFolder
-from fedpriv.runs.progress import Display
-from fedpriv.runs.settings import Settings
+from fedpriv.runs.config.layers import complete
+from fedpriv.runs.config.settings import Settings
+from fedpriv.runs.output.progress import Display
+from fedpriv.runs.store.folder import RunFolder
 
 Config = Annotated[Path | None, Argument(help="A TOML file of settings, as for simulate.")]
 _FLAGS = (

@@ -14,8 +14,8 @@ import click
 import typer
 
 from fedpriv.errors import printable
-from fedpriv.runs.folder import to_json
-from fedpriv.runs.settings import TRANSIENT, Settings
+from fedpriv.runs.config.settings import TRANSIENT, Settings
+from fedpriv.runs.store.folder import to_json
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Command = Callable[..., None]

@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 from fedpriv.cli.options import Json, answer
 from fedpriv.errors import require_count
-from fedpriv.runs.folder import RunFolder
+from fedpriv.runs.store.folder import RunFolder
 
 
 def predict(
@@ -19,7 +19,7 @@ def predict(
     """Suggest the next word with a run's model."""
     require_count("top", top)
     from fedpriv.nextword.predict import suggest
-    from fedpriv.runs.text import load_text_model
+    from fedpriv.runs.tasks.text.task import load_text_model
 
     best = suggest(*load_text_model(RunFolder(run)), text, top)
     words, chances = map(list, zip(*best, strict=True))

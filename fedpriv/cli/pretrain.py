@@ -8,12 +8,12 @@ from typer import Argument, Option
 from fedpriv.cli.options import Json, answer, resumable, setting_flags
 from fedpriv.cli.simulate import given_settings
 from fedpriv.errors import InputError
-from fedpriv.runs.cautions import require_same_protected_users
-from fedpriv.runs.config import gather, overlay
-from fedpriv.runs.folder import RunFolder
+from fedpriv.runs.config.layers import gather, overlay
+from fedpriv.runs.config.settings import NOISE_SETTINGS, group
 from fedpriv.runs.opening import is_bare, open_run
-from fedpriv.runs.progress import format_scores
-from fedpriv.runs.settings import NOISE_SETTINGS, group
+from fedpriv.runs.output.cautions import require_same_protected_users
+from fedpriv.runs.output.progress import format_scores
+from fedpriv.runs.store.folder import RunFolder
 
 _RENAMED = ("rounds", "users_per_round", "server_lr")  # here they stand for their public_ twins
 _FLAGS = {
@@ -55,7 +55,7 @@ def pretrain(
     ):
         if shared_ledger is not None:
             require_same_protected_users(run, shared_ledger)
-        from fedpriv.runs import pretraining
+        from fedpriv.runs.public import pretraining
 
         summary = pretraining.pretrain(run)
     answer(json, summary, _describe(summary))

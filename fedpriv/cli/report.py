@@ -9,7 +9,7 @@ from typer import Argument, Option
 from fedpriv.cli.options import Json, answer
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
-from fedpriv.runs.folder import RunFolder
+from fedpriv.runs.store.folder import RunFolder
 
 if TYPE_CHECKING:
     from fedpriv.reports.page import Report

@@ -8,11 +8,11 @@ from typer import Argument
 from fedpriv.cli.options import Json, resumable, setting_flags
 from fedpriv.errors import InputError, printable
 from fedpriv.runs import simulation
-from fedpriv.runs.config import gather
-from fedpriv.runs.folder import RunFolder, new_folder_name, to_json
+from fedpriv.runs.config.layers import gather
+from fedpriv.runs.store.folder import RunFolder, new_folder_name, to_json
 
 if TYPE_CHECKING:
-    from fedpriv.runs.result import Run
+    from fedpriv.runs.output.summary import Run
 
 
 @setting_flags()
@@ -44,6 +44,6 @@ def print_run(run: "Run", json: bool, **more: Any) -> None:
     if json:
         print(to_json(run.summary | more))
         return
-    from fedpriv.runs.closing import closing_summary
+    from fedpriv.runs.output.closing import closing_summary
 
     print(printable(closing_summary(run)))

@@ -9,7 +9,7 @@ from typing import Annotated
 from typer import Argument
 
 from fedpriv.cli.options import Json, answer
-from fedpriv.runs.folder import RunFolder
+from fedpriv.runs.store.folder import RunFolder
 
 
 def statement(run: Annotated[Path, Argument(help="A run folder.")], json: Json = False) -> None:

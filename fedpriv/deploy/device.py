@@ -11,8 +11,8 @@ from fedpriv.deploy.local_data import LocalTask, LocalText
 from fedpriv.deploy.services import ending, flower_command, free_port, spawn, tell
 from fedpriv.durable import replace_file
 from fedpriv.federation.client import create_client_app
-from fedpriv.federation.runtime_api import Endpoint
-from fedpriv.federation.supernode import answer_tasks, check_in
+from fedpriv.federation.link.runtime_api import Endpoint
+from fedpriv.federation.link.supernode import answer_tasks, check_in
 
 _RETRY = 2.0  # seconds between looks for the server
 _LONGEST_OUTAGE = 5  # seconds that a SuperNode tries by itself, with ever longer pauses

@@ -16,7 +16,7 @@ from fedpriv.deploy.services import Service
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
 from fedpriv.privacy.blt import Limits
-from fedpriv.runs.documents import read_document, write_document
+from fedpriv.runs.store.documents import read_document, write_document
 
 
 @dataclass

@@ -97,7 +97,7 @@ class LocalTask:
     """A Task that holds this device's one user. It ignores the server's description."""
 
     def __init__(self, reference: str) -> None:
-        from fedpriv.runs.own_task import load_task
+        from fedpriv.runs.tasks.own_task import load_task
         from fedpriv.training.parameters import check_model, to_arrays
 
         task = load_task(reference)

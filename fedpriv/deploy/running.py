@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from fedpriv.deploy.server_folder import ServerFolder
 from fedpriv.errors import InputError, require_number, warn
+from fedpriv.runs.config.settings import group
 from fedpriv.runs.opening import OpenRun, open_run
-from fedpriv.runs.progress import Display
-from fedpriv.runs.settings import group
+from fedpriv.runs.output.progress import Display
 
 if TYPE_CHECKING:
-    from fedpriv.runs.result import Run
+    from fedpriv.runs.output.summary import Run
 
 # A configuration may keep these; they say how users are simulated, and devices need no telling.
 SIMULATION_ONLY = group("Rehearsal") | {"workers", "ray_address", "device", "backend"}
@@ -45,7 +45,7 @@ def run_on_devices(
         _mark_deployed(run, close_early)
         folder.run.publish(out=given["out"])
         from fedpriv.deploy.site import devices_site
-        from fedpriv.runs.training import train
+        from fedpriv.runs.train import train
 
         with Display(run.settings.quiet) as display:
             display.say(f"The model is scored on {scoring_data(run.manifest.settings)}.")

@@ -13,8 +13,8 @@ from fedpriv.deploy.server_folder import Deployment, ServerFolder
 from fedpriv.deploy.services import ending, flower_command, free_port, last_line, spawn, tell
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
-from fedpriv.federation.runtime_api import Endpoint
-from fedpriv.federation.superlink import SuperLink, Unreachable
+from fedpriv.federation.link.runtime_api import Endpoint
+from fedpriv.federation.link.superlink import SuperLink, Unreachable
 
 
 def find_nginx() -> str:

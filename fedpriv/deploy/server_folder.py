@@ -18,7 +18,7 @@ from fedpriv.deploy.new_folder import create_folder
 from fedpriv.deploy.services import Service
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError, require_count, require_number
-from fedpriv.runs.documents import read_document, write_document
+from fedpriv.runs.store.documents import read_document, write_document
 
 _HOST_NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,62})(\.[a-z0-9][a-z0-9-]{0,62})*")
 

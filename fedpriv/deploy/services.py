@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError, printable
-from fedpriv.federation.offline import FLOWER_OFFLINE
+from fedpriv.federation.workers.offline import FLOWER_OFFLINE
 
 _DIE_WITH_PARENT = 1  # Linux's PR_SET_PDEATHSIG
 _GRACE = 10.0  # seconds
@@ -127,7 +127,14 @@ def ending(process: "subprocess.Popen[bytes]") -> Iterator["subprocess.Popen[byt
 
 def flower_command(*arguments: str | Path | int) -> list[str]:
     """Return the command of flower-superlink or flower-supernode."""
-    return [sys.executable, "-P", "-u", "-m", "fedpriv.federation.programs", *map(str, arguments)]
+    return [
+        sys.executable,
+        "-P",
+        "-u",
+        "-m",
+        "fedpriv.federation.link.programs",
+        *map(str, arguments),
+    ]
 
 
 def free_port() -> int:

@@ -11,12 +11,12 @@ from fedpriv.data.vocabulary import Encoder, Vocabulary
 from fedpriv.deploy.local_data import describe_model
 from fedpriv.deploy.server import running_endpoint
 from fedpriv.deploy.server_folder import ServerFolder
-from fedpriv.federation.devices import Devices
-from fedpriv.federation.greeting import greet
-from fedpriv.federation.link_grid import LinkGrid
+from fedpriv.federation.link.link_grid import LinkGrid
+from fedpriv.federation.populations.devices import Devices
+from fedpriv.federation.populations.greeting import greet
 from fedpriv.nextword.task import LstmTask
-from fedpriv.runs.settings import Settings
-from fedpriv.runs.sites import Site, recipe_of
+from fedpriv.runs.config.settings import Settings
+from fedpriv.runs.engine.simulated import Site, recipe_of
 from fedpriv.training.layout import Layout
 from fedpriv.training.parameters import to_arrays
 from fedpriv.training.task import Task

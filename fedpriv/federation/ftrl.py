@@ -7,10 +7,10 @@ from typing import Any
 
 from flwr.serverapp import Grid
 
-from fedpriv.federation.population import Roster
+from fedpriv.federation.populations.population import Roster
 from fedpriv.federation.strategy import DPFedAvg
 from fedpriv.privacy.blt import BltRound, History, Limits
-from fedpriv.privacy.mechanism import Charger, Round
+from fedpriv.privacy.round import Charger, Round
 
 
 class DPFTRL(DPFedAvg):

@@ -7,10 +7,10 @@ from flwr.app import ConfigRecord
 from flwr.serverapp import Grid
 
 from fedpriv.federation.messages import from_record, to_record
-from fedpriv.federation.population import OpenRound, Population
+from fedpriv.federation.populations.population import OpenRound, Population
 from fedpriv.federation.strategy import DPFedAvg
 from fedpriv.privacy.clipping import Update
-from fedpriv.privacy.mechanism import Mechanism, Round
+from fedpriv.privacy.round import Round, RoundParameters
 from fedpriv.training.layout import Arrays, Layout
 
 
@@ -27,7 +27,7 @@ def train_round(
 
 
 def uncharged_average(
-    mechanism: Mechanism,
+    mechanism: RoundParameters,
     population: Population,
     grid: Grid,
     number: int,

@@ -13,7 +13,7 @@ from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from fedpriv.accounting.accountants import Guarantee, Schedule, account, default_delta
+from fedpriv.accounting.accountants import Costs, Guarantee, account, default_delta
 from fedpriv.accounting.charge import Scope
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.accounting.running import running_guarantee
@@ -22,20 +22,20 @@ from fedpriv.errors import InputError, require_count, require_number, warn
 from fedpriv.federation.fedavg_arguments import explaining_fedavg_arguments
 from fedpriv.federation.messages import from_record
 from fedpriv.federation.optimizers import ServerOptimizer
-from fedpriv.federation.population import OpenRound, Population
-from fedpriv.federation.user_nodes import UserNodes
+from fedpriv.federation.populations.population import OpenRound, Population
+from fedpriv.federation.populations.user_nodes import UserNodes
 from fedpriv.federation.variances import find_variances
 from fedpriv.privacy.adaptive import QuantileTracker
 from fedpriv.privacy.clipping import Clipping, Update
 from fedpriv.privacy.estimators import choose_estimator
-from fedpriv.privacy.mechanism import Charger, Mechanism, Round
 from fedpriv.privacy.randomness import Randomness
+from fedpriv.privacy.round import Charger, Round, RoundParameters
 from fedpriv.training.layout import Arrays, Layout
 
 # An audit's view of a round: the model before it, the noised average and the finished round.
 Observer = Callable[[Update, Update, Round], None]
 # Changes a noised average, given the round's number, its model and its public constants.
-Postprocess = Callable[[Update, int, Arrays, Mechanism], Update]
+Postprocess = Callable[[Update, int, Arrays, RoundParameters], Update]
 
 
 class DPFedAvg(Strategy):
@@ -88,7 +88,7 @@ class DPFedAvg(Strategy):
             count_noise_std=users_per_round / 20 if clip_count_noise is None else clip_count_noise,
             users_per_round=users_per_round,
         )
-        self.mechanism = Mechanism(  # of the next round
+        self.mechanism = RoundParameters(  # of the next round
             sampling_rate=users_per_round / users,
             noise_multiplier=noise_multiplier,
             clipping=Clipping(clip_norm, clipping),
@@ -128,7 +128,7 @@ class DPFedAvg(Strategy):
         """Return what the next rounds will be charged, if the mechanism stays as it is."""
         return Counter({self.mechanism.release.cost: rounds})
 
-    def expect(self, rounds: Schedule) -> Guarantee:
+    def expect(self, rounds: Costs) -> Guarantee:
         """Return what the ledger will show after these further rounds, and tighten `guarantee`."""
         self._planned = self.ledger.schedule() + Counter(rounds)
         return account(self._planned, self._delta, self._accountant)

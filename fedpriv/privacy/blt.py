@@ -14,9 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedpriv.errors import require_count, require_number
-from fedpriv.privacy.mechanism import Charger, Mechanism, Round
 from fedpriv.privacy.noise import gaussian_noise
 from fedpriv.privacy.randomness import Stream
+from fedpriv.privacy.round import Charger, Round, RoundParameters
 
 # The paper's parameters. They make c non-negative and non-increasing, as `influence` needs.
 DECAYS = np.array([0.9999999999921251, 0.9944453083640997, 0.8985923474607591, 0.4912001418098778])
@@ -134,7 +134,7 @@ class BltRound(Round):
 
     def __init__(
         self,
-        mechanism: Mechanism,
+        mechanism: RoundParameters,
         charge: Charger,
         sizes: Sequence[int],
         *,

@@ -22,7 +22,7 @@ _BLOCK = 32_768  # coordinates widened to float64 at a time, so that they stay i
 class Clipping:
     """FlatClip, or PerLayerClip with the bound shared equally among the tensors.
 
-    Within a round, "adaptive" is flat. "none" bounds nothing, so a Mechanism gives it no noise.
+    Within a round, "adaptive" is flat. "none" bounds nothing, so it never gets noise.
     """
 
     clip_norm: float

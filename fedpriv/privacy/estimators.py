@@ -58,7 +58,7 @@ class ClippedDenominator:
 class ExactAverage:
     """Divide the sum by the cohort's real weight, as federated averaging without privacy does.
 
-    It has no sensitivity to scale noise to, so a Mechanism gives it none.
+    It has no sensitivity to scale noise to, so it never gets any.
     """
 
     name: ClassVar[str] = "exact"

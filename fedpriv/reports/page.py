@@ -20,7 +20,7 @@ from fedpriv.reports.runs import StoredRun
 from fedpriv.reports.series import Series
 from fedpriv.reports.statement import make_statement
 from fedpriv.reports.statement_text import statement_sections
-from fedpriv.runs.folder import RunFolder
+from fedpriv.runs.store.folder import RunFolder
 
 GENERATOR = '<meta name="generator" content="fedpriv">'
 

@@ -8,8 +8,8 @@ from fedpriv.accounting.accountants import format_delta, format_epsilon, is_priv
 from fedpriv.privacy.release import ZERO_OUT
 from fedpriv.reports.runs import StoredRun
 from fedpriv.reports.series import Series, score_format, score_names, score_title
-from fedpriv.runs.projection import describe_projection
-from fedpriv.runs.settings import TEXT_ONLY, TRANSIENT
+from fedpriv.runs.config.settings import TEXT_ONLY, TRANSIENT
+from fedpriv.runs.output.projected_epsilon import describe_projection
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ from typing import Any
 from fedpriv.accounting.accountants import Guarantee
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.errors import InputError
-from fedpriv.runs.config import validate
-from fedpriv.runs.disclosures import disclosures, privacy_facts
-from fedpriv.runs.folder import RESERVED, Manifest, RunFolder, read_records
-from fedpriv.runs.projection import project
-from fedpriv.runs.settings import Settings
+from fedpriv.runs.config.layers import validate
+from fedpriv.runs.config.settings import Settings
+from fedpriv.runs.output.disclosures import disclosures, privacy_facts
+from fedpriv.runs.output.projected_epsilon import project
+from fedpriv.runs.store.folder import RESERVED, Manifest, RunFolder, read_records
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,8 +16,8 @@ from fedpriv.accounting.ledger import Ledger
 from fedpriv.accounting.total import Total
 from fedpriv.privacy.release import ADD_OR_REMOVE, ZERO_OUT
 from fedpriv.reports.runs import StoredRun
-from fedpriv.runs.disclosures import run_caveats
-from fedpriv.runs.scope import scoped_charges
+from fedpriv.runs.output.disclosures import run_caveats
+from fedpriv.runs.store.scope import scoped_charges
 
 _OTHER_DELTAS = (1e-3, 1e-5, 1e-7, 1e-9)
 _MECHANISMS = {"round": "poisson", "vocabulary": "set-union", "basis": "none"}

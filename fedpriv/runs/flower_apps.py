@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 from fedpriv.data.prepare import cache_folder
 from fedpriv.errors import printable
 from fedpriv.federation.client import create_client_app
-from fedpriv.federation.engine import create_server_app, in_engine, keep_engine_offline
-from fedpriv.runs.closing import closing_summary
-from fedpriv.runs.config import gather
-from fedpriv.runs.folder import new_folder_name
+from fedpriv.federation.workers.engine import create_server_app, in_engine, keep_engine_offline
+from fedpriv.runs.config.layers import gather
+from fedpriv.runs.engine.simulated import simulated
 from fedpriv.runs.opening import open_run
-from fedpriv.runs.sites import simulated
-from fedpriv.runs.text import described_trainer
-from fedpriv.runs.training import train
+from fedpriv.runs.output.closing import closing_summary
+from fedpriv.runs.store.folder import new_folder_name
+from fedpriv.runs.tasks.text.task import described_trainer
+from fedpriv.runs.train import train
 
 if TYPE_CHECKING:
     from flwr.clientapp import ClientApp

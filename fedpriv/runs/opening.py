@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from fedpriv.errors import InputError
-from fedpriv.runs.config import complete, validate
-from fedpriv.runs.folder import Manifest, RunFolder
-from fedpriv.runs.moves import is_plainly_moved, moved_paths
-from fedpriv.runs.settings import INHERITED, NOISE_SETTINGS, TRANSIENT, Settings
+from fedpriv.runs.config.layers import complete, validate
+from fedpriv.runs.config.settings import INHERITED, NOISE_SETTINGS, TRANSIENT, Settings
+from fedpriv.runs.store.folder import Manifest, RunFolder
+from fedpriv.runs.store.moves import is_plainly_moved, moved_paths
 
 # Nobody expects these to carry over to a run that starts from another.
 _OF_ONE_RUN = {

@@ -4,11 +4,11 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from fedpriv.errors import InputError
-from fedpriv.runs.config import gather
+from fedpriv.runs.config.layers import gather
 from fedpriv.runs.opening import open_run
 
 if TYPE_CHECKING:
-    from fedpriv.runs.result import Run
+    from fedpriv.runs.output.summary import Run
     from fedpriv.training.task import Task
 
 IN_MEMORY = "<datasets.Dataset>"  # stands in the settings for data that have no path
@@ -39,6 +39,6 @@ def simulate(
         if dataset is None and IN_MEMORY in run.settings.data:
             raise InputError("This run read a datasets.Dataset; pass it again as `data`.")
         # Torch and Flower take seconds to load, so bad settings are refused before they do.
-        from fedpriv.runs.training import train
+        from fedpriv.runs.train import train
 
         return train(run, task, run.settings.data if dataset is None else [dataset])

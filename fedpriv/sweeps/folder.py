@@ -16,7 +16,7 @@ from fedpriv.reports.results import Table
 from fedpriv.reports.runs import StoredRun
 from fedpriv.reports.series import Series
 from fedpriv.reports.tables import curves_csv
-from fedpriv.runs.folder import RunFolder, to_json
+from fedpriv.runs.store.folder import RunFolder, to_json
 from fedpriv.sweeps.plan import Plan
 
 FORMAT, VERSION = "fedpriv-comparison", 1

@@ -5,9 +5,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from fedpriv.errors import InputError
-from fedpriv.runs.config import complete
-from fedpriv.runs.folder import RunFolder
-from fedpriv.runs.moves import PATH_SETTINGS, moved_paths
+from fedpriv.runs.config.layers import complete
+from fedpriv.runs.store.folder import RunFolder
+from fedpriv.runs.store.moves import PATH_SETTINGS, moved_paths
 from fedpriv.sweeps.folder import SweepFolder
 from fedpriv.sweeps.plan import Plan, read_plan
 from fedpriv.sweeps.tuning import trial_count

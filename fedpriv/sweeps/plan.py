@@ -9,9 +9,9 @@ from typing import Any
 
 from fedpriv.errors import InputError, require_count, require_number
 from fedpriv.reports.results import format_value
-from fedpriv.runs.config import clean, overlay
-from fedpriv.runs.settings import NOISE_SETTINGS, TRANSIENT
-from fedpriv.runs.toml_files import flatten, read_toml
+from fedpriv.runs.config.layers import clean, overlay
+from fedpriv.runs.config.settings import NOISE_SETTINGS, TRANSIENT
+from fedpriv.runs.config.toml_files import flatten, read_toml
 
 Values = dict[str, Any]
 

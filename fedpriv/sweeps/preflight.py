@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-from fedpriv.accounting.accountants import Schedule
+from fedpriv.accounting.accountants import Costs
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.errors import InputError
 from fedpriv.sweeps import tuning
@@ -16,10 +16,10 @@ from fedpriv.sweeps.plan import Cell, Plan, Values
 _NEED_FILES = ("ledger", "ledger_cap", "snapshot_every")
 
 
-def check_plan(plan: Plan, trials: int, costs: Callable[[Values], Schedule]) -> None:
+def check_plan(plan: Plan, trials: int, costs: Callable[[Values], Costs]) -> None:
     """Refuse a plan with a run that `costs` refuses, or that a shared ledger's cap cuts short."""
 
-    def repeated(cell: Cell, times: int, tuned: bool) -> tuple[Values, Schedule]:
+    def repeated(cell: Cell, times: int, tuned: bool) -> tuple[Values, Costs]:
         given = cell.given | (tuning.reserve(cell) if tuned else {})
         if given.get("vocabulary") == "private":  # even a rehearsal would have to pay for it
             return given, {}
@@ -44,7 +44,7 @@ def check_plan(plan: Plan, trials: int, costs: Callable[[Values], Schedule]) -> 
         _require_room(Path(path), [one for one in planned if one[0].get("ledger") == path])
 
 
-def _require_room(path: Path, planned: list[tuple[Values, Schedule]]) -> None:
+def _require_room(path: Path, planned: list[tuple[Values, Costs]]) -> None:
     first = planned[0][0]
     cap = (first["ledger_cap"], first["delta"]) if {"ledger_cap", "delta"} <= set(first) else None
     # A refused plan must not create the ledger, whose cap could never change.

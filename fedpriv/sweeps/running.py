@@ -4,28 +4,28 @@ import itertools
 import math
 from functools import partial
 
-from fedpriv.accounting.accountants import Schedule
+from fedpriv.accounting.accountants import Costs
 from fedpriv.errors import InputError
-from fedpriv.federation.launch import Workers
+from fedpriv.federation.workers.launch import Workers
 from fedpriv.reports.page import Report
 from fedpriv.reports.results import Table, format_value
 from fedpriv.reports.runs import StoredRun
 from fedpriv.reports.series import Series, score_title
-from fedpriv.runs.config import complete, validate
-from fedpriv.runs.folder import RunFolder
-from fedpriv.runs.moves import PATH_SETTINGS
+from fedpriv.runs.config.layers import complete, validate
+from fedpriv.runs.config.settings import ONLY_FINAL_SCORES
+from fedpriv.runs.engine.simulated import Placement, recipe_of, simulated
 from fedpriv.runs.opening import open_run
-from fedpriv.runs.preflight import DivergenceError
-from fedpriv.runs.progress import Display, format_scores
-from fedpriv.runs.settings import ONLY_FINAL_SCORES
-from fedpriv.runs.sites import Placement, recipe_of, simulated
-from fedpriv.runs.state import open_ledger
-from fedpriv.runs.training import planned_costs, train
+from fedpriv.runs.output.progress import Display, format_scores
+from fedpriv.runs.store.folder import RunFolder
+from fedpriv.runs.store.moves import PATH_SETTINGS
+from fedpriv.runs.store.restore import open_ledger
+from fedpriv.runs.train import planned_costs, train
 from fedpriv.sweeps import tuning
 from fedpriv.sweeps.folder import SweepFolder
 from fedpriv.sweeps.notes import sweep_notes
 from fedpriv.sweeps.plan import Cell, Plan, Values
 from fedpriv.sweeps.preflight import check_plan
+from fedpriv.training.trial import DivergenceError
 
 
 def run_sweep(plan: Plan, folder: SweepFolder, sitting: Values) -> Report:
@@ -73,7 +73,7 @@ class _Sweep:
         notes = sweep_notes(plan, series, self._trials if tuned else 0, self._varied)
         return Report(title=plan.title, series=series, notes=notes, tuning=self._log)
 
-    def _costs(self, given: Values) -> Schedule:
+    def _costs(self, given: Values) -> Costs:
         where = {name: self._sitting[name] for name in self._sitting.keys() & {"device", "backend"}}
         with open_run(given | where, own_task=False) as run:
             return planned_costs(run, self._display, self._workers)

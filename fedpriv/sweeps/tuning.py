@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterator, Sequence
 from fedpriv.errors import InputError
 from fedpriv.federation.optimizers import DEFAULT_SERVER_LR
 from fedpriv.reports.series import higher_is_better
-from fedpriv.runs.config import complete
-from fedpriv.runs.presets import QUICK_TUNED
-from fedpriv.runs.settings import group
+from fedpriv.runs.config.layers import complete
+from fedpriv.runs.config.settings import group
+from fedpriv.runs.tasks.text.presets import QUICK_TUNED
 from fedpriv.sweeps.plan import Cell, Plan, Values
 
 KNOBS = {"client_lr": 3.0, "server_lr": 2.0, "clip_norm": 3.0}  # each with its first step

@@ -61,7 +61,7 @@ class Trainer(Protocol):
 
 
 # Trains one user who is known to work, and raises if this trainer cannot.
-Rehearsal = Callable[[Trainer], Update]
+HealthCheck = Callable[[Trainer], Update]
 
 
 @runtime_checkable

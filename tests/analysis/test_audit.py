@@ -12,7 +12,8 @@ from torch import nn
 import fedpriv
 from fedpriv.analysis.audit import audit
 from fedpriv.analysis.bounds import one_run_bound
-from fedpriv.privacy import adaptive, blt, clipping, estimators, mechanism, sampling
+from fedpriv.privacy import adaptive, blt, clipping, estimators, sampling
+from fedpriv.privacy import round as mechanism
 from fedpriv.privacy.randomness import Randomness
 
 RUN = {

@@ -145,7 +145,7 @@ def test_bad_input_gets_one_message_status_2_and_no_run(cli, tmp_path, arguments
 
 
 def test_any_other_failure_gets_status_1(cli, tiny, flags, monkeypatch):
-    monkeypatch.setattr("fedpriv.runs.rounds.train_round", lambda *_: 1 / 0)
+    monkeypatch.setattr("fedpriv.runs.engine.private_rounds.train_round", lambda *_: 1 / 0)
     status, _, err = cli("simulate", *flags(tiny))
     assert status == 1
     assert "ZeroDivisionError" in err
@@ -159,7 +159,7 @@ def test_any_other_failure_gets_status_1(cli, tiny, flags, monkeypatch):
             {"torch", "flwr", "ray"},
         ),
         ("import fedpriv.nextword.task", {"flwr", "ray", "datasets", "dp_accounting", "pydantic"}),
-        ("import fedpriv.nextword.kernel, fedpriv.federation.grids", {"torch"}),
+        ("import fedpriv.nextword.kernel, fedpriv.federation.workers.grids", {"torch"}),
     ],
     ids=["planning", "training", "native workers"],
 )

@@ -22,7 +22,7 @@ import typer
 import fedpriv
 from fedpriv.cli.main import app
 from fedpriv.deploy.device_folder import DeviceFolder
-from fedpriv.runs import rounds
+from fedpriv.runs.engine import private_rounds as rounds
 
 PHRASES = ["what is your name", "i want to go home", "thank you very much", "how are you today"]
 MODEL = "--vocabulary=words.txt --embedding-size=4 --state-size=4 --seed=0 --workers=0 --quiet"

@@ -19,7 +19,7 @@ from fedpriv.data.encoding import zstd
 from fedpriv.data.formats import lines
 from fedpriv.data.prepare import cache_folder
 from fedpriv.errors import InputWarning
-from fedpriv.runs.config import gather
+from fedpriv.runs.config.layers import gather
 
 ROWS = [("007", 'One, "two";\nthree'), ("NA", "Café don’t"), ("7", "two"), ("007", "one zzz")]
 WORDS = {"007": "one two three one ?", "NA": "café don't", "7": "two"}

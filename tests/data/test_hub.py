@@ -9,7 +9,7 @@ import pytest
 
 import fedpriv
 from fedpriv import InputError
-from fedpriv.runs.checkpoint import Checkpoint
+from fedpriv.runs.store.checkpoint import Checkpoint
 
 OLD, NEW = "a" * 40, "b" * 40
 

@@ -12,8 +12,8 @@ from fedpriv.data.origin import ReadOptions
 from fedpriv.data.prepare import prepare
 from fedpriv.data.vocabulary import SENTENCE_START, Vocabulary, unpack
 from fedpriv.nextword.sequences import Passages
-from fedpriv.runs.public_users import public_passages
-from fedpriv.runs.settings import Settings
+from fedpriv.runs.config.settings import Settings
+from fedpriv.runs.tasks.public_users import public_passages
 
 TEXTS = ["one, two", "three one two"]
 WORDS, IDS = Vocabulary(["one", "two", "three"]), [3, 4, 5, 3, 4]

@@ -12,7 +12,7 @@ import fedpriv
 
 CLUSTER = """
 import os, pathlib, sys, tempfile, time
-from fedpriv.federation.offline import offline_environment
+from fedpriv.federation.workers.offline import offline_environment
 
 home = tempfile.TemporaryDirectory(dir="/tmp")
 os.environ.update(offline_environment(pathlib.Path(home.name)))
@@ -74,7 +74,7 @@ def test_a_cluster_needs_none_of_the_servers_files_and_survives_losing_a_node(
 ):
     settings = tiny | {"seed": 0, "rounds": 3}
     script = (
-        "import shutil, sys, fedpriv.federation.shipping as ship, fedpriv.cli.main as cli\n"
+        "import shutil, sys, fedpriv.federation.workers.shipping as ship, fedpriv.cli.main as cli\n"
         "pack = ship.pack\n"
         "ship.pack = lambda *a, **k: (pack(*a, **k), shutil.rmtree('cache'))[0]\n"
         "cli.main()"

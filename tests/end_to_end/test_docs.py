@@ -15,7 +15,7 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 STOCK_CLIENTS = """
 import os, pathlib, tempfile
-from fedpriv.federation.offline import offline_environment
+from fedpriv.federation.workers.offline import offline_environment
 
 home = tempfile.TemporaryDirectory()
 os.environ.update(offline_environment(pathlib.Path(home.name)))

@@ -127,7 +127,7 @@ def test_a_comparison_starts_its_workers_once_and_gives_each_run_its_own_trainer
     (tmp_path / "sweep.toml").write_text("[sweep]\nstate_size = [12, 20]")
     settings = {name: value for name, value in tiny.items() if name != "state_size"} | {"seed": 0}
     script = (
-        "import fedpriv.federation.ray_grid as grid, fedpriv.cli.main as cli\n"
+        "import fedpriv.federation.workers.ray_grid as grid, fedpriv.cli.main as cli\n"
         "start = grid.RayGrid._start\n"
         "grid.RayGrid._start = lambda *a: (start(*a), open('started', 'a').write('x'))\n"
         "cli.main()"

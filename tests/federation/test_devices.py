@@ -19,12 +19,12 @@ from fedpriv.deploy.local_data import describe_model
 from fedpriv.deploy.server_folder import ServerFolder
 from fedpriv.federation import wire
 from fedpriv.federation.client import create_client_app
-from fedpriv.federation.devices import Devices
 from fedpriv.federation.ftrl import DPFTRL
-from fedpriv.federation.greeting import greet
-from fedpriv.federation.grids import OwnGrid
 from fedpriv.federation.messages import instruction, to_record
+from fedpriv.federation.populations.devices import Devices
+from fedpriv.federation.populations.greeting import greet
 from fedpriv.federation.stepping import train_round
+from fedpriv.federation.workers.grids import OwnGrid
 from fedpriv.nextword.shape import ModelShape
 from fedpriv.privacy.blt import History, Limits
 from fedpriv.privacy.clipping import Clipping

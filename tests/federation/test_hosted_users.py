@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import fedpriv
-from fedpriv.federation.grids import Node, OwnGrid, error_reply
-from fedpriv.federation.hosted_users import HostedUsers, Probe
+from fedpriv.federation.populations.hosted_users import HostedUsers, Probe
 from fedpriv.federation.stepping import train_round
+from fedpriv.federation.workers.grids import Node, OwnGrid, error_reply
 from fedpriv.privacy.clipping import Clipping
 from fedpriv.training.recipe import Recipe
 

@@ -16,7 +16,7 @@ from flwr.superlink.servicer.fleet import fleet_handlers
 from flwr.supernode import start_client_internal
 from flwr.supernode.nodestate.in_memory_nodestate import InMemoryNodeState, TimeEntry
 
-from fedpriv.federation import programs
+from fedpriv.federation.link import programs
 from fedpriv.federation.messages import instruction
 
 

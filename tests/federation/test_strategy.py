@@ -13,8 +13,8 @@ from scipy import stats
 
 import fedpriv
 from fedpriv.errors import InputWarning
-from fedpriv.federation import user_nodes
-from fedpriv.federation.grids import OwnGrid
+from fedpriv.federation.populations import user_nodes
+from fedpriv.federation.workers.grids import OwnGrid
 
 SIZE = 6
 pytestmark = pytest.mark.filterwarnings(

@@ -9,12 +9,12 @@ from fedpriv import InputError, Ledger
 from fedpriv.privacy.adaptive import QuantileTracker
 from fedpriv.privacy.clipping import ClippedSum, Clipping
 from fedpriv.privacy.estimators import FixedDenominator
-from fedpriv.privacy.mechanism import Mechanism, Round
 from fedpriv.privacy.randomness import Randomness
+from fedpriv.privacy.round import Round, RoundParameters
 
 
 def mechanism(users=100, noise_multiplier=1.0, clip_norm=0.1, quantile=0.5):
-    return Mechanism(
+    return RoundParameters(
         sampling_rate=1.0,
         noise_multiplier=noise_multiplier,
         clipping=Clipping(clip_norm, "adaptive"),

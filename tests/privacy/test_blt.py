@@ -9,8 +9,8 @@ import fedpriv
 from fedpriv.privacy.blt import DECAYS, SCALES, BltRound, History, Limits
 from fedpriv.privacy.clipping import Clipping
 from fedpriv.privacy.estimators import FixedDenominator
-from fedpriv.privacy.mechanism import Mechanism
 from fedpriv.privacy.randomness import Randomness
+from fedpriv.privacy.round import RoundParameters
 
 LIMITS = Limits(min_separation=3, max_participations=2)
 
@@ -22,7 +22,7 @@ def strategy_matrix(rounds):
 
 def steps(rounds, size=1, users=12, store=lambda _: None):
     """Return the finished rounds of cohorts of 4 with noise of size 0.5, and the ledger."""
-    mechanism = Mechanism(
+    mechanism = RoundParameters(
         sampling_rate=4 / users,
         noise_multiplier=2.0,
         clipping=Clipping(1.0),

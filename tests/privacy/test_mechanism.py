@@ -12,14 +12,14 @@ from fedpriv.privacy.estimators import (
     FixedDenominator,
     choose_estimator,
 )
-from fedpriv.privacy.mechanism import Mechanism, Round
 from fedpriv.privacy.randomness import Randomness
+from fedpriv.privacy.round import Round, RoundParameters
 
 FIXED, CLIPPED = FixedDenominator(100), ClippedDenominator(90)
 
 
 def mechanism(estimator=FIXED, noise_multiplier=0.0, mode="flat", seed=0, sampling_rate=0.1):
-    return Mechanism(
+    return RoundParameters(
         sampling_rate=sampling_rate,
         noise_multiplier=noise_multiplier,
         clipping=Clipping(2.0, mode),

@@ -7,9 +7,9 @@ from matplotlib.figure import Figure
 import fedpriv
 from fedpriv.reports.page import report_of_runs
 from fedpriv.reports.panels import Charts, fitted
-from fedpriv.runs import rounds
-from fedpriv.runs.checkpoint import Checkpoint
-from fedpriv.runs.folder import RunFolder
+from fedpriv.runs.engine import private_rounds as rounds
+from fedpriv.runs.store.checkpoint import Checkpoint
+from fedpriv.runs.store.folder import RunFolder
 
 RUN = {"rounds": 3, "users_per_round": 10, "accountant": "rdp", "workers": 0}
 

@@ -10,7 +10,8 @@ import pytest
 
 import fedpriv
 from fedpriv.errors import InputWarning
-from fedpriv.runs import plot, rounds
+from fedpriv.runs.engine import private_rounds as rounds
+from fedpriv.runs.output import plot
 from fedpriv.sweeps import folder
 
 pytestmark = pytest.mark.filterwarnings("ignore::fedpriv.errors.InputWarning")

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from fedpriv import InputError
-from fedpriv.runs.config import complete, gather
-from fedpriv.runs.settings import Settings
+from fedpriv.runs.config.layers import complete, gather
+from fedpriv.runs.config.settings import Settings
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 import fedpriv
-from fedpriv.runs import rounds
-from fedpriv.runs.folder import read_records
+from fedpriv.runs.engine import private_rounds as rounds
+from fedpriv.runs.store.folder import read_records
 
 RUN = {"rounds": 4, "users_per_round": 10, "accountant": "rdp", "workers": 0, "delta": 1e-5}
 LATE = [{"round": 3, "clip_norm": 0.25, "noise_multiplier": 2.0}]

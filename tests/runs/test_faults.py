@@ -12,9 +12,12 @@ import torch
 from torch import nn
 
 import fedpriv
-from fedpriv.privacy import blt, mechanism
-from fedpriv.runs import plot, rounds, training
-from fedpriv.runs.checkpoint import Checkpoint
+from fedpriv.privacy import blt
+from fedpriv.privacy import round as mechanism
+from fedpriv.runs import train as training
+from fedpriv.runs.engine import private_rounds as rounds
+from fedpriv.runs.output import plot
+from fedpriv.runs.store.checkpoint import Checkpoint
 
 RUN = {"rounds": 2, "users_per_round": 10, "accountant": "rdp", "workers": 0, "seed": 0}
 RUN |= {"noise_multiplier": 1, "eval_every": 1}

@@ -11,8 +11,9 @@ import fedpriv
 from fedpriv.accounting.gaussian import gaussian_epsilon
 from fedpriv.errors import InputWarning
 from fedpriv.privacy.blt import DECAYS, SCALES
-from fedpriv.runs import plot, rounds
-from fedpriv.runs.checkpoint import Checkpoint
+from fedpriv.runs.engine import private_rounds as rounds
+from fedpriv.runs.output import plot
+from fedpriv.runs.store.checkpoint import Checkpoint
 
 RUN = {"mechanism": "ftrl", "rounds": 6, "users_per_round": 4, "workers": 0, "delta": 1e-6}
 TALLY = {"workers": 0, "noise_multiplier": 0, "client_lr": 1, "clip_norm": 2, "eval_every": 1}

@@ -5,7 +5,8 @@ import pytest
 
 import fedpriv
 from fedpriv.data.holdout import user_key
-from fedpriv.runs import text, training
+from fedpriv.runs import train as training
+from fedpriv.runs.tasks.text import task as text
 
 
 @pytest.fixture

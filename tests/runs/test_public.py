@@ -10,9 +10,9 @@ from torch import nn
 
 import fedpriv
 from fedpriv.data.holdout import user_key
-from fedpriv.runs import public_rounds
-from fedpriv.runs.folder import PUBLIC_LOSS, read_records
-from fedpriv.runs.settings import group
+from fedpriv.runs.config.settings import group
+from fedpriv.runs.public import rounds as public_rounds
+from fedpriv.runs.store.folder import PUBLIC_LOSS, read_records
 
 RUN = {"rounds": 2, "users_per_round": 10, "workers": 0, "accountant": "rdp", "quiet": True}
 MODEL = {"vocabulary_size": 300, "embedding_size": 8, "state_size": 12, "workers": 0}

@@ -7,9 +7,10 @@ import torch
 from torch import nn
 
 import fedpriv
-from fedpriv.runs import plot, rounds
-from fedpriv.runs.checkpoint import Checkpoint
-from fedpriv.runs.folder import RunFolder
+from fedpriv.runs.engine import private_rounds as rounds
+from fedpriv.runs.output import plot
+from fedpriv.runs.store.checkpoint import Checkpoint
+from fedpriv.runs.store.folder import RunFolder
 
 RUN = {"rounds": 4, "users_per_round": 10, "accountant": "rdp", "workers": 0, "eval_every": 2}
 NOISY = RUN | {"noise_multiplier": 1}

@@ -10,7 +10,8 @@ from torch import nn
 
 import fedpriv
 from fedpriv.errors import InputWarning
-from fedpriv.runs import rounds, sites
+from fedpriv.runs.engine import private_rounds as rounds
+from fedpriv.runs.engine import simulated as sites
 
 pytestmark = pytest.mark.filterwarnings("error::fedpriv.errors.InputWarning")
 RUN = {"rounds": 2, "users_per_round": 5, "noise_multiplier": 1, "accountant": "rdp", "workers": 0}

@@ -7,8 +7,9 @@ from unittest.mock import Mock
 import pytest
 
 import fedpriv
-from fedpriv.runs import plot, rounds
-from fedpriv.runs.checkpoint import Checkpoint
+from fedpriv.runs.engine import private_rounds as rounds
+from fedpriv.runs.output import plot
+from fedpriv.runs.store.checkpoint import Checkpoint
 from fedpriv.sweeps import folder, running
 
 

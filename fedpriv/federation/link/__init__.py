@@ -1,0 +1,1 @@
+"""Everything that uses Flower's private names, which is why Flower's version is pinned."""

@@ -1,0 +1,84 @@
+"""The operator's side of a SuperLink: its nodes and its runs."""
+
+import hashlib
+from collections.abc import Collection
+from contextlib import suppress
+from functools import cache
+from typing import Self
+
+import httpx
+from flwr.proto import control_pb2 as control
+from flwr.proto.fab_pb2 import Fab
+from flwr.proto.node_pb2 import NodeInfo
+from flwr.supercore.control.control_http_client import ControlHttpClient
+
+from fedpriv.federation.link.runtime_api import Endpoint, bypass_proxies
+
+Unreachable = httpx.HTTPError
+
+# Flower needs a bundle for every run. Both sides use their installed fedpriv, so it has no code.
+_BUNDLE = b"""
+[project]
+name = "fedpriv"
+version = "1.0.0"
+
+[tool.flwr.app]
+publisher = "fedpriv"
+components = { serverapp = "use_fedpriv_deploy:run", clientapp = "use_fedpriv_deploy:device" }
+"""
+
+
+class SuperLink:
+    """A connection to the Control API. Its calls raise `Unreachable` if the server has gone."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        bypass_proxies()
+        self._client = ControlHttpClient.from_server_address(
+            endpoint.address, False, endpoint.authority, []
+        )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._client.close()
+
+    def nodes(self) -> dict[bytes, NodeInfo]:
+        """Return the registered nodes by their public keys."""
+        listed = self._client.ListNodes(control.ListNodesRequest()).nodes_info
+        return {node.public_key: node for node in listed if node.status != "unregistered"}
+
+    def online(self) -> dict[bytes, NodeInfo]:
+        """Return the nodes that have sent a heartbeat in the last minute."""
+        return {key: node for key, node in self.nodes().items() if node.status == "online"}
+
+    def admit_only(self, public_keys: Collection[bytes]) -> None:
+        """Make these the keys that can connect."""
+        nodes = self.nodes()
+        for key in nodes.keys() - set(public_keys):
+            self._client.UnregisterNode(control.UnregisterNodeRequest(node_id=nodes[key].node_id))
+        for key in set(public_keys) - nodes.keys():
+            self._client.RegisterNode(control.RegisterNodeRequest(public_key=key))
+
+    def start_run(self) -> int:
+        """Return the id of a new run, whose task then waits to be taken."""
+        return self._client.StartRun(control.StartRunRequest(fab=_bundle())).run_id
+
+    def stop_run(self, run: int) -> None:
+        """End a run, which deletes its messages."""
+        with suppress(Unreachable):
+            self._client.StopRun(control.StopRunRequest(run_id=run))
+
+    def stop_all_runs(self) -> None:
+        """End what a killed process has left."""
+        for run, info in self._client.ListRuns(control.ListRunsRequest()).run_dict.items():
+            if info.status.status != "finished":
+                self.stop_run(run)
+
+
+@cache
+def _bundle() -> Fab:
+    from flwr.cli.build import build_fab_from_files
+
+    content, _ = build_fab_from_files({"pyproject.toml": _BUNDLE})
+    return Fab(hash_str=hashlib.sha256(content).hexdigest(), content=content)

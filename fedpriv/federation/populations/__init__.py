@@ -1,0 +1,1 @@
+"""Who a round is drawn from, and how their replies are read."""

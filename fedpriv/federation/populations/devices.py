@@ -1,0 +1,68 @@
+"""A population of enrolled devices: what each is asked, and the little that it may answer."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import numpy as np
+from flwr.app import Message, RecordDict
+from flwr.serverapp import Grid
+from numpy.typing import NDArray
+
+from fedpriv.federation import wire
+from fedpriv.federation.messages import instruction
+from fedpriv.federation.populations.population import OpenRound
+from fedpriv.federation.shards import Shard
+from fedpriv.training.recipe import Recipe
+
+
+class Devices:
+    """Samples the roster, whoever is online, and trusts nothing that a device says.
+
+    A device's node id is its key in the roster, which outlasts its connections.
+    """
+
+    def __init__(self, roster: Callable[[], Iterable[int]], recipe: Recipe, task: str) -> None:
+        wire.require_sendable(recipe)
+        self._roster, self._recipe, self._task = roster, recipe, task
+        self._keys: list[int] = []
+        self._awaited: set[int] = set()
+
+    def count(self, grid: Grid) -> int:
+        """Return the number of enrolled devices, once one of them can be reached."""
+        grid.get_node_ids()  # waits, so that no round is paid for while nobody is connected
+        self._keys = sorted(self._roster())
+        return len(self._keys)
+
+    def available(self, grid: Grid, number: int) -> tuple[NDArray[np.intp], NDArray[np.uint64]]:
+        """Return the enrolled devices that are online, and their keys."""
+        online = set(grid.get_node_ids())
+        self._keys = sorted(online.intersection(self._roster()))
+        return np.arange(len(self._keys)), np.array(self._keys, np.uint64)
+
+    def instruct(self, opened: OpenRound) -> list[Message]:
+        """Ask each of the cohort to train its own user. No message tells of any other."""
+        private = opened.private
+        shard = Shard(
+            task=self._task,
+            users=[0],
+            recipe=replace(self._recipe, clipping=private.mechanism.clipping),
+            weight_cap=opened.weight_cap,
+            local_seed=private.local_seed,
+        )
+        content = wire.write_instruction(shard, opened.arrays, private.release.ftrl)
+        self._awaited = {self._keys[user] for user in private.cohort}
+        group = str(opened.config["server-round"])
+        return [instruction(RecordDict(dict(content)), key, group) for key in self._awaited]
+
+    def collect(self, opened: OpenRound, replies: Iterable[Message]) -> None:
+        """Clip each device's first reply again. One that is missing or unusable adds nothing."""
+        weighted = opened.weight_cap is not None
+        for reply in replies:
+            if reply.metadata.src_node_id not in self._awaited:
+                continue
+            self._awaited.remove(reply.metadata.src_node_id)
+            try:
+                update, weight, vote = wire.read_update(reply.content, weighted=weighted)
+            except Exception:
+                continue  # aborting, or logging, would be an unnoised signal from one user
+            opened.private.sum.add(update, weight, vote)

@@ -1,0 +1,46 @@
+"""How a strategy reaches its users."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, Message
+from flwr.serverapp import Grid
+from numpy.typing import NDArray
+
+from fedpriv.privacy.round import Round
+from fedpriv.training.layout import Layout
+
+
+@dataclass(frozen=True, kw_only=True)
+class OpenRound:
+    """A round that has been charged and sampled, and awaits its replies."""
+
+    private: Round
+    grid: Grid
+    arrays: ArrayRecord
+    config: ConfigRecord
+    layout: Layout
+    start: NDArray[Any]  # the model as a vector
+    weight_cap: float | None
+
+
+class Population(Protocol):
+    """The server chooses one; no reply can change how replies are read."""
+
+    def count(self, grid: Grid) -> int:
+        """Return how many users this round samples from."""
+
+    def instruct(self, opened: OpenRound) -> list[Message]:
+        """Return the messages that ask the cohort to train."""
+
+    def collect(self, opened: OpenRound, replies: Iterable[Message]) -> None:
+        """Add each sampled user's update to the round's sum, at most once."""
+
+
+class Roster(Population, Protocol):
+    """A population whose users keep their keys from round to round, as DP-FTRL needs."""
+
+    def available(self, grid: Grid, number: int) -> tuple[NDArray[np.intp], NDArray[np.uint64]]:
+        """In the place of `count`, return the users who are online in a round, and their keys."""

@@ -1,0 +1,1 @@
+"""The nodes of a simulation: this process, Ray's actors or Flower's engine."""

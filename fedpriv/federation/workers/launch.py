@@ -1,0 +1,55 @@
+"""Choosing where a simulation's nodes run."""
+
+import math
+import os
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from flwr.serverapp import Grid
+
+from fedpriv.federation.workers.grids import InProcessGrid
+from fedpriv.training.recipe import HealthCheck, Trainer
+
+if TYPE_CHECKING:
+    from fedpriv.federation.workers.ray_grid import RayGrid
+
+
+def usable_cores() -> int:
+    """Return the cores that this process may use, under its affinity and its container's quota."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    cores = len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1
+    with suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores, math.ceil(int(quota) / int(period)))
+    return cores
+
+
+class Workers(ExitStack):
+    """This process for 0 workers, or else Ray actors: by default one a core or GPU.
+
+    They start when first needed, and serve one run after another until the block ends.
+    """
+
+    def __init__(
+        self, workers: int | None, device: str = "cpu", ray_address: str | None = None
+    ) -> None:
+        super().__init__()
+        if workers is None and ray_address is None and device == "cpu":
+            workers = usable_cores()
+        self._workers, self._gpus, self._address = workers, device == "cuda", ray_address
+        self._grid: RayGrid | None = None
+
+    def grid(self, trainer: Trainer, health_check: HealthCheck | None = None) -> Grid:
+        """Return a grid whose nodes all hold this trainer, and no earlier one."""
+        if self._workers == 0:
+            return InProcessGrid(trainer)
+        from fedpriv.federation.workers.ray_grid import ray_grid
+        from fedpriv.federation.workers.shipping import pack
+
+        remote = self._address is not None
+        packed = pack(trainer, health_check if remote else None, portable=remote)
+        if self._grid is None:
+            self._grid = self.enter_context(ray_grid(self._workers, self._gpus, self._address))
+        self._grid.load(packed)
+        return self._grid

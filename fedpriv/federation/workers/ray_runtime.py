@@ -1,0 +1,122 @@
+"""Ray for the length of a run: a private, local instance, or a connection to a cluster."""
+
+import contextlib
+import logging
+import os
+import signal
+import socket
+import tempfile
+import threading
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import ray
+from ray._private import ray_constants
+
+from fedpriv.errors import InputError
+from fedpriv.federation.workers.offline import (
+    WORKER_TUNING,
+    environment,
+    offline_environment,
+    worker_environment,
+)
+
+_LONGEST_TEMP_PATH = 24  # Ray's socket paths below it must fit in 107 bytes
+
+
+@contextlib.contextmanager
+def local_ray(cpus: int | None, gpus: bool) -> Iterator[None]:
+    """Run Ray on loopback for the length of the block, unless the caller has started their own."""
+    if ray.is_initialized():
+        yield
+        return
+    parent = None if len(os.fsencode(tempfile.gettempdir())) <= _LONGEST_TEMP_PATH else "/tmp"
+    with (
+        tempfile.TemporaryDirectory("", "fedpriv", parent, ignore_cleanup_errors=True) as folder,
+        contextlib.ExitStack() as stack,
+    ):
+        stack.enter_context(_switched_off("ENABLE_RAY_CLUSTER"))
+        stack.callback(_stop)
+        with _interrupts_deferred():
+            _start(cpus, gpus, Path(folder))
+        yield
+
+
+@contextlib.contextmanager
+def joined_ray(address: str) -> Iterator[None]:
+    """Connect to an existing cluster for the length of the block, and leave it running."""
+    if ray.is_initialized():
+        yield
+        return
+    try:
+        if address != "auto":  # Ray itself would try a wrong address for many minutes
+            host, _, port = address.rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+        _init(address=address, runtime_env={"env_vars": WORKER_TUNING})
+    except (OSError, ValueError, OverflowError) as error:
+        raise InputError(
+            f"Cannot join a Ray cluster at {address} ({error}). Run fedpriv on one of its "
+            "machines, with `ray_address` set to auto or to the head's host:port."
+        ) from None
+    try:
+        yield
+    finally:
+        _stop()
+
+
+def _start(cpus: int | None, gpus: bool, folder: Path) -> None:
+    variables = offline_environment(folder) | worker_environment()
+    # Ray puts the working folder first on its workers' import path, where a source checkout
+    # would hide the installed package.
+    with environment(variables), contextlib.chdir(folder):
+        _init(
+            address="local",
+            num_cpus=cpus,
+            num_gpus=None if gpus else 0,
+            include_dashboard=False,
+            _temp_dir=str(folder),
+        )
+
+
+def _init(**options: Any) -> None:
+    # Under `uv run`, Ray would zip the working folder for its workers. Here the archive lies in
+    # that folder and swallows itself until the disk is full; a cluster would get the user's files.
+    with (
+        _switched_off("RAY_ENABLE_UV_RUN_RUNTIME_ENV"),
+        warnings.catch_warnings(action="ignore", category=FutureWarning),
+    ):
+        ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)
+
+
+@contextlib.contextmanager
+def _switched_off(constant: str) -> Iterator[None]:
+    """Override a switch that Ray read from the environment when it was first imported."""
+    before = getattr(ray_constants, constant)
+    setattr(ray_constants, constant, False)
+    try:
+        yield
+    finally:
+        setattr(ray_constants, constant, before)
+
+
+def _stop() -> None:
+    with _interrupts_deferred():
+        ray.shutdown()
+
+
+@contextlib.contextmanager
+def _interrupts_deferred() -> Iterator[None]:
+    """Hold Ctrl-C back until the block ends: Ray cannot stop what it has only half started."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    pending: list[int] = []
+    previous = signal.signal(signal.SIGINT, lambda number, _: pending.append(number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    if pending:
+        signal.raise_signal(signal.SIGINT)

@@ -1,0 +1,39 @@
+"""Evaluating a released model with the task's own metrics."""
+
+import torch
+from torch import nn
+
+from fedpriv.errors import InputError
+from fedpriv.runs.store.folder import RESERVED
+from fedpriv.training.failures import describe_error
+from fedpriv.training.task import Task
+
+
+def score(task: Task, model: nn.Module) -> dict[str, float]:
+    """Return the task's metrics for the model, or none if it has no evaluation."""
+    if task.evaluate is None:
+        return {}
+    with torch.no_grad():
+        returned = task.evaluate(model.eval())
+    try:
+        scores = {str(name): float(value) for name, value in returned.items()}
+    except (AttributeError, TypeError, ValueError, RuntimeError):
+        raise InputError(
+            "The task's evaluate must return named numbers, such as {'accuracy': 0.9}."
+        ) from None
+    if taken := sorted(scores.keys() & RESERVED):
+        raise InputError(f"The task's evaluate returns {taken[0]!r}, which a run logs; rename it.")
+    return scores
+
+
+def trial_score(task: Task, model: nn.Module) -> dict[str, float]:
+    """Score a model before a round is charged, refusing an evaluation that would lose it."""
+    try:
+        return score(task, model)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(
+            f"The task's evaluate fails with {describe_error(error)}. It gets the model alone, on "
+            "the CPU, in eval mode and without gradients."
+        ) from error

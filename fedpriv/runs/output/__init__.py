@@ -1,0 +1,1 @@
+"""What a run shows: progress, warnings, its summary and its plot."""

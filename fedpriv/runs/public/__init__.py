@@ -1,0 +1,1 @@
+"""What public data add to a run: pretraining, mixing and projection on a basis."""

@@ -1,0 +1,73 @@
+"""Keeping each user on one side, also across the runs that build on each other.
+
+A folder whose model has seen public users lists the hashes of their ids and of their files.
+Nothing of the kind is ever stored of private users.
+"""
+
+import io
+from collections.abc import Collection, Mapping
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedpriv.data.holdout import user_key
+from fedpriv.durable import replace_file
+from fedpriv.errors import InputError
+from fedpriv.runs.opening import OpenRun
+from fedpriv.runs.store.folder import RunFolder
+
+Keys = NDArray[np.uint64]
+NO_KEYS: Keys = np.empty(0, np.uint64)
+
+
+def id_keys(users: object) -> Keys:
+    """Return the keys of a task's users, as text's and a roster's are made; a list has none."""
+    ids = users if isinstance(users, Mapping) else ()
+    return np.array([user_key(str(name)) for name in ids], np.uint64)
+
+
+def require_apart(private: Keys, public: Keys) -> None:
+    """Refuse a user who is on both sides."""
+    if np.isin(private, public).any():
+        raise InputError(
+            "A user is in both the public and the private data, so no ε would protect them. Keep "
+            "each user on one side, or rename ids that only look alike. To make a share of one "
+            "corpus public, give `public_users`."
+        )
+
+
+def stored_keys(folder: RunFolder, caveats: Collection[str]) -> Keys:
+    """Return the public users behind a folder that has these caveats."""
+    if "public" not in caveats:
+        return NO_KEYS
+    try:
+        keys: Keys = np.load(folder.public_users, allow_pickle=False)
+        if keys.dtype == np.uint64 and keys.ndim == 1:
+            return keys
+    except (OSError, ValueError, EOFError, AttributeError):
+        pass
+    raise InputError(
+        f"{folder.public_users} is missing or damaged, so it is unknown who was public; restore it "
+        "from a copy."
+    )
+
+
+def store_keys(folder: RunFolder | None, caveats: Collection[str], keys: Keys) -> None:
+    """Write what `stored_keys` reads."""
+    if folder is not None and "public" in caveats:
+        np.save(content := io.BytesIO(), keys)
+        replace_file(folder.public_users, content.getvalue())
+
+
+def known_public(run: OpenRun) -> tuple[Keys, set[str]]:
+    """Return the public users that a run's model has met before this sitting, and its caveats."""
+    if run.started is not None:
+        return stored_keys(run.started, run.manifest.caveats), set(run.manifest.caveats)
+    earlier = [] if run.settings.init is None else [RunFolder(run.settings.init)]
+    if run.folder is not None and (phase := RunFolder(run.folder.public_phase)).manifest.exists():
+        earlier.append(phase)
+    keys, caveats = NO_KEYS, set(run.manifest.caveats)
+    for folder in earlier:
+        own = folder.read_manifest().caveats
+        keys, caveats = np.union1d(keys, stored_keys(folder, own)), caveats.union(own)
+    return keys, caveats

@@ -1,0 +1,1 @@
+"""The next-word families: the LSTM and Hugging Face's causal language models."""
