@@ -52,7 +52,7 @@ def audit(given: Mapping[str, Any], task: Task | None = None) -> dict[str, Any]:
             display.announce(f"{heading}: trained at ε = {format_epsilon(run.epsilon)}")
             return run, opened.settings
 
-        attack = MembershipAttack(simulated(workers.grid), rng)
+        attack = MembershipAttack(simulated(workers), rng)
         run, settings = attacked("Canary users", attack, {})
         # A vocabulary or an earlier run never met the canaries, and its ε could hide a fault.
         own = list(run.ledger)[-run.summary["charged_rounds"] :]
@@ -63,7 +63,7 @@ def audit(given: Mapping[str, Any], task: Task | None = None) -> dict[str, Any]:
         if settings.preset is not None and settings.model is None:
             if given.get("vocabulary") == "private" and "init" not in given:
                 given["vocabulary"] = "public"  # so that both models know the same words
-            planter = PhrasePlanter(simulated(workers.grid), int(rng.integers(2**63)))
+            planter = PhrasePlanter(simulated(workers), int(rng.integers(2**63)))
             variants: dict[str, Any] = {"private": {}} if claim.epsilon < math.inf else {}
             for name, changes in (variants | {"non-private": _WITHOUT_PRIVACY}).items():
                 model = attacked(f"Secret phrases, {name}", planter, changes)[0].model

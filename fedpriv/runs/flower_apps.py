@@ -7,7 +7,12 @@ from typing import TYPE_CHECKING, Any
 from fedpriv.data.prepare import cache_folder
 from fedpriv.errors import printable
 from fedpriv.federation.client import create_client_app
-from fedpriv.federation.workers.engine import create_server_app, in_engine, keep_engine_offline
+from fedpriv.federation.workers.engine import (
+    EngineNodes,
+    create_server_app,
+    in_engine,
+    keep_engine_offline,
+)
 from fedpriv.runs.config.layers import gather
 from fedpriv.runs.engine.simulated import simulated
 from fedpriv.runs.opening import open_run
@@ -45,5 +50,5 @@ def _simulate(grid: "Grid", run_config: Mapping[str, Any]) -> None:
     if not given.get("resume"):
         given.setdefault("out", new_folder_name())
     with open_run(given, own_task=False) as run:
-        finished = train(run, None, run.settings.data, simulated(lambda *_: grid))
+        finished = train(run, None, run.settings.data, simulated(EngineNodes(grid)))
         print(printable(closing_summary(finished)))

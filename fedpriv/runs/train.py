@@ -78,7 +78,7 @@ def train(
         if workers is None:
             count = given.workers if place is None else 0
             workers = stack.enter_context(Workers(count, given.device, given.ray_address))
-        setup = _set_up(run, task, data, place or simulated(workers.grid), display)
+        setup = _set_up(run, task, data, place or simulated(workers), display)
         run.store_new_paths()
         settings, state, course = setup.settings, setup.state, setup.course
         done = state.checkpoint.round
@@ -113,7 +113,7 @@ def train(
 
 def planned_costs(run: OpenRun, display: Display, workers: Workers) -> Costs:
     """Return what a new run's rounds would be charged, refusing the same settings as `train`."""
-    setup = _set_up(run, None, run.settings.data, simulated(workers.grid), display)
+    setup = _set_up(run, None, run.settings.data, simulated(workers), display)
     return setup.course.costs(setup.settings.rounds)
 
 

@@ -107,7 +107,7 @@ class _Sweep:
         # The trial before the first charge is exact, so it must not steer the search. Every
         # point therefore gets the same one, at the starting point.
         recipe = recipe_of(complete(cell.given, own_task="task" in cell.given))
-        place = simulated(self._workers.grid, trial_recipe=recipe)
+        place = simulated(self._workers, trial_recipe=recipe)
         try:
             run = self._run(folder, given, heading, f"{cell.label}, {format_value(point)}", place)
         except DivergenceError:  # the search has stepped too far

@@ -60,6 +60,8 @@ class Trainer(Protocol):
         """Return the change that training makes, not yet clipped; valid until the next call."""
 
 
+# A Trainer's `update`, wherever it runs.
+Train = Callable[[NDArray[np.float32], int, Recipe, np.random.Generator], Update]
 # Trains one user who is known to work, and raises if this trainer cannot.
 HealthCheck = Callable[[Trainer], Update]
 

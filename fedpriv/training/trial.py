@@ -18,9 +18,10 @@ from fedpriv.errors import InputError, warn
 from fedpriv.privacy.clipping import Update
 from fedpriv.training.failures import describe_error, is_worker_failure
 from fedpriv.training.layout import Arrays
-from fedpriv.training.recipe import HealthCheck, Recipe, Trainer
+from fedpriv.training.recipe import HealthCheck, Recipe, Train, Trainer
 
 _MOST_SEEN = 10_000  # users, in the search for enough who have examples
+_MOST_CRASHES = 5  # each costs a new worker
 _REPEATED = 3  # users whose first step is taken again at the end of the trial
 _JITTER = 1e-3  # of a gradient: a GPU adds up in a different order every time
 _ROUNDING = 1e-6  # of the weights
@@ -43,6 +44,7 @@ class _Findings:
 
     trained: list[int] = field(default_factory=list)
     failed: int = 0
+    crashes: int = 0  # the failures that were about memory, the GPU or the process
     first_error: Exception | None = None
     empty: int = 0  # who have no examples, and so were not tried
     unmoved: int = 0  # who trained, but whose update is zero
@@ -54,13 +56,19 @@ class _Findings:
 
 
 def try_users(
-    trainer: Trainer, start: NDArray[np.float32], recipe: Recipe, users: int, sample: int, who: str
+    trainer: Trainer,
+    train: Train,
+    start: NDArray[np.float32],
+    recipe: Recipe,
+    users: int,
+    sample: int,
+    who: str,
 ) -> Witness:
     """Train `sample` of the users and discard the results; warn if some fail, refuse if most do.
 
-    `who` names these users in messages.
+    `train` is the trainer's `update`, wherever it is to run. `who` names these users in messages.
     """
-    found = _train_sample(trainer, start, recipe, users, min(sample, users))
+    found = _train_sample(trainer, train, start, recipe, users, min(sample, users))
     if not found.tried:
         raise InputError(f"No {who} has any example; check the task's data.")
     if error := found.first_error:
@@ -68,7 +76,7 @@ def try_users(
         failure = f"Training fails for {share} tried, first with {describe_error(error)}."
         if found.failed > len(found.trained):
             raise InputError(f"{failure} {_remedy(error)}") from error
-    _require_repeatable(trainer, start, recipe, found)
+    _require_repeatable(train, start, recipe, found)
     if error:
         warn(f"{failure} Such users add nothing to the model. {_remedy(error)}")
     if recipe.client_lr > 0 and found.unmoved > len(found.trained) / 2:
@@ -83,7 +91,7 @@ def try_users(
             "examples. They still fill the cohorts; check the task's data."
         )
     user = min(found.trained, key=trainer.examples)  # the quickest, and the least likely to fail
-    return Witness(user, partial(_train, start, user, recipe))
+    return Witness(user, partial(_check_health, start, user, recipe))
 
 
 def require_finite(arrays: Arrays, number: int) -> None:
@@ -96,24 +104,30 @@ def require_finite(arrays: Arrays, number: int) -> None:
 
 
 def _train_sample(
-    trainer: Trainer, start: NDArray[np.float32], recipe: Recipe, users: int, sample: int
+    trainer: Trainer,
+    train: Train,
+    start: NDArray[np.float32],
+    recipe: Recipe,
+    users: int,
+    sample: int,
 ) -> _Findings:
     found = _Findings()
     # Not the first users: data are often sorted by size, date or source.
     order = np.random.default_rng(0).choice(users, min(users, _MOST_SEEN), replace=False)
     for user in order.tolist():
-        if found.tried == sample:
+        if found.tried == sample or found.crashes == _MOST_CRASHES:
             break
         try:
             if trainer.examples(user) == 0:
                 found.empty += 1
                 continue
-            moved = bool(_train(start, user, recipe, trainer).any())
+            moved = bool(_train(train, start, user, recipe).any())
             if len(found.first_steps) < _REPEATED:
-                found.first_steps[user] = _train(start, user, _one_step(recipe), trainer)
+                found.first_steps[user] = _train(train, start, user, _one_step(recipe))
         except Exception as error:
             traceback.clear_frames(error.__traceback__)  # they may hold the memory that ran out
             found.failed += 1
+            found.crashes += is_worker_failure(error)
             found.first_error = found.first_error or error
         else:
             found.trained.append(user)
@@ -122,13 +136,13 @@ def _train_sample(
 
 
 def _require_repeatable(
-    trainer: Trainer, start: NDArray[np.float32], recipe: Recipe, found: _Findings
+    train: Train, start: NDArray[np.float32], recipe: Recipe, found: _Findings
 ) -> None:
     """Refuse a task whose first users train differently once the others have trained."""
     rounding, changed = _ROUNDING * np.linalg.norm(1 + np.abs(start)), 0
     for user, first in found.first_steps.items():
         try:
-            second = _train(start, user, _one_step(recipe), trainer)
+            second = _train(train, start, user, _one_step(recipe))
         except Exception as error:
             cause = found.first_error or error
             raise InputError(
@@ -161,9 +175,15 @@ def _remedy(error: Exception) -> str:
     )
 
 
-def _train(start: NDArray[np.float32], user: int, recipe: Recipe, trainer: Trainer) -> Update:
+def _check_health(
+    start: NDArray[np.float32], user: int, recipe: Recipe, trainer: Trainer
+) -> Update:
+    return _train(trainer.update, start, user, recipe)
+
+
+def _train(train: Train, start: NDArray[np.float32], user: int, recipe: Recipe) -> Update:
     with warnings.catch_warnings(action="ignore"):
-        update = trainer.update(start.copy(), user, recipe, np.random.default_rng(0)).copy()
+        update = train(start.copy(), user, recipe, np.random.default_rng(0)).copy()
     if not np.isfinite(update).all():
         raise FloatingPointError("the update is not finite")
     return update

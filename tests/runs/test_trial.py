@@ -183,7 +183,7 @@ task = fedpriv.Task(model, [torch.ones(1, 1)] * 6, loss, evaluate)
 def test_the_trials_exact_findings_never_steer_tuning(cli, flags, tmp_path, monkeypatch):
     (tmp_path / "steep.py").write_text(STEEP)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    settings = RUN | {"task": "steep.py:task", "local_epochs": 80}
+    settings = RUN | {"task": "steep.py:task", "local_epochs": 80, "seed": 0}
     del settings["noise_multiplier"]
     comparing = ["--no-clip-every-batch", "--trials=2", "--seeds=1", "--epsilons=8", "--out=all"]
     status, _, err = cli("compare", *flags(settings), *comparing)

@@ -4,6 +4,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,22 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 
 from fedpriv.federation.workers.offline import offline_environment, worker_environment
+from fedpriv.training.recipe import HealthCheck, Train, Trainer
+
+
+@dataclass(frozen=True)
+class EngineNodes:
+    """The nodes that Flower has started. They build their trainer from the task's description."""
+
+    flower_grid: Grid
+
+    def grid(self, trainer: Trainer, health_check: HealthCheck | None = None) -> Grid:
+        """Return Flower's grid."""
+        return self.flower_grid
+
+    def isolated(self, trainer: Trainer) -> Train:
+        """Return the trainer's own `update`, since these nodes answer nothing but rounds."""
+        return trainer.update
 
 
 def create_server_app(run: Callable[[Grid, Mapping[str, Any]], None]) -> ServerApp:

@@ -4,12 +4,12 @@ import math
 import os
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from flwr.serverapp import Grid
 
 from fedpriv.federation.workers.grids import InProcessGrid
-from fedpriv.training.recipe import HealthCheck, Trainer
+from fedpriv.training.recipe import HealthCheck, Train, Trainer
 
 if TYPE_CHECKING:
     from fedpriv.federation.workers.ray_grid import RayGrid
@@ -23,6 +23,16 @@ def usable_cores() -> int:
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         cores = min(cores, math.ceil(int(quota) / int(period)))
     return cores
+
+
+class Nodes(Protocol):
+    """Whatever hosts a simulation's users."""
+
+    def grid(self, trainer: Trainer, health_check: HealthCheck | None = None) -> Grid:
+        """Return a grid whose nodes train as this trainer does."""
+
+    def isolated(self, trainer: Trainer) -> Train:
+        """Return the trainer's `update`, outside this process where that is possible."""
 
 
 class Workers(ExitStack):
@@ -44,6 +54,13 @@ class Workers(ExitStack):
         """Return a grid whose nodes all hold this trainer, and no earlier one."""
         if self._workers == 0:
             return InProcessGrid(trainer)
+        return self._loaded_grid(trainer, health_check)
+
+    def isolated(self, trainer: Trainer) -> Train:
+        """Return the trainer's `update`, on a worker if there are any, whom a crash then hits."""
+        return trainer.update if self._workers == 0 else self._loaded_grid(trainer, None).update
+
+    def _loaded_grid(self, trainer: Trainer, health_check: HealthCheck | None) -> "RayGrid":
         from fedpriv.federation.workers.ray_grid import ray_grid
         from fedpriv.federation.workers.shipping import pack
 

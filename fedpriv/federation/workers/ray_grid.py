@@ -3,21 +3,27 @@
 import itertools
 import os
 import sys
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import ray
 from flwr.app import ArrayRecord, Message
-from ray.exceptions import RayError
+from numpy.typing import NDArray
+from ray.exceptions import RayError, RayTaskError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from fedpriv.errors import InputError
 from fedpriv.federation.workers.grids import Node, OwnGrid, error_reply
 from fedpriv.federation.workers.ray_runtime import joined_ray, local_ray
 from fedpriv.federation.workers.shipping import PackedTrainer
+from fedpriv.privacy.clipping import Update
+from fedpriv.training.failures import WorkerError, is_worker_failure
+from fedpriv.training.recipe import Recipe
 
 
 class _Worker:
@@ -29,12 +35,20 @@ class _Worker:
         if view is not None:  # on the server's machine, see the files and modules that it sees
             os.environ["HOME"], folder, sys.path[:] = view
             os.chdir(folder)
-        self._number = node
-        self._node = Node(packed.open(), node)
+        self._number, self._trainer = node, packed.open()
+        self._node = Node(self._trainer, node)
 
     def load(self, packed: PackedTrainer) -> None:
-        del self._node  # if the new trainer fails, answers must fail too, not come from the old one
-        self._node = Node(packed.open(), self._number)
+        # If the new trainer fails, answers must fail too, and not come from the old one.
+        del self._node, self._trainer
+        self._trainer = packed.open()
+        self._node = Node(self._trainer, self._number)
+
+    def update(
+        self, start: NDArray[np.float32], user: int, recipe: Recipe, rng: np.random.Generator
+    ) -> Update:
+        with warnings.catch_warnings(action="ignore"):
+            return self._trainer.update(start.copy(), user, recipe, rng)
 
     def answer(self, message: Message, arrays: ArrayRecord) -> Message:
         message.content["arrays"] = arrays
@@ -57,9 +71,9 @@ class RayGrid(OwnGrid):
 
     def load(self, packed: PackedTrainer) -> None:
         """Give every worker this trainer. A worker does its calls in order, so none comes early."""
-        self._parcel = ray.put(packed)
+        self._packed = ray.put(packed)
         for actor, _ in self._actors.values():
-            actor.load.remote(self._parcel)
+            actor.load.remote(self._packed)
         if not self.get_node_ids():
             raise InputError(
                 f"The Ray cluster has no {self._resource}; check `ray_address` and `device`."
@@ -91,6 +105,22 @@ class RayGrid(OwnGrid):
             self._start(machine, 1 / self._per_gpu if self._per_gpu else 0)
         return list(self._actors)
 
+    def update(
+        self, start: NDArray[np.float32], user: int, recipe: Recipe, rng: np.random.Generator
+    ) -> Update:
+        """Train one user on the first worker, outside any round, and raise whatever that does."""
+        node = self.get_node_ids()[0]
+        try:
+            update: Update = ray.get(self._actors[node][0].update.remote(start, user, recipe, rng))
+        except RayTaskError as error:
+            if is_worker_failure(error.cause):
+                self._stop(node)
+            raise error.cause from error
+        except RayError as error:
+            self._stop(node)
+            raise WorkerError(f"the worker's process ended: {error}") from error
+        return update
+
     def close(self) -> None:
         """Stop the workers."""
         for node in list(self._actors):
@@ -102,7 +132,7 @@ class RayGrid(OwnGrid):
         placed = NodeAffinitySchedulingStrategy(machine, soft=False)
         actor = ray.remote(_Worker).options(num_cpus=0, num_gpus=gpus, scheduling_strategy=placed)
         node = next(self._numbers)
-        self._actors[node] = (actor.remote(self._parcel, node, self._view), machine)
+        self._actors[node] = (actor.remote(self._packed, node, self._view), machine)
 
     def _stop(self, node: int) -> None:
         ray.kill(self._actors.pop(node)[0])

@@ -14,6 +14,7 @@ from fedpriv.federation.populations.availability import Availability
 from fedpriv.federation.populations.hosted_users import HostedUsers, Probe
 from fedpriv.federation.populations.population import Roster
 from fedpriv.federation.strategy import Observer
+from fedpriv.federation.workers.launch import Nodes
 from fedpriv.nextword.task import NextWordTask
 from fedpriv.privacy.clipping import Clipping
 from fedpriv.runs.config.settings import Settings
@@ -27,7 +28,7 @@ from fedpriv.training.layout import Layout
 from fedpriv.training.local import TorchTrainer
 from fedpriv.training.lost_state import check_lost_state
 from fedpriv.training.parameters import to_arrays
-from fedpriv.training.recipe import HealthCheck, Recipe, Trainer
+from fedpriv.training.recipe import Recipe, Trainer
 from fedpriv.training.task import Task
 from fedpriv.training.trial import Witness, try_users
 
@@ -57,7 +58,7 @@ Placement = Callable[[Settings, Task, nn.Module, Encoder | None], Site]
 
 
 def simulated(
-    nodes: Callable[[Trainer, HealthCheck | None], "Grid"],
+    nodes: Nodes,
     who: str = "user",
     trial_recipe: Recipe | None = None,
 ) -> Placement:
@@ -76,7 +77,7 @@ def simulated(
         probe, health_check, description = None, None, ""
         if settings.out is None or not RunFolder(settings.out).summary.exists():  # not finished
             tried = trial_recipe or recipe
-            witness, health_check = _trial(task, model, trainer, tried, who)
+            witness, health_check = _trial(task, model, trainer, tried, who, nodes)
             probe = Probe(witness, to_arrays(model), tried)
         if isinstance(task, NextWordTask) and encoder is not None:
             description = describe_task(task, encoder, settings)
@@ -88,7 +89,7 @@ def simulated(
                 users, size, recipe, description, trainer.key, availability, probe
             ),
             backend=trainer.backend,
-            connect=partial(nodes, trainer, health_check),
+            connect=partial(nodes.grid, trainer, health_check),
             secrets=state_folder(),
         )
 
@@ -104,13 +105,16 @@ def availability_of(settings: Settings) -> Availability:
     )
 
 
-def _trial(task: Task, model: nn.Module, trainer: Trainer, recipe: Recipe, who: str) -> Witness:
+def _trial(
+    task: Task, model: nn.Module, trainer: Trainer, recipe: Recipe, who: str, nodes: Nodes
+) -> Witness:
     """Warn of, or refuse, whatever would keep the task's users from training."""
     arrays, is_text = to_arrays(model), isinstance(task, NextWordTask)
     layout = Layout.of(arrays)
     start = layout.flatten(arrays, np.float32)
     sample = _TRIAL_WRITERS if is_text else _TRIAL_USERS
-    witness = try_users(trainer, start, recipe, len(task.data), sample, who)
+    train = trainer.update if is_text else nodes.isolated(trainer)
+    witness = try_users(trainer, train, start, recipe, len(task.data), sample, who)
     if isinstance(trainer, TorchTrainer) and not is_text:
         check_lost_state(*trainer.first_step(witness.user, recipe))
         check_padding(model, lambda: layout.split(witness.health_check(trainer)))

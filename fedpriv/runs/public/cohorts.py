@@ -22,7 +22,7 @@ class PublicCohorts:
         self, task: Task, model: nn.Module, settings: Settings, size: float, workers: Workers
     ) -> None:
         reliable = settings.model_copy(update={"dropout": 0.0, "availability": 1.0})
-        self._site = simulated(workers.grid, "public user")(reliable, task, model, None)
+        self._site = simulated(workers, "public user")(reliable, task, model, None)
         self._task, self._settings, self._grid = task, settings, self._site.connect()
         self.size, self.backend = min(max(round(size), 1), self._site.users), self._site.backend
 
