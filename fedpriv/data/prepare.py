@@ -15,6 +15,7 @@ from typing import IO, Any
 import numpy as np
 from filelock import FileLock
 from numpy.typing import NDArray
+from platformdirs import user_cache_dir
 
 from fedpriv.data import hub
 from fedpriv.data.holdout import user_key
@@ -31,8 +32,7 @@ _BATCH_CHARACTERS = 1 << 21
 
 def cache_folder() -> Path:
     """Return where prepared corpora are kept."""
-    caches = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(os.environ.get("FEDPRIV_CACHE") or Path(caches, "fedpriv")).absolute()
+    return Path(os.environ.get("FEDPRIV_CACHE") or user_cache_dir("fedpriv")).absolute()
 
 
 def create_cache_folder() -> Path:
