@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,13 +17,10 @@ from torch.utils import _pytree as pytree
 
 from fedpriv.privacy.clipping import Clipping, Update
 from fedpriv.training.cloning import Cloner
-from fedpriv.training.local import TorchTrainer, preserved_generators, seed_generators
+from fedpriv.training.local import LocalTask, TorchTrainer, preserved_generators, seed_generators
 from fedpriv.training.parameters import trainable
 from fedpriv.training.recipe import Job, Recipe
 from fedpriv.training.user_data import count_examples, take_batch
-
-if TYPE_CHECKING:
-    from fedpriv.training.task import Task
 
 Stacks = dict[str, torch.Tensor]  # by name; each has one row a user
 
@@ -55,7 +52,7 @@ class _Objective(nn.Module):
 class BatchedTrainer(TorchTrainer):
     """Steps a chunk of users together under `vmap`, which keeps their computations apart."""
 
-    def __init__(self, task: "Task", model: nn.Module, device: str) -> None:
+    def __init__(self, task: LocalTask, model: nn.Module, device: str) -> None:
         super().__init__(task, model, device)
         self.backend = f"batched-{device}"
         tensors = [*trainable(model).values(), *model.buffers()]

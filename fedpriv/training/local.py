@@ -3,9 +3,9 @@
 import copy
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sized
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -19,14 +19,32 @@ from fedpriv.training.parameters import trainable
 from fedpriv.training.recipe import Job, Recipe, one_by_one
 from fedpriv.training.user_data import count_examples, take_batch
 
-if TYPE_CHECKING:
-    from fedpriv.training.task import Task
+
+class LocalTask(Protocol):
+    """The part of a `Task` that local training needs. Users are given by their position."""
+
+    @property
+    def data(self) -> Sized:
+        """One entry for each user."""
+
+    @property
+    def loss(self) -> Callable[[Any, Any], torch.Tensor]:
+        """The function from (model, batch) to the mean loss."""
+
+    def user_data(self, user: int) -> Any:
+        """Return the user's examples."""
+
+    def user_size(self, user: int) -> int:
+        """Return the amount of data that the user's weight is computed from."""
+
+    def user_key(self, user: int) -> int:
+        """Return a number that identifies the user."""
 
 
 class TorchTrainer:
     """Trains a new copy of the model for every user."""
 
-    def __init__(self, task: "Task", model: nn.Module, device: str = "cpu") -> None:
+    def __init__(self, task: LocalTask, model: nn.Module, device: str = "cpu") -> None:
         self._task, self._device = task, device
         self.backend = "pytorch" if device == "cpu" else f"pytorch-{device}"
         model, loss = copy.deepcopy((model, task.loss))
