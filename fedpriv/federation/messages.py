@@ -1,23 +1,14 @@
 """Building Flower messages, and reading arrays from ones that cannot be trusted."""
 
 import io
-import time
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from flwr.app import (
-    DEFAULT_TTL,
-    Array,
-    ArrayRecord,
-    Message,
-    MessageType,
-    Metadata,
-    RecordDict,
-)
-from flwr.app.message import make_message
+from flwr.app import Array, ArrayRecord, Message, MessageType, RecordDict
 from numpy.typing import NDArray
 
+from fedpriv.federation.link.message_internals import train_message
 from fedpriv.training.layout import Arrays
 
 _HEADER_READERS = {
@@ -30,9 +21,8 @@ def instruction(content: RecordDict, node: int, group: str) -> Message:
     """Return a train message for a node, inside one of Flower's runtimes or outside."""
     try:
         return Message(content, node, MessageType.TRAIN, group_id=group)
-    except RuntimeError:  # no runtime has said which run this is
-        metadata = Metadata(0, "", 0, node, "", group, time.time(), DEFAULT_TTL, MessageType.TRAIN)
-        return make_message(metadata, content)
+    except RuntimeError:  # outside a Flower runtime there is no run id
+        return train_message(content, run=0, sender=0, node=node, group=group)
 
 
 def to_record(arrays: Mapping[str, NDArray[Any]]) -> ArrayRecord:

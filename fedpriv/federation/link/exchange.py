@@ -4,8 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from flwr.app import DEFAULT_TTL, ConfigRecord, Message, MessageType, Metadata, RecordDict
-from flwr.app.message import make_message
+from flwr.app import ConfigRecord, Message, RecordDict
 from flwr.common.constant import SUPERLINK_NODE_ID
 from flwr.proto import runtime_pb2 as runtime
 from flwr.proto.message_pb2 import ConfirmMessageReceivedRequest, ObjectTree, PullObjectRequest
@@ -13,6 +12,7 @@ from flwr.proto.node_pb2 import Node
 from flwr.supercore.constant import TaskType
 from flwr.supercore.runtime import RuntimeHttpClient
 
+from fedpriv.federation.link.message_internals import train_message
 from fedpriv.federation.link.runtime_api import Endpoint, acquire, push
 from fedpriv.federation.link.superlink import SuperLink, Unreachable
 
@@ -35,11 +35,16 @@ class Exchange:
 
     def send(self, instructions: dict[int, Message]) -> list[str]:
         """Send a copy of each message to its SuperNode, and return the copies' ids."""
-        copies = []
-        for node, message in instructions.items():
-            route = (self._run, "", SUPERLINK_NODE_ID, node, "", message.metadata.group_id)
-            metadata = Metadata(*route, time.time(), DEFAULT_TTL, MessageType.TRAIN)
-            copies.append(make_message(metadata, message.content))
+        copies = [
+            train_message(
+                message.content,
+                run=self._run,
+                sender=SUPERLINK_NODE_ID,
+                node=node,
+                group=message.metadata.group_id,
+            )
+            for node, message in instructions.items()
+        ]
         ids = push(self._client, copies) if copies else []
         self._unanswered.update(filter(None, ids))
         return ids

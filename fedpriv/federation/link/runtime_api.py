@@ -25,6 +25,8 @@ from flwr.supercore.interceptors import RuntimeTokenHttpInterceptor, SuperExecAu
 from flwr.supercore.protobuf.client import ProtobufClientInterceptor
 from flwr.supercore.runtime import RuntimeHttpClient
 
+from fedpriv.federation.link.message_internals import set_message_id
+
 _GUARDED = frozenset({"/flwr.proto.Runtime/AcquireTask"})
 
 
@@ -77,7 +79,7 @@ def push(client: RuntimeHttpClient, messages: list[Message]) -> list[str]:
     objects = {}
     with no_object_id_recompute():
         for message in messages:
-            message.metadata.__dict__["_message_id"] = message.object_id  # there is no setter
+            set_message_id(message, message.object_id)
             objects.update(get_all_nested_objects(message))
         accepted = client.PushMessages(
             PushAppMessagesRequest(

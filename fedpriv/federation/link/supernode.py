@@ -25,6 +25,7 @@ from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 
 from fedpriv.errors import InputError
+from fedpriv.federation.link.message_internals import set_message_id
 from fedpriv.federation.link.runtime_api import Endpoint, acquire, bypass_proxies, push
 
 _POLL, _HEARTBEAT = 0.5, 10.0  # seconds
@@ -106,7 +107,7 @@ def _answer(client: RuntimeHttpClient, app: ClientApp) -> None:
         backoff_cap=1,
         max_tries_per_object=None,
     )
-    message.metadata.__dict__["_message_id"] = tree.object_id
+    set_message_id(message, tree.object_id)
     push(client, [app(message, Context(run, node.node_id, {}, RecordDict(), {}))])
     client.PushTaskOutput(runtime.PushTaskOutputRequest(sub_status=SubStatus.COMPLETED))
 

@@ -9,6 +9,7 @@ from flwr.app import Context, Error, Message, RecordDict
 from flwr.serverapp import Grid
 
 from fedpriv.federation.client import create_client_app
+from fedpriv.federation.link.message_internals import set_message_id
 from fedpriv.training.recipe import Trainer
 
 _NODE_FAILED = 2  # Flower's code for an exception in a ClientApp
@@ -46,8 +47,7 @@ class OwnGrid(Grid):
         """Yield a reply to every message. A simulation waits for all, so `timeout` is unused."""
         numbered = list(messages)
         for message in numbered:
-            # Flower's own grids number messages in this way; there is no setter.
-            message.metadata.__dict__["_message_id"] = uuid.uuid4().hex
+            set_message_id(message, uuid.uuid4().hex)
         return self._deliver(numbered)
 
     def _unsupported(self, *args: Any, **kwargs: Any) -> NoReturn:
