@@ -11,7 +11,7 @@ from fedpriv.sweeps.plan import read_plan
 PROJECT = Path(__file__).parents[1]
 PAGES = [
     *PROJECT.glob("*.md"),
-    *(p for d in ("docs", "server", "clients") for p in (PROJECT / d).glob("*.md")),
+    *(p for d in ("docs", "server", "clients") for p in (PROJECT / d).rglob("*.md")),
 ]
 
 
@@ -31,6 +31,17 @@ def test_links_lead_to_files_headings_and_functions(page):
         if target.suffix == ".py" and ".py" not in text:
             for name in text.strip("`").split("."):
                 assert re.search(rf"(def|class) {name}\b", target.read_text("utf-8")), name
+
+
+def test_source_files_name_only_pages_that_exist():
+    named = {
+        page
+        for folder in ("fedpriv", "experiments", "server", "clients")
+        for pattern in ("*.py", "*.toml")
+        for source in (PROJECT / folder).rglob(pattern)
+        for page in re.findall(r"docs/[\w/-]+\.md", source.read_text("utf-8"))
+    }
+    assert {page for page in named if not (PROJECT / page).exists()} == set()
 
 
 def test_every_study_is_a_valid_comparison():

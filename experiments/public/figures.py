@@ -1,4 +1,4 @@
-"""Draw the figures of docs/public-studies.md from the studies' results.json files."""
+"""Draw the figures of docs/results/public-studies.md from the studies' results.json files."""
 
 import argparse
 import json
