@@ -54,6 +54,12 @@ def test_your_own_data(processes, corpus, tmp_path):
     assert re.search(r"Privacy +ε = 3\.99", out)
 
 
+def test_the_tutorial_shows_what_its_generated_text_gives(processes):
+    processes.run(sys.executable, "-c", example("tutorial.md", "Your own data"))
+    out = processes.run(sys.executable, "-m", "fedpriv", "data", "messages.csv")
+    assert out == example("tutorial.md", "Check how the file is read", "text")
+
+
 def test_your_own_model(processes):
     out = processes.run(sys.executable, "-c", example("python.md", "Your own model"))
     epsilon, accuracy = map(float, out.split()[-2:])
