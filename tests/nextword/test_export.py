@@ -10,8 +10,10 @@ import torch
 
 import fedpriv
 from fedpriv.data.tokens import portable_rules, tokenize
+from fedpriv.nextword.onnx_graph import step_model
+from fedpriv.training.parameters import to_arrays
 
-pytest.importorskip("onnx")
+onnx = pytest.importorskip("onnx")
 EXAMPLE = Path(__file__).parents[2] / "clients/suggest.py"
 TEXTS = ["", "I want to", "Thanks! How ARE", "see www.a.b/c. zzz what", "a b. " + "you " * 14]
 
@@ -41,6 +43,16 @@ def test_stepping_with_explicit_state_gives_the_models_logits(
     for step, word in enumerate(inputs.T):
         logits, hidden, cell = session.run(None, {"word": word, "hidden": hidden, "cell": cell})
         assert np.sqrt(np.mean((logits - expected[:, step]) ** 2)) < tolerance
+
+
+@pytest.mark.parametrize("quantized", [False, True])
+def test_the_graph_has_only_standard_operators_and_one_embedding(trained, quantized):
+    shape = trained.model.shape
+    model = onnx.load_from_string(step_model(shape, to_arrays(trained.model), quantized=quantized))
+    onnx.checker.check_model(model, full_check=True)
+    assert [(opset.domain, opset.version) for opset in model.opset_import] == [("", 17)]
+    matrices = [sorted(weight.dims) for weight in model.graph.initializer]
+    assert matrices.count([shape.embedding, shape.vocabulary]) == 1
 
 
 def test_the_example_suggests_what_predict_does_without_torch(cli, trained, example, tmp_path):
