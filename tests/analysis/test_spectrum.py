@@ -60,7 +60,7 @@ def test_a_known_power_law_is_recovered_from_disk_in_little_memory(tmp_path, mon
     updates[:] = left * truth @ right.T
     directions = np.empty((3, 40_000), np.float32)
     tracemalloc.start()
-    values, vectors = singular.top_components(updates, 20, rng)
+    values, vectors = singular.top_components(updates, 20)
     singular.write_directions(updates, values, vectors, directions)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
