@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fedpriv.data.encoding import COMPRESSED_SUFFIXES, decode, open_bytes
+from fedpriv.data.compression import COMPRESSED_SUFFIXES, open_bytes
+from fedpriv.data.encoding import decode
 from fedpriv.data.formats.delimited import column_numbers, find_header
 from fedpriv.data.formats.detect import ARROW_MAGIC
 from fedpriv.data.origin import Origin
@@ -28,8 +29,8 @@ TEXT_SUFFIXES = (".txt", ".md", ".text")
 # A ConvoKit corpus or a Stack Exchange dump has other files too, which hold no user's text.
 _CORPUS_FILES = ("utterances.jsonl", "posts.xml", "comments.xml")
 _SLACK_DAY = re.compile(r"\d{4}-\d\d-\d\d\.json")
-_CLUTTER = ("__macosx", "thumbs.db", "desktop.ini", "_success")
-_ABOUT = ("readme", "license", "licence")
+_SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini", "_success")
+_NOTICES = ("readme", "license", "licence")
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class DataFile:
 
     path: Path
     user: str | None = None
-    among: Path | None = None  # the folder in which `user` is a name
+    folder: Path | None = None  # where the file or subfolder named `user` lies
 
 
 def find_files(origin: Origin) -> list[DataFile]:
@@ -51,19 +52,19 @@ def find_files(origin: Origin) -> list[DataFile]:
     files = []
     for path in sorted(map(Path, matches)):
         if path.is_dir():
-            # A recursive glob lists the folders' files itself.
-            files += [] if "**" in origin.name else _in_folder(path, origin)
+            if "**" not in origin.name:  # a recursive glob lists the folders' files itself
+                files += _in_folder(path, origin)
         elif path.is_file():
-            is_text = origin.options.format == "text" or _is_public_prose(path, origin)
+            is_text = origin.options.format == "text" or _is_public_plain_text(path, origin)
             files.append(DataFile(path, _user(path), path.parent) if is_text else DataFile(path))
         else:
             raise InputError(f"{path} is not a regular file; save the data to one first.")
     return files
 
 
-def require_one_roster(files: list[DataFile]) -> None:
+def require_one_text_folder(files: list[DataFile]) -> None:
     """Refuse plain text from several folders, where file names are likely documents, not people."""
-    folders = sorted({file.among for file in files if file.among is not None})
+    folders = sorted({file.folder for file in files if file.folder is not None})
     if len(folders) > 1:
         raise InputError(
             f"Plain text comes from several folders ({folders[0]}, {folders[1]}), so it is unclear "
@@ -77,14 +78,10 @@ def _in_folder(folder: Path, origin: Origin) -> list[DataFile]:
     corpus = [path for path in paths if _uncompressed(path).name.lower() in _CORPUS_FILES]
     if {folder / "channels.json", folder / "users.json"} <= set(paths):  # Slack's export
         corpus = [path for path in paths if _SLACK_DAY.fullmatch(path.name)]
-    tables = corpus or [path for path in paths if _suffix(path) in TABLE_SUFFIXES or _is_dump(path)]
-    texts = [
-        path
-        for path in paths
-        if _suffix(path) in (*TEXT_SUFFIXES, "", ".")
-        and not (path.parent == folder and _user(path).lower() in _ABOUT)
-    ]
-    texts = sorted(set(texts) - set(tables))
+    tables = corpus or [path for path in paths if _has_table_name(path)]
+    plain = {path for path in paths if _suffix(path) in (*TEXT_SUFFIXES, "", ".")}
+    notices = {path for path in plain if path.parent == folder and _user(path).lower() in _NOTICES}
+    texts = sorted(plain - notices - set(tables))
     if chosen is None and not corpus and tables and texts:
         raise InputError(
             f"{folder} holds both tables ({tables[0].name}) and plain text ({texts[0].name}). "
@@ -111,18 +108,17 @@ def _walk(folder: Path) -> Iterator[Path]:
         raise InputError(f"Cannot list {error.filename}: {error.strerror}. Check its permissions.")
 
     def wanted(name: str) -> bool:
-        return not name.startswith((".", "~$")) and name.lower() not in _CLUTTER
+        return not name.startswith((".", "~$")) and name.lower() not in _SYSTEM_FILES
 
     for parent, folders, names in os.walk(folder, onerror=refuse):
         folders[:] = filter(wanted, folders)
-        yield from (
-            path for name in filter(wanted, names) if (path := Path(parent, name)).is_file()
-        )
+        paths = (Path(parent, name) for name in names if wanted(name))
+        yield from (path for path in paths if path.is_file())
 
 
-def _is_public_prose(path: Path, origin: Origin) -> bool:
-    open_to_guess = origin.options.public and origin.options.format is None
-    return open_to_guess and _suffix(path) in (*TEXT_SUFFIXES, "") and not _is_table(path, origin)
+def _is_public_plain_text(path: Path, origin: Origin) -> bool:
+    may_guess = origin.options.public and origin.options.format is None
+    return may_guess and _suffix(path) in (*TEXT_SUFFIXES, "") and not _is_table(path, origin)
 
 
 def _is_table(path: Path, origin: Origin) -> bool:
@@ -145,9 +141,9 @@ def _suffix(path: Path) -> str:
     return _uncompressed(path).suffix.lower()
 
 
-def _is_dump(path: Path) -> bool:
-    """Recognise names such as RC_2015-01.zst."""
-    return path.suffix.lower() in COMPRESSED_SUFFIXES and not _suffix(path)
+def _has_table_name(path: Path) -> bool:
+    is_dump = path.suffix.lower() in COMPRESSED_SUFFIXES and not _suffix(path)  # RC_2015-01.zst
+    return is_dump or _suffix(path) in TABLE_SUFFIXES
 
 
 def _user(path: Path) -> str:

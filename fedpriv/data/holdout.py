@@ -14,7 +14,7 @@ def user_key(user: str) -> int:
 
 
 def is_public(store: TokenStore, share: float) -> NDArray[np.bool_]:
-    """Say of each user whether they are in the public share, the far end from the held-out one."""
+    """Return a mask of the `share` of users with the highest keys, who are treated as public."""
     return ~store.keys < np.uint64(int(share * 2**64))
 
 
@@ -25,7 +25,7 @@ def split_users(
     validation: float = 0.0,
     public: float = 0.0,
 ) -> tuple[NDArray[np.intp], NDArray[np.intp], NDArray[np.intp]]:
-    """Return the training, the held-out and the validation users, if private and large enough.
+    """Return the training, held-out and validation users, without public or too small ones.
 
     Each user's group follows from their own id, so every run holds out the same people, and
     adding a user moves nobody else.

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from fedpriv.data.encoding import COMPRESSED_SUFFIXES
+from fedpriv.data.compression import COMPRESSED_SUFFIXES
 from fedpriv.data.files import TABLE_SUFFIXES, TEXT_SUFFIXES
 from fedpriv.data.origin import Origin
 from fedpriv.durable import replace_file
@@ -34,7 +34,7 @@ def is_saved_dataset(path: Path) -> bool:
 
 @contextmanager
 def loading(name: str) -> Iterator[None]:
-    """Turn the library's many kinds of error into one that names the remedies."""
+    """Turn any error from the Hugging Face libraries into an InputError that says what to check."""
     try:
         yield
     except InputError:
@@ -49,12 +49,12 @@ def loading(name: str) -> Iterator[None]:
 
 def is_remote(item: object) -> bool:
     """Say whether a source is a data set on the Hub."""
-    is_marked = isinstance(item, str) and item.startswith(PREFIX)
-    return is_marked and not Path(str(item).removeprefix(PREFIX)).is_dir()
+    has_prefix = isinstance(item, str) and item.startswith(PREFIX)
+    return has_prefix and not Path(str(item).removeprefix(PREFIX)).is_dir()
 
 
 def pin(item: str, config: str | None, cache: Path) -> str:
-    """Return hf:name[@revision] as hf:name@commit, which stands for its content.
+    """Return hf:name[@revision] as hf:name@commit, which identifies its content.
 
     Offline, a branch or a tag is at the commit where it was last seen.
     """

@@ -1,4 +1,4 @@
-"""What every reader shares: the user's hints, the limits, and finding the two columns."""
+"""What all readers share: the options, the size limits, and finding the user and text columns."""
 
 import re
 from collections import Counter
@@ -19,7 +19,7 @@ _USUAL_NAMES = {
     ),
     "text": ("text", "body", "selftext", "content", "message", "comment", "utterance", "tweet"),
 }
-# Known exports in which no column or several could be the user: the right one, and a telltale.
+# Exports without one clear user column: (that column, another that identifies the export).
 _EXPORTS = [
     *(("author", "subreddit"), ("author", "selftext")),  # Pushshift
     *(("user", "bot_id"), ("user", "subtype")),  # Slack
@@ -30,7 +30,7 @@ _UNDECODED = re.compile("[\udc80-\udcff]")
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    """What the user has said about their data; None leaves it to detection."""
+    """How to read the data. A setting that is None is detected."""
 
     user_column: str | None = None
     text_column: str | None = None
@@ -41,7 +41,7 @@ class ReadOptions:
     skip_broken: bool = False
     one_user: bool = False  # all files are one person's plain text, as on a device
     public: bool = False  # the text may lack authors
-    hints: bool = False  # the columns were named for other data, so these may lack them
+    hints: bool = False  # if a named column is absent, detect one instead of failing
 
 
 @dataclass(frozen=True)
@@ -51,17 +51,18 @@ class Origin:
     name: str
     options: ReadOptions
     detected: Counter[str]  # shared by all origins: how many were read in each way
-    # What to warn of, each as the rest of a sentence that begins with the name.
-    doubts: set[str] = field(default_factory=set, init=False)
+    # Each warning is the rest of a sentence that begins with `name`.
+    warnings: set[str] = field(default_factory=set, init=False)
     broken: list[int] = field(default_factory=list, init=False)  # the lines that were skipped
 
     def has_columns(self, names: Sequence[str], *, with_user: bool = False) -> bool:
         """Say whether these names include a text column, and a user column unless it is public."""
         needs_user = with_user or not self.options.public
-        return all(self._matches(names, role) for role in ["text", *["user"] * needs_user])
+        roles = ("text", "user") if needs_user else ("text",)
+        return all(self._matches(names, role) for role in roles)
 
     def columns(self, names: Sequence[str], kind: str, advice: str = "") -> tuple[str | None, str]:
-        """Return any user column and the text column, or say which setting would settle them."""
+        """Return the user column (None for public text without one) and the text column."""
         options = self.options
         expects_user = not options.public or (options.user_column and not options.hints)
         if not expects_user and not self._matches(names, "user"):
@@ -108,7 +109,9 @@ class Origin:
         chosen = getattr(self.options, f"{role}_column")
         if chosen in names:
             return [name for name in names if name == chosen]
-        found = [name for name in names if chosen is not None and _plain(name) == _plain(chosen)]
+        found = [
+            name for name in names if chosen is not None and _normalize(name) == _normalize(chosen)
+        ]
         if found or (chosen is not None and not self.options.hints):
             return found
         found = [name for name in names if is_usual(name, role)]
@@ -132,8 +135,8 @@ class Origin:
 
 def is_usual(name: str, role: str) -> bool:
     """Say whether this is a usual name for the "user" or the "text" column."""
-    return _plain(name) in _USUAL_NAMES[role]
+    return _normalize(name) in _USUAL_NAMES[role]
 
 
-def _plain(name: str) -> str:
+def _normalize(name: str) -> str:
     return re.sub(r"[\s_*:\ufeff\u200b-]", "", name.casefold())

@@ -60,11 +60,11 @@ def prepare(
 ) -> TokenStore:
     """Return the store for this content and these settings, building it unless it is cached.
 
-    What was doubtful about the data is warned of each time, also when they come from the cache.
+    Warnings about the data are repeated each time, also when the store comes from the cache.
     """
     sources = open_sources([pin(item, options.dataset_config) for item in data], options, Counter())
-    recipe = [STORE_VERSION, asdict(options), encoder.identity(), [s.fingerprint for s in sources]]
-    name = hashlib.sha256(json.dumps(recipe).encode()).hexdigest()[:32]
+    key = [STORE_VERSION, asdict(options), encoder.identity(), [s.fingerprint for s in sources]]
+    name = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]
     folder = (cache or create_cache_folder()) / name
     with FileLock(folder.with_suffix(".lock")):
         if not _is_intact(folder):
@@ -78,9 +78,9 @@ def prepare(
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
         store = TokenStore(folder)
-    for doubt, (first, *others) in store.tally.doubts.items():
+    for warning, (first, *others) in store.tally.doubts.items():
         more = f", like {len(others):,} more of the files," if others else ""
-        warn(f"{sources[first].origin.name}{more} {doubt}")
+        warn(f"{sources[first].origin.name}{more} {warning}")
     return store
 
 
@@ -95,15 +95,15 @@ def _is_intact(folder: Path) -> bool:
 def _write_store(
     folder: Path, sources: list[Source], encoder: Encoder, on_rows: Callable[[int], None]
 ) -> None:
-    usable = RowFilter()
-    rows = chain.from_iterable(usable(source.rows(), source.origin) for source in sources)
-    _write_words(folder, rows, usable, encoder, on_rows)
-    doubts: dict[str, list[int]] = {}
+    row_filter = RowFilter()
+    rows = chain.from_iterable(row_filter(source.rows(), source.origin) for source in sources)
+    _write_words(folder, rows, row_filter, encoder, on_rows)
+    warnings: dict[str, list[int]] = {}
     for number, source in enumerate(sources):
-        for doubt in sorted(source.origin.doubts):
-            doubts.setdefault(doubt, []).append(number)
+        for warning in sorted(source.origin.warnings):
+            warnings.setdefault(warning, []).append(number)
     detected = sources[0].origin.detected
-    tally = Tally(usable.rows, dict(+usable.skipped), dict(detected), doubts)
+    tally = Tally(row_filter.rows, dict(+row_filter.skipped), dict(detected), warnings)
     replace_file(folder / "tally.json", json.dumps(asdict(tally)).encode())
     parts = (f"\0{source.content}" for source in sources if source.content)
     np.save(folder / "sources.npy", np.fromiter(map(user_key, parts), np.uint64))
@@ -113,62 +113,51 @@ def _write_store(
 def _write_words(
     folder: Path,
     rows: Iterable[tuple[str, str]],
-    usable: RowFilter,
+    row_filter: RowFilter,
     encoder: Encoder,
     on_rows: Callable[[int], None],
 ) -> None:
     """Spill the rows' words to disk as they come, then move each to its user's place."""
-    numbers = usable.users
-    counts = np.zeros(1024, dtype=np.int64)
-    batches = 0
+    numbers = row_filter.users
+    counts = np.zeros(0, dtype=np.int64)  # of each user's words
     with tempfile.TemporaryFile(dir=folder) as spill:
-        for ids, texts in _batches(rows):
-            words, lengths = encoder.pack(texts)
-            usable.skip("no words", int((lengths == 0).sum()))
-            users = np.array([numbers[user] for user in ids])
-            if len(numbers) > len(counts):
-                counts = np.pad(counts, (0, 2 * len(numbers) - len(counts)))
+        for batch in _batches(rows):
+            words, lengths = encoder.pack([text for _, text in batch])
+            row_filter.skipped["no words"] += int((lengths == 0).sum())
+            users = np.array([numbers[user] for user, _ in batch])
+            counts = np.pad(counts, (0, len(numbers) - len(counts)))
             np.add.at(counts, users, lengths)
             for array in (users, lengths, words.astype(packed_dtype(encoder))):
                 np.save(spill, array)
-            batches += 1
-            on_rows(usable.rows)
+            on_rows(row_filter.rows)
 
         keys = np.fromiter(map(user_key, numbers), np.uint64, len(numbers))
         order = np.argsort(keys, kind="stable")
         order = order[counts[order] > 0]
         if len(order) == 0:
             raise InputError(
-                f"None of the {usable.rows:,} rows has both an author and a word. "
+                f"None of the {row_filter.rows:,} rows has both an author and a word. "
                 "Check the data, `user_column` and `text_column`."
             )
         offsets = np.concatenate([[0], np.cumsum(counts[order])])
         free = np.zeros(len(numbers), dtype=np.int64)  # each user's next place
         free[order] = offsets[:-1]
-        spill.seek(0)
-        _gather(
-            spill,
-            batches,
-            free,
-            _allocate(folder / "words.npy", offsets[-1], packed_dtype(encoder)),
-        )
+        out = _allocate(folder / "words.npy", offsets[-1], packed_dtype(encoder))
+        _gather(spill, free, out)
     np.save(folder / "keys.npy", keys[order])
     np.save(folder / "offsets.npy", offsets)
 
 
-def _batches(rows: Iterable[tuple[str, str]]) -> Iterator[tuple[list[str], list[str]]]:
-    users: list[str] = []
-    texts: list[str] = []
-    characters = 0
+def _batches(rows: Iterable[tuple[str, str]]) -> Iterator[list[tuple[str, str]]]:
+    batch, characters = [], 0
     for user, text in rows:
-        users.append(user)
-        texts.append(text)
+        batch.append((user, text))
         characters += len(text) + 16
         if characters >= _BATCH_CHARACTERS:
-            yield users, texts
-            users, texts, characters = [], [], 0
-    if users:
-        yield users, texts
+            yield batch
+            batch, characters = [], 0
+    if batch:
+        yield batch
 
 
 def _allocate(path: Path, size: int, dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -179,9 +168,11 @@ def _allocate(path: Path, size: int, dtype: np.dtype[Any]) -> NDArray[Any]:
     return words
 
 
-def _gather(spill: IO[bytes], batches: int, free: NDArray[np.int64], out: NDArray[Any]) -> None:
-    """Copy each spilled row behind its user's earlier rows."""
-    for _ in range(batches):
+def _gather(spill: IO[bytes], free: NDArray[np.int64], out: NDArray[Any]) -> None:
+    """Copy each spilled row into `out` at its user's next `free` position, and advance that."""
+    end = spill.tell()
+    spill.seek(0)
+    while spill.tell() < end:
         users, lengths, words = (np.load(spill) for _ in range(3))
         order = np.argsort(users, kind="stable")
         before = np.cumsum(lengths[order]) - lengths[order]

@@ -1,4 +1,4 @@
-"""Telling real users' rows from placeholders, and from ids that an export has spoilt."""
+"""Dropping rows without a real author, and checking that each user id is one person."""
 
 import math
 import re
@@ -26,11 +26,7 @@ class RowFilter:
         self.rows = 0
         self.skipped: Counter[str] = Counter()
         self.users: dict[str, int] = {}  # numbered in the order of their first rows
-        self._respelt: dict[str, str] = {}  # ids by their plainest spelling, where that differs
-
-    def skip(self, reason: str, rows: int = 1) -> None:
-        """Count rows that are not used."""
-        self.skipped[reason] += rows
+        self._by_normal_form: dict[str, str] = {}  # only the ids that differ from that form
 
     def __call__(self, rows: Iterable[RawRow], origin: Origin) -> Iterator[tuple[str, str]]:
         for author, body in rows:
@@ -40,13 +36,13 @@ class RowFilter:
             if len(text) > LONGEST_RECORD:
                 raise origin.too_large()
             if user == NO_AUTHOR and not origin.options.public:
-                self.skip("missing author")
+                self.skipped["missing author"] += 1
             elif user.lower() in _DELETED:
-                self.skip("deleted author")
+                self.skipped["deleted author"] += 1
             elif user.lower() == "automoderator":
-                self.skip("AutoModerator")
+                self.skipped["AutoModerator"] += 1
             elif text.strip() in _DELETED:
-                self.skip("deleted text")
+                self.skipped["deleted text"] += 1
             else:
                 if user not in self.users:
                     if not origin.options.public:
@@ -55,13 +51,15 @@ class RowFilter:
                 yield user, text
         if broken := origin.broken:
             self.rows += len(broken)
-            self.skip("broken", len(broken))
-            origin.doubts.add(f"had broken lines: {len(broken):,} skipped, from line {broken[0]}.")
+            self.skipped["broken"] += len(broken)
+            origin.warnings.add(
+                f"had broken lines: {len(broken):,} skipped, from line {broken[0]}."
+            )
 
     def _check(self, user: str, origin: Origin) -> None:
         """Look for signs that a new id is not exactly one new person.
 
-        No id is ever respelt, since who is held out follows from the spelling.
+        Ids are compared in a normal form but never changed, since their hash picks who is held out.
         """
         if _ROUNDED.fullmatch(user):
             raise InputError(
@@ -69,30 +67,30 @@ class RowFilter:
                 "column of floats has rounded, so several people may share it. Export the data "
                 "again with the ids as text, or choose another `user_column`."
             )
-        plain = number[1] if (number := _WHOLE_FLOAT.fullmatch(user)) else user.casefold()
-        twin = plain if plain in self.users else self._respelt.get(plain)
-        if twin is not None and twin.casefold() != user.casefold():
+        normal = number[1] if (number := _WHOLE_FLOAT.fullmatch(user)) else user.casefold()
+        same_id = normal if normal in self.users else self._by_normal_form.get(normal)
+        if same_id is not None and same_id.casefold() != user.casefold():
             raise InputError(
-                f"The user id {user} in {origin.name} is also spelt {twin}, so one person would "
+                f"The user id {user} in {origin.name} is also spelt {same_id}, so one person would "
                 "count as two. pandas writes whole numbers as floats when some are missing; "
                 "export the `user_column` as text or integers, as with .astype('Int64')."
             )
-        if plain != user:
-            self._respelt[plain] = user
-        if twin is not None:
-            origin.doubts.add(
+        if normal != user:
+            self._by_normal_form[normal] = user
+        if same_id is not None:
+            origin.warnings.add(
                 "has user ids that differ from others only in case. Each counts as a user; if "
                 "they are one person, spell them alike, or that person's ε is larger."
             )
         if user in NULLS:
-            origin.doubts.add(
+            origin.warnings.add(
                 "has a user id such as NULL, None or nan, which counts as one user. If it stands "
                 "for missing authors, remove those rows."
             )
 
 
 def _as_text(value: object, role: str) -> str:
-    """Spell a value the same way in every format, so that a user is one user across files."""
+    """Convert a cell to text alike in every format, so that a user has one id across files."""
     if isinstance(value, str):
         return value
     if value is None or (isinstance(value, float) and not math.isfinite(value)):

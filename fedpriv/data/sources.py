@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from fedpriv.data import hub
-from fedpriv.data.files import DataFile, find_files, require_one_roster
+from fedpriv.data.files import DataFile, find_files, require_one_text_folder
 from fedpriv.data.formats.detect import read_file
 from fedpriv.data.origin import Origin, RawRow, ReadOptions
 from fedpriv.errors import InputError
@@ -26,7 +26,7 @@ class Source:
     origin: Origin
     fingerprint: str
     rows: Callable[[], Iterator[RawRow]]
-    content: str | None = None  # the same however the rows are read
+    content: str | None = None  # identifies the data alone, whatever the reading options
 
 
 def open_sources(data: Sequence[Any], options: ReadOptions, detected: Counter[str]) -> list[Source]:
@@ -35,7 +35,7 @@ def open_sources(data: Sequence[Any], options: ReadOptions, detected: Counter[st
         fingerprint = f"chitchat-dataset {version('chitchat-dataset')}"
         origin = Origin("Chit-Chat", options, detected)
         return [Source(origin, fingerprint, lambda: read_chitchat(detected))]
-    sources: dict[object, Source] = {}  # by place, so that a file named twice is read once
+    sources: dict[object, Source] = {}  # by path or name, so that a file named twice is read once
     files: list[DataFile] = []
     for item in data:
         if not isinstance(item, str | os.PathLike):
@@ -50,7 +50,7 @@ def open_sources(data: Sequence[Any], options: ReadOptions, detected: Counter[st
             found = find_files(origin)
             files += found
             if not (options.one_user or options.public):
-                require_one_roster(files)
+                require_one_text_folder(files)
             sources |= {file.path.resolve(): _file_source(file, origin) for file in found}
     return list(sources.values())
 

@@ -22,8 +22,7 @@ class Tally:
     rows: int
     skipped: dict[str, int]  # rows, by reason
     detected: dict[str, int]  # files or tables, by the way in which they were read
-    # The warnings, each with the numbers of the sources that it is about, and not their names,
-    # which may be users' ids.
+    # Each warning's sources, by index, since their names may be users' ids.
     doubts: dict[str, list[int]]
 
 
@@ -42,7 +41,7 @@ class TokenStore:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.keys: NDArray[np.uint64] = self._map("keys")
-        # A key for each file's content, which shows one that is read with authors and without.
+        # A hash of each source's content, to notice one that is given as both private and public.
         self.sources: NDArray[np.uint64] = self._map("sources")
         self._offsets: NDArray[np.int64] = self._map("offsets")
         self._words = self._map("words")
@@ -60,10 +59,8 @@ class TokenStore:
 
     def count_unknown(self) -> int:
         """Return how many of all the words are outside the vocabulary."""
-        starts = range(0, len(self._words), 1 << 24)
-        return sum(
-            int((unpack(self._words[i : i + (1 << 24)])[0] == UNKNOWN).sum()) for i in starts
-        )
+        chunks = np.array_split(self._words, len(self._words) // 2**24 + 1)  # to bound memory
+        return sum(int((unpack(chunk)[0] == UNKNOWN).sum()) for chunk in chunks)
 
     def lengths(self) -> NDArray[np.int64]:
         """Return each user's number of words."""

@@ -1,4 +1,4 @@
-"""Cutting text into words, spelt as `wordfreq` spells them."""
+"""Tokenising text into words, normalised as in `wordfreq`'s word lists."""
 
 import html
 import re
@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     import regex
 
 
-# Part of the token store's cache key: change it whenever any text would be cut differently.
+# Part of the token store's cache key: change it whenever any text would get other tokens.
 TOKENIZER_VERSION = 1
 
 BREAK = "\n"  # stands between sentences in a list of tokens
@@ -47,12 +47,14 @@ def tokenize(text: str, language: str = "en") -> list[str]:
 
 
 def portable_rules(language: str) -> dict[str, Any]:
-    """Return what another program needs to cut text alike; docs/export.md has the order."""
+    """Return the tokeniser's rules as JSON values for an export; docs/export.md has their order."""
     substitutions = [[_LINK.pattern, "<url>"], [_SENTENCE_END.pattern, BREAK]]
+    if language in _ELIDING:
+        substitutions.insert(0, [_ELISION.pattern, r"\1 "])
     return {
         "language": language,
         "spelling": {chr(code): spelt for code, spelt in _SPELLING.items()},
-        "substitutions": [[_ELISION.pattern, r"\1 "]] * (language in _ELIDING) + substitutions,
+        "substitutions": substitutions,
         "token": _TOKEN,
         "sentence_break": BREAK,
         "unspaced": _UNSPACED_RUN if language in _UNSPACED else None,
@@ -67,7 +69,7 @@ def _compiled(pattern: str) -> "regex.Pattern[str]":
 
 
 def _fold(text: str, language: str) -> str:
-    """Apply a language's own rules of case and marks, and part the words that it joins."""
+    """Apply a language's rules for case and accents, and split elided or unspaced words."""
     from wordfreq.preprocess import preprocess_text
 
     text = preprocess_text(text, language)  # type: ignore[arg-type]
@@ -86,7 +88,7 @@ def _lexicon(language: str) -> frozenset[str]:
 
 
 def _segment(run: str, lexicon: frozenset[str]) -> str:
-    """Put spaces around the longest known word, again and again."""
+    """Split text without spaces into words, by greedy longest match against the lexicon."""
     words, at = [], 0
     while at < len(run):
         candidates = (run[at : at + size] for size in range(_LONGEST_WORD, 1, -1))

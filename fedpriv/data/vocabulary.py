@@ -23,7 +23,7 @@ class Encoder(Protocol):
         """Return the number of ids, the special ones included."""
 
     def identity(self) -> str:
-        """Return a text that differs between any two encoders that could disagree."""
+        """Return a cache key, which differs between encoders that could give different ids."""
 
     def pack(self, texts: Sequence[str]) -> Packed:
         """Return the texts' packed words, joined, and the number of words in each text."""
@@ -67,7 +67,7 @@ class Vocabulary:
         return FIRST_WORD + len(self.words)
 
     def identity(self) -> str:
-        """Return the words, and what decides how text is cut into them."""
+        """Return the tokeniser's version, the language and the words, as one string."""
         return " ".join([str(TOKENIZER_VERSION), self.language, *self.words])
 
     def spell(self, word: int) -> str | None:
@@ -102,7 +102,7 @@ class OpenVocabulary(Vocabulary):
         self._ids = defaultdict(count(FIRST_WORD).__next__, self._ids)
 
     def __len__(self) -> int:
-        return 2**31  # there is no telling how many will come
+        return 2**31  # an upper bound, since the number of words is not known in advance
 
     def seen(self) -> list[str]:
         """Return the words so far, in the order of their ids."""

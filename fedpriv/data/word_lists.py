@@ -1,4 +1,4 @@
-"""Public vocabularies: a language's most frequent words, or a file of the user's."""
+"""Public vocabularies: a language's most frequent words, or a word list in a file."""
 
 import json
 import os
@@ -7,7 +7,8 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from fedpriv.data.encoding import decode, open_bytes
+from fedpriv.data.compression import open_bytes
+from fedpriv.data.encoding import decode
 from fedpriv.data.formats.lines import bounded_lines
 from fedpriv.data.origin import Origin, ReadOptions
 from fedpriv.data.tokens import tokenize
@@ -51,11 +52,13 @@ def read_vocabulary(
     origin = Origin(str(path), ReadOptions(encoding=encoding), Counter())
     with open_bytes(path) as file, decode(file, origin) as content:
         lines = list(bounded_lines(content, origin))
-    for doubt in origin.doubts:
-        warn(f"{path} {doubt}")
+    for warning in origin.warnings:
+        warn(f"{path} {warning}")
     text = "".join(lines)
     try:
-        entries = _in_json(text) if re.match(r'\s*[\[{]\s*"', text) else _in_table(lines)
+        entries = (
+            _words_in_json(text) if re.match(r'\s*[\[{]\s*"', text) else _words_in_table(lines)
+        )
         vocabulary = _first_words(entries, size, language)
         if not vocabulary.words:
             raise ValueError("holds no word")
@@ -66,7 +69,7 @@ def read_vocabulary(
     return vocabulary
 
 
-def _in_json(text: str) -> list[str]:
+def _words_in_json(text: str) -> list[str]:
     """Return a list's words, or an object's keys in the order of their ids or counts."""
     try:
         words = json.loads(text)
@@ -83,7 +86,7 @@ def _in_json(text: str) -> list[str]:
     return words
 
 
-def _in_table(lines: list[str]) -> list[str]:
+def _words_in_table(lines: list[str]) -> list[str]:
     """Return the first column that is not mostly numbers."""
     rows = [cells for line in lines if (cells := re.sub(r'[,;|"]', " ", line).split())]
     if len(rows) == 1 and sum(not _NUMBER.fullmatch(cell) for cell in rows[0]) > 1:
@@ -112,7 +115,7 @@ def load_words(path: Path, language: str) -> Vocabulary:
 
 
 def _first_words(entries: Iterable[str], size: int | None, language: str) -> Vocabulary:
-    """Keep the entries that the tokeniser can yield, spelt as it spells them."""
+    """Return a vocabulary of the first `size` entries that tokenise to a single word."""
     words: dict[str, None] = {}
     for entry in entries:
         tokens = tokenize(entry, language)

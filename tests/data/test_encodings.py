@@ -75,6 +75,13 @@ def test_one_users_odd_characters_leave_utf8_as_it_is(save, words_in, noise):
     assert found["NA"] == "café"
 
 
+@pytest.mark.parametrize(("text", "words"), [("ಠ_ಠ\n", "?"), ("don\u00b4t\n", "don't")])
+def test_valid_utf8_is_utf8_even_where_the_detector_prefers_another_encoding(
+    save, words_in, text, words
+):
+    assert words_in(save(text, "7.txt"), format="text") == {"7": words}
+
+
 @pytest.mark.parametrize("padding", [0, 1 << 20])
 def test_one_users_stray_byte_never_has_the_others_read_as_cp1252(save, words_in, padding):
     stray, sound = b"7,caf\xe9\n", "NA,café\n".encode()

@@ -44,7 +44,9 @@ class _Table:
         cells = line.split(self.delimiter)
         if not len(cells) == self.width > 1 or not cells[self.user].strip():
             return False
-        return self.delimiter == "\t" or bool(cells[self.text][:1].strip())  # prose has a space
+        return self.delimiter == "\t" or bool(
+            cells[self.text][:1].strip()
+        )  # in prose, a space follows
 
 
 def read_delimited(text: TextIO, origin: Origin) -> Iterator[RawRow]:
@@ -55,30 +57,30 @@ def read_delimited(text: TextIO, origin: Origin) -> Iterator[RawRow]:
     start, delimiter, names = find_header(head, origin)
     # pandas heads unnamed columns with numbers, which are then names like any other.
     is_numbered = names[:2] in (["0", "1"], ["1", "2"]) and "".join(names).isdecimal()
-    headless = bool(column_numbers(origin)) and not is_numbered
-    if headless:
-        delimiter, width = _shape(head, origin)
+    headerless = bool(column_numbers(origin)) and not is_numbered
+    if headerless:
+        delimiter, width = _delimiter_and_width(head, origin)
         start, names = -1, [str(number + 1) for number in range(width)]
     user_name, text_name = origin.columns(names, "delimited text", _ADVICE)
     user, body = names.index(user_name or text_name), names.index(text_name)
-    quoted = origin.options.format == "csv" or (not headless and head[start].startswith('"'))
+    quoted = origin.options.format == "csv" or (not headerless and head[start].startswith('"'))
     table = _Table(delimiter, len(names), user, body, quoted)
     for line, cells in _records(chain(head[start + 1 :], lines), start + 2, table, origin):
         if not "".join(cells).strip(" \t\x1a"):
             continue
         if len(names) == 1:  # then its writer had no need to quote the delimiter
             cells = [delimiter.join(cells)]
-        if "".join(cells[len(names) :]).strip() or (headless and len(cells) < len(names)):
+        if "".join(cells[len(names) :]).strip() or (headerless and len(cells) < len(names)):
             _reject(origin, line, table, f"it has {len(cells)} fields, not {len(names)}")
             continue
         cells += [""] * (len(names) - len(cells))
         author, content = cells[user].strip("\ufeff"), cells[body]
-        if headless and is_usual(author, "user") and is_usual(content, "text"):
-            continue
-        if not headless and (author, content) == (names[user], names[body]):
-            continue
+        if headerless and is_usual(author, "user") and is_usual(content, "text"):
+            continue  # there is a header after all
+        if not headerless and (author, content) == (names[user], names[body]):
+            continue  # the header again, as in concatenated files
         if user_name and author.strip() in NULLS:
-            origin.doubts.add(
+            origin.warnings.add(
                 "has rows whose user is a missing value, such as NULL, \\N, nan or None. They "
                 "are skipped, like all rows without an author."
             )
@@ -89,7 +91,7 @@ def read_delimited(text: TextIO, origin: Origin) -> Iterator[RawRow]:
 def _records(
     lines: Iterator[str], line: int, table: _Table, origin: Origin
 ) -> Iterator[tuple[int, list[str]]]:
-    """Yield each record's first line and its cells."""
+    """Yield each record's first line number and its cells."""
     again: deque[str] = deque()  # the lines that a stray quote ran into
     taken: list[str] = []  # the lines of the present record
     quoting: Any = csv.QUOTE_NONE if origin.options.format == "unquoted" else csv.QUOTE_MINIMAL
@@ -97,7 +99,7 @@ def _records(
     parse = partial(
         csv.reader, delimiter=table.delimiter, quoting=quoting, skipinitialspace=True, strict=True
     )
-    # Each is a sign that no user's text can give if the file's writer is of the other kind.
+    # Evidence of whether the file's writer quotes fields. No user's text can fake either.
     shows_stray_quotes = shows_quoting = False
 
     def take() -> str:
@@ -106,22 +108,22 @@ def _records(
 
     while first := take():
         surplus = first.count(table.delimiter) + 1 - table.width
-        may_be_bare = surplus == 0 and table.delimiter == "\t" and not table.quoted
+        may_be_unquoted = surplus == 0 and table.delimiter == "\t" and not table.quoted
         try:
             cells = next(parse(chain([first], iter(take, ""))))
-            if may_be_bare and len(taken) == 1 and len(cells) < table.width:
+            if may_be_unquoted and len(taken) == 1 and len(cells) < table.width:
                 raise csv.Error  # the quotes of two fields have paired up
             if surplus >= 0 and len(taken) > 1 and not table.quoted and table.are_rows(taken[1:]):
-                if may_be_bare and shows_stray_quotes and not shows_quoting:
+                if may_be_unquoted and shows_stray_quotes and not shows_quoting:
                     raise csv.Error
-                _doubt_quotes(origin, line, len(taken), table, shows_quoting)
+                _report_ambiguous_quotes(origin, line, len(taken), table, shows_quoting)
             elif len(cells) == table.width and (len(taken) > 1 or surplus > 0):
                 shows_quoting = True
         except csv.Error as error:
             again.extendleft(filter(None, reversed(taken[1:])))
             del taken[1:]
             cells = []
-            if may_be_bare:
+            if may_be_unquoted:
                 shows_stray_quotes = True
                 cells = [_unquote(cell) for cell in first.rstrip("\r\n").split("\t")]
             elif "field limit" in str(error):
@@ -134,10 +136,12 @@ def _records(
         taken.clear()
 
 
-def _doubt_quotes(origin: Origin, line: int, lines: int, table: _Table, is_quoting: bool) -> None:
-    """Stop at a quoted text that could as well be rows between two stray quotes.
+def _report_ambiguous_quotes(
+    origin: Origin, line: int, lines: int, table: _Table, is_quoting: bool
+) -> None:
+    """Raise on a quoted field that could also be several rows between two stray quotes.
 
-    It is more likely one text, and at most warned of, if it is short prose or the file quotes.
+    If the field is short, or the file is known to quote, it is one text with at most a warning.
     """
     problem = (
         f"has quotes on lines {line} and {line + lines - 1} that make one text of what look like "
@@ -145,9 +149,9 @@ def _doubt_quotes(origin: Origin, line: int, lines: int, table: _Table, is_quoti
     )
     if not is_quoting and (table.delimiter == "\t" or lines > 3):
         raise InputError(f"{origin.name} {problem}")
-    is_first = not any(doubt.startswith("has quotes") for doubt in origin.doubts)
+    is_first = not any(text.startswith("has quotes") for text in origin.warnings)
     if is_first and (not is_quoting or lines > _LONG_TEXT):
-        origin.doubts.add(problem)
+        origin.warnings.add(problem)
 
 
 def _unquote(cell: str) -> str:
@@ -173,7 +177,7 @@ def column_numbers(origin: Origin) -> list[int]:
     return list(map(int, given)) if by_number and not options.hints else []
 
 
-def _shape(head: list[str], origin: Origin) -> tuple[str, int]:
+def _delimiter_and_width(head: list[str], origin: Origin) -> tuple[str, int]:
     """Return the delimiter and width that most rows of a table without a header share.
 
     Every row must then have that width, so a text full of delimiters can only stop the reading.
@@ -193,7 +197,7 @@ def _shape(head: list[str], origin: Origin) -> tuple[str, int]:
 
 
 def find_header(head: list[str], origin: Origin) -> tuple[int, str, list[str]]:
-    """Return the header's line, delimiter and names; failing that, the first line's with two."""
+    """Return the header's line index, delimiter and names, or else the first multi-cell line's."""
     candidates = [
         (number, delimiter, _names(line, delimiter))
         for number, line in enumerate(head[: 1 if column_numbers(origin) else None])

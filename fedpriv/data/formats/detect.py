@@ -1,10 +1,11 @@
-"""Telling a file's format from its content, since names are often wrong."""
+"""Detecting a file's format from its content, since names are often wrong."""
 
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from fedpriv.data.encoding import decode, open_bytes
+from fedpriv.data.compression import open_bytes
+from fedpriv.data.encoding import decode
 from fedpriv.data.formats.delimited import read_delimited
 from fedpriv.data.formats.json_records import read_json
 from fedpriv.data.formats.lines import read_plain
@@ -19,12 +20,6 @@ _UNREADABLE = {
     rb"\x80[\x02-\x05]": "a pickle, which could run code; export it as Parquet or JSON Lines",
     rb"SQLite format 3|%PDF-": "not a table of text; export it as CSV or JSON Lines",
     rb"version https://git-lfs": "a Git LFS pointer; fetch the real file with 'git lfs pull'",
-}
-_READERS = {
-    "json": read_json,
-    "xml": read_stack_exchange,
-    "csv": read_delimited,
-    "unquoted": read_delimited,
 }
 
 
@@ -46,11 +41,13 @@ def read_file(path: Path, origin: Origin, user: str | None = None) -> Iterator[R
             if user is not None:
                 yield from read_plain(text, origin, user)
             elif start:
-                yield from _READERS[origin.options.format or _guess(start)](text, origin)
+                readers = {"json": read_json, "xml": read_stack_exchange}
+                kind = origin.options.format or _guess(start)
+                yield from readers.get(kind, read_delimited)(text, origin)
 
 
 def _guess(start: str) -> str:
-    # JSON below a comment or a fence is still JSON, and its reader will point at that line.
+    # JSON below a comment or a Markdown fence is still JSON; its reader will report that line.
     if re.match(r'((#|//|```).*\n\s*)*(\{|\[\s*[\[\]{"])', start):
         return "json"
     return "xml" if re.match(r"<[?!a-zA-Z]", start) else "csv"

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 import ijson
 
 from fedpriv.data.formats.json_stream import BLANK, events, line_values
-from fedpriv.data.formats.leaf import is_leaf, read_leaf
+from fedpriv.data.formats.leaf import LEAF_START, read_leaf
 from fedpriv.data.origin import Origin, RawRow
 from fedpriv.errors import InputError
 
@@ -21,7 +21,7 @@ def read_json(text: TextIO, origin: Origin) -> Iterator[RawRow]:
     """Yield a row for each object."""
     start = text.read(1 << 16).lstrip(BLANK)
     text.seek(0)
-    if is_leaf(start):
+    if LEAF_START.match(start):
         yield from read_leaf(text, origin)
         return
     if start.startswith("["):

@@ -11,10 +11,10 @@ from fedpriv.data.formats.lines import Pieces, bounded_lines
 from fedpriv.data.origin import DEEPEST_NESTING, Origin
 from fedpriv.errors import InputError
 
-BLANK = " \t\r\n\x00\x1a\ufeff"  # some dumps have NULs or marks between records
+BLANK = " \t\r\n\x00\x1a\ufeff"  # some dumps have NULs or byte-order marks between records
 _CONTENT = re.compile(rf"[^\s{BLANK}]")
 _DECODER = json.JSONDecoder(strict=False)
-_STEPS = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
+_DEPTH_CHANGE = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
 # Python writes NaN and halves of surrogate pairs, which ijson rejects.
 _NOT_FINITE = re.compile(r'"(?<!\\"): ?(?:NaN|-?Infinity)')
 _ESCAPE = re.compile(r"\\(?:(\\|ud[89ab]..\\ud[c-f]..)|ud[89a-f]..)", re.IGNORECASE)
@@ -38,9 +38,8 @@ def line_values(text: TextIO, origin: Origin) -> Iterator[Any]:
             cause = getattr(error, "msg", str(error)).removesuffix(" starting at")
             origin.reject(number, f"is not a valid JSON record: {cause}. Mend or remove it.")
         else:
-            if line.count("[") + line.count("{") > DEEPEST_NESTING and any(
-                map(_is_too_deep, values)
-            ):
+            brackets = line.count("[") + line.count("{")
+            if brackets > DEEPEST_NESTING and any(map(_is_too_deep, values)):
                 raise origin.too_deep(number)
             yield from values
 
@@ -54,24 +53,20 @@ def _is_too_deep(value: Any) -> bool:
 
 
 def events(text: TextIO, origin: Origin, record_depth: int) -> Iterator[Any]:
-    """Return ijson's events for a document whose records lie inside so many brackets."""
-    pieces, found = Pieces(text, origin, ","), ijson.sendable_list()
+    """Yield ijson's events for a document whose records lie inside `record_depth` brackets."""
+    pieces, depth = Pieces(text, origin, ","), 0
+    for prefix, event, value in ijson.parse(_basic_events(pieces, origin)):
+        depth += _DEPTH_CHANGE.get(event, 0)
+        if depth <= record_depth:
+            pieces.unfinished = 0
+        elif depth > DEEPEST_NESTING:
+            raise origin.too_deep(pieces.line)
+        yield prefix, event, value
+
+
+def _basic_events(pieces: Pieces, origin: Origin) -> Iterator[Any]:
+    found = ijson.sendable_list()
     parser = ijson.basic_parse_coro(found, multiple_values=True)
-
-    def within_limits() -> Iterator[tuple[str, Any]]:
-        depth = 0
-        for event in _feed(parser, found, pieces, origin):
-            depth += _STEPS.get(event[0], 0)
-            if depth <= record_depth:
-                pieces.unfinished = 0
-            elif depth > DEEPEST_NESTING:
-                raise origin.too_deep(pieces.line)
-            yield event
-
-    return ijson.parse(within_limits())  # type: ignore[no-any-return]
-
-
-def _feed(parser: Any, found: list[Any], pieces: Pieces, origin: Origin) -> Iterator[Any]:
     try:
         for piece in pieces:
             piece = _ESCAPE.sub(lambda escape: escape[0] if escape[1] else "\ufffd", piece)

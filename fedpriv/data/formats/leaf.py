@@ -11,17 +11,12 @@ from fedpriv.data.formats.json_stream import events
 from fedpriv.data.origin import Origin, RawRow
 from fedpriv.errors import InputError
 
-_START = re.compile(r'\{\s*("(users|num_samples|hierarchies)"\s*:\s*\[|"user_data"\s*:\s*\{)')
+LEAF_START = re.compile(r'\{\s*("(users|num_samples|hierarchies)"\s*:\s*\[|"user_data"\s*:\s*\{)')
 _MARKERS = {"<PAD>": "", "<BOS>": "\n", "<EOS>": "\n"}
 
 
-def is_leaf(start: str) -> bool:
-    """Say whether a JSON text that starts so is LEAF's."""
-    return bool(_START.match(start))
-
-
 def read_leaf(text: TextIO, origin: Origin) -> Iterator[RawRow]:
-    """Yield a row for each sample, holding one user's at a time."""
+    """Yield a row for each sample, with only one user's samples in memory at a time."""
     origin.detected["LEAF JSON"] += 1
     has_data = False
     for user, entry in ijson.kvitems(events(text, origin, 2), "user_data"):

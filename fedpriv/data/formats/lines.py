@@ -1,4 +1,4 @@
-"""Text in lines or pieces of bounded length, and plain text that is all by one user."""
+"""Reading text in lines or chunks of bounded size, and one user's plain-text file."""
 
 import re
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ def bounded_lines(text: TextIO, origin: Origin) -> Iterator[str]:
 
 
 class Pieces:
-    """Text for a streaming parser, cut only before a `mark`, so that no escape is cut in two."""
+    """Chunks for a streaming parser. Each ends before a `mark`, so no escape sequence is split."""
 
     def __init__(self, text: TextIO, origin: Origin, mark: str) -> None:
         self._text, self._origin, self._mark = text, origin, mark
@@ -64,7 +64,7 @@ def read_plain(text: TextIO, origin: Origin, user: str) -> Iterator[RawRow]:
             raise InputError(
                 f"{origin.name} {problem} If it is one person's, set `format` to text."
             )
-        origin.doubts.add(problem)
+        origin.warnings.add(problem)
     for number, line in enumerate(chain(head, lines), start=1):
         if line.strip() and origin.is_decoded(line, number):
             yield user, line

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from itertools import chain, dropwhile, islice
 from typing import TextIO
 
+from lxml import etree
+
 from fedpriv.data.formats.lines import Pieces, bounded_lines
 from fedpriv.data.origin import DEEPEST_NESTING, Origin, RawRow
 from fedpriv.errors import InputError
@@ -18,7 +20,6 @@ _FORBIDDEN = re.compile(
     re.IGNORECASE,
 )
 _BLOCK_TAG = re.compile(r"</?(?:p|br|hr|li|div|pre|blockquote|h\d|t[dhr])\b[^<>]*>", re.IGNORECASE)
-_OTHER_TAG = re.compile(r"<[a-zA-Z/!][^<>]*>")
 
 
 def read_stack_exchange(text: TextIO, origin: Origin) -> Iterator[RawRow]:
@@ -30,26 +31,25 @@ def read_stack_exchange(text: TextIO, origin: Origin) -> Iterator[RawRow]:
             f"{origin.name} has no <row> elements. The only XML that fedpriv reads is Stack "
             "Exchange's Posts.xml and Comments.xml; convert other XML to CSV or JSON Lines."
         )
-    user, body = origin.columns(
-        sorted({name for row in head for name in row}), "Stack Exchange XML"
-    )
+    names = sorted({name for row in head for name in row})
+    user, body = origin.columns(names, "Stack Exchange XML")
+    html_parser = etree.HTMLParser(huge_tree=True)
     for row in chain(head, rows):
         content = row.get(body, "")
         if body == "Body":
-            content = _OTHER_TAG.sub("", _BLOCK_TAG.sub("\n", content))
+            lines = _BLOCK_TAG.sub("\n", content)
+            content = etree.HTML(f"<div>{lines}", html_parser).xpath("string()")
         author = None if user is None else row.get(user)
         yield (None if author == _COMMUNITY else author), content
 
 
 def _rows(text: TextIO, origin: Origin) -> Iterator[dict[str, str]]:
-    from lxml import etree
-
     options = {"encoding": "utf-8", "resolve_entities": False, "huge_tree": True}
     parser, depth = etree.XMLPullParser(("start", "end"), **options), 0
     pieces = Pieces(text, origin, "<")
 
-    def is_sound(line: str, number: int) -> bool:
-        """Parse a dump's line alone, since the parser of the whole cannot go on after a fault."""
+    def is_valid(line: str, number: int) -> bool:
+        """Parse a line by itself, since the streaming parser cannot continue after an error."""
         try:
             if line.lstrip().startswith("<row"):
                 etree.fromstring(_FORBIDDEN.sub(" ", line).encode(), etree.XMLParser(**options))
@@ -58,7 +58,7 @@ def _rows(text: TextIO, origin: Origin) -> Iterator[dict[str, str]]:
             return False
         return True
 
-    lines = (line for n, line in enumerate(bounded_lines(text, origin), 1) if is_sound(line, n))
+    lines = (line for n, line in enumerate(bounded_lines(text, origin), 1) if is_valid(line, n))
     try:
         for piece in dropwhile(str.isspace, lines) if origin.options.skip_broken else pieces:
             parser.feed(_FORBIDDEN.sub(" ", piece if depth else piece.lstrip()).encode())
