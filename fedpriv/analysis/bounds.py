@@ -1,4 +1,4 @@
-"""From an attack's success to a statement about epsilon."""
+"""Empirical lower bounds and estimates of epsilon, from a membership attack on canaries."""
 
 import math
 
@@ -16,19 +16,20 @@ CONFIDENCE = 0.95
 def one_run_bound(
     canaries: int, guesses: int, correct: int, delta: float, confidence: float = CONFIDENCE
 ) -> float:
-    """Return the largest epsilon that so many correct guesses reject (Steinke et al. 2023).
+    """Return a lower bound on epsilon from `correct` of `guesses` (Steinke et al. 2023).
 
     Assumes: each canary was included by a fair coin, and `guesses` was fixed beforehand.
     """
 
     def excess(epsilon: float) -> float:
-        chance = float(expit(epsilon))
-        just_below = np.cumsum(binom.pmf(np.arange(correct - 1, -1, -1), guesses, chance))
+        """Return the p-value of this epsilon, minus the significance level."""
+        accuracy = float(expit(epsilon))
+        just_below = np.cumsum(binom.pmf(np.arange(correct - 1, -1, -1), guesses, accuracy))
         slack = (just_below / np.arange(1, correct + 1)).max(initial=0)
-        tail = binom.sf(correct - 1, guesses, chance)
+        tail = binom.sf(correct - 1, guesses, accuracy)
         return float(tail + 2 * canaries * delta * slack) - (1 - confidence)
 
-    # The chance need not rise with epsilon, so take its first crossing.
+    # The p-value need not rise monotonically with epsilon, so take its first crossing.
     for high in np.arange(0, 40, 0.1):
         if excess(high) > 0:
             return float(brentq(excess, high - 0.1, high)) if high else 0.0
@@ -38,14 +39,14 @@ def one_run_bound(
 def one_shot_estimate(
     shifts: NDArray[np.float64], delta: float, level: float
 ) -> tuple[float, float]:
-    """Return the epsilon of a Gaussian with the present canaries' mean shift (Andrew et al. 2024).
+    """Estimate epsilon from the inserted canaries' `shifts` (Andrew et al. 2024).
 
-    It is an estimate, not a bound. The second value is that of a mean so much lower that chance
-    puts it above the true one with probability `level`.
+    The first value is the epsilon of a Gaussian mechanism with their mean shift; it is not a
+    bound. The second uses the mean's lower confidence limit at the significance `level` instead.
     """
     mean, error = float(shifts.mean()), float(shifts.std()) / math.sqrt(len(shifts))
-    estimate, cautious = (
+    estimate, lower = (
         gaussian_epsilon(mu, delta) if mu > 1e-6 else 0.0
         for mu in (mean, mean - float(t.isf(level, len(shifts) - 1)) * error)
     )
-    return estimate, cautious
+    return estimate, lower

@@ -1,7 +1,7 @@
-"""One-sided tests of a measurement against its due, each with the smallest fault that it catches.
+"""The audit's one-sided hypothesis tests, each with the smallest fault that it can detect.
 
-A sound run fails any one test with a chance of at most `LEVEL`. A fault of the stated size, or a
-worse one, fails it with a chance of about `POWER` or more.
+A correct run fails any one test with probability at most `LEVEL`. A run with a fault of the stated
+size, or a worse one, fails it with probability about `POWER` or more.
 """
 
 import math
@@ -12,9 +12,9 @@ from numpy.typing import ArrayLike
 from scipy.stats import beta, binom, chi2, norm
 
 FALSE_ALARM_RATE = 1e-6  # of a whole audit
-LEVEL = FALSE_ALARM_RATE / 11  # the meter has nine tests, and the attack has two
+LEVEL = FALSE_ALARM_RATE / 11  # Bonferroni: nine tests of the mechanism, two of the attack
 POWER = 0.99
-_LEAST_NOISE = 1e-3  # a smaller share of the noise can hide behind float32's rounding
+_MIN_NOISE = 1e-3  # a smaller share of the noise can hide behind float32's rounding
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,26 +27,29 @@ class Check:
 
 
 def enough_noise(energies: ArrayLike, counts: ArrayLike) -> Check:
-    """Test groups of standard normal draws, given each group's sum of squares and its size.
+    """Chi-squared test that no group of noise draws has a standard deviation below 1.
 
-    It measures the standard deviation of the group that is hardest to explain by chance.
+    `energies` are the groups' sums of squares, and `counts` their sizes. The measured value is the
+    standard deviation of the group with the lowest p-value.
     """
     squares, sizes = np.broadcast_arrays(np.ravel(energies), np.ravel(counts))
-    level, chances = LEVEL / squares.size, np.asarray(chi2.cdf(squares, sizes))
-    worst = np.lexsort((squares / sizes, chances))[0]
+    level, p_values = LEVEL / squares.size, np.asarray(chi2.cdf(squares, sizes))
+    worst = np.lexsort((squares / sizes, p_values))[0]
     fewest = np.min(counts)
     smallest = math.sqrt(chi2.ppf(level, fewest) / chi2.ppf(POWER, fewest))
     return Check(
         measured=math.sqrt(squares[worst] / sizes[worst]),
-        smallest_fault=smallest if smallest >= _LEAST_NOISE else None,
-        passed=bool(chances[worst] >= level),
+        smallest_fault=smallest if smallest >= _MIN_NOISE else None,
+        passed=bool(p_values[worst] >= level),
     )
 
 
 def fresh_noise(agreement: float, signs: int, comparisons: int) -> Check:
-    """Test the largest of so many sums, each of `signs` products of two draws' signs.
+    """Sign-correlation test that no two noise vectors share draws.
 
-    Divided by `signs`, such a sum estimates the share of the noise that was used twice.
+    For a pair of vectors, sum the products of their signs over `signs` coordinates. `agreement` is
+    the largest such sum among `comparisons` pairs. Divided by `signs`, it estimates the share of
+    the noise that was used twice.
     """
     limit = _hoeffding(LEVEL / (2 * comparisons)) / math.sqrt(signs)
     smallest = limit + float(norm.ppf(POWER)) / math.sqrt(signs)
@@ -58,7 +61,11 @@ def fresh_noise(agreement: float, signs: int, comparisons: int) -> Check:
 
 
 def bounded_shift(excess: float, error: float, error_per_excess: float) -> Check:
-    """Test a shift of 1 + `excess` times its due, whose standard error grows with any excess."""
+    """Test that a user moved the model no further than the sensitivity allows.
+
+    The measured shift is 1 + `excess` times that bound, with the standard error `error`. A true
+    excess of x would add `error_per_excess` times x to that error, in quadrature.
+    """
     limit = _hoeffding(LEVEL)
     needed = limit + float(norm.ppf(POWER))
     room = 1 - (needed * error_per_excess) ** 2
@@ -70,7 +77,7 @@ def bounded_shift(excess: float, error: float, error_per_excess: float) -> Check
 
 
 def rare_sampling(sampled: int, chances: int, rate: float) -> Check:
-    """Test how often users were sampled, as a multiple of what `rate` allows."""
+    """Binomial test that `sampled` out of `chances` trials is not too many for the `rate`."""
     most = int(binom.isf(LEVEL, chances, rate))
     # The rate at which the count exceeds `most` with the wanted power.
     caught = float(beta.ppf(POWER, most + 1, chances - most)) if most < chances else None
@@ -82,5 +89,5 @@ def rare_sampling(sampled: int, chances: int, rate: float) -> Check:
 
 
 def _hoeffding(level: float) -> float:
-    """Return the standard deviations that a sum of random signs exceeds at most this often."""
+    """Return the z-score that a sum of random signs exceeds with probability at most `level`."""
     return math.sqrt(-2 * math.log(level))

@@ -1,6 +1,9 @@
-"""What the curvature predicts of a private round (Bu et al. 2024, with users for examples).
+"""Predicting a private round's progress from curvature (Bu et al. 2024; users for examples).
 
 A step of η times the noised average gradient lowers the loss by ηc‖G‖² - η²c²Q/2 on average.
+G is the mean gradient, H the Hessian, Σ the users' gradient covariance, c the clipping factor,
+z the noise multiplier, S the sensitivity, C the users per round and q the sampling rate.
+
 The formulas assume FedSGD, equal weights, a plain server, and that clipping only shrinks G.
 """
 
@@ -47,27 +50,27 @@ class Rounds:
         return terms.gradient_square**2 / (2 * self.curvature(terms))
 
     def best_step(self, terms: Terms) -> float:
-        """Return that η."""
+        """Return the step size η that lowers the loss most."""
         return terms.gradient_square / (terms.clipping_factor * self.curvature(terms))
 
     def best_cohort_at_this_noise(self, terms: Terms) -> float:
-        """Return (zS/c) √(tr(H) / GᵀHG), which gains most for each user processed if q is small."""
+        """Return (zS/c) √(tr(H) / GᵀHG), the cohort size with most gain per user, for small q."""
         noise = self.noise_multiplier * self.sensitivity / terms.clipping_factor
         return noise * math.sqrt(terms.hessian_trace / terms.gradient_curvature)
 
     def best_public_weight(self, terms: Terms, public_cohort: float) -> float:
-        """Return V / (V₀ + V) with V₀ = tr(HΣ) / C₀, for a public update that is clipped alike."""
+        """Return the best weight of a clipped public update: V / (V₀ + V), V₀ = tr(HΣ) / C₀."""
         private = self.variance(terms)
         return private / (terms.variance_curvature / public_cohort + private)
 
     def alternatives(self, delta: float, accountant: str) -> Iterator["Rounds"]:
         """Yield runs with other cohorts, at the same ε and the same number of updates."""
-        work = self.users_per_round * self.rounds
-        quick = accountant if accountant == "moments" else "rdp"
-        budget = account(self.cost(self.noise_multiplier), delta, quick)
+        updates = self.users_per_round * self.rounds
+        fast_accountant = accountant if accountant == "moments" else "rdp"
+        budget = account(self.cost(self.noise_multiplier), delta, fast_accountant)
         sizes = {round(self.users_per_round * 2 ** (step / 2)) for step in _STEPS}
-        for size in sorted({min(max(size, 1), self.users, math.ceil(work)) for size in sizes}):
-            other = replace(self, users_per_round=size, rounds=max(round(work / size), 1))
+        for size in sorted({min(max(size, 1), self.users, math.ceil(updates)) for size in sizes}):
+            other = replace(self, users_per_round=size, rounds=max(round(updates / size), 1))
             with suppress(InputError):  # no noise reaches the budget
                 yield replace(other, noise_multiplier=calibrate_noise({}, other.cost, budget))
 
@@ -77,5 +80,5 @@ class Rounds:
 
 
 def best_of(candidates: list[Rounds], terms: Terms) -> Rounds:
-    """Return the run that gains most for each user processed."""
+    """Return the run whose loss falls most per user update."""
     return min(candidates, key=lambda run: run.users_per_round * run.curvature(terms))

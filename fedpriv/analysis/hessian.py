@@ -1,7 +1,7 @@
 """The terms of a round's second-order model (Bu et al. 2024), from Hessian-vector products.
 
 G and Σ are the mean and the covariance of the users' gradients, and H is their mean Hessian. The
-users are dealt into blocks. Every product takes its factors from different users, since a user's
+users are split into blocks. Every product takes its factors from different users, since a user's
 own gradient and Hessian are correlated; leaving out one block at a time gives standard errors.
 """
 
@@ -25,13 +25,13 @@ from fedpriv.training.task import Task
 from fedpriv.training.user_data import count_examples, take_batch
 
 BLOCKS, LEAST_USERS = 10, 8
-_PARTNERS = 3  # other users' gradients that meet each user's Hessian
-_LEAST_PROBES = 200  # random vectors for the trace, over all users
+_PARTNERS = 3  # how many other users' gradients each user's Hessian is multiplied with
+_MIN_PROBES = 200  # random vectors for Hutchinson's trace estimate, over all users
 
 
 @dataclass(frozen=True, kw_only=True)
 class Terms:
-    """One estimate of each quantity."""
+    """One estimate of each term of the second-order model."""
 
     gradient_square: float  # ‖G‖²
     gradient_curvature: float  # GᵀHG
@@ -44,7 +44,7 @@ class Terms:
 
 @dataclass(frozen=True, kw_only=True)
 class Curvature:
-    """The estimates from all users, and without each block in turn."""
+    """The estimates from all users, and jackknife replicates that each leave out one block."""
 
     terms: Terms
     replicates: list[Terms]
@@ -72,12 +72,13 @@ def measure(
     scale = recipe.client_lr * steps
     bound = math.inf if recipe.clipping.mode == "none" else recipe.clipping.clip_norm / scale
     sums, done = _Sums(task, model.eval(), blocks, bound), 0
-    probes = math.ceil(_LEAST_PROBES / len(batches))
+    probes = math.ceil(_MIN_PROBES / len(batches))
     with _twice_differentiable():
         sums.add_gradients()
         for index in range(count):
             for _ in sums.add_hessians(index, probes, rng):
-                on_user(done := done + 1, len(batches))
+                done += 1
+                on_user(done, len(batches))
     everyone = np.arange(count)
     return Curvature(
         terms=sums.terms(everyone),
@@ -93,7 +94,8 @@ def _sample(
     """Return the data of each sampled user's gradient, and their mean number of local steps."""
     batches, steps = [], []
     for user in rng.permutation(len(task.data)):
-        if examples := count_examples(data := task.user_data(int(user))):
+        data = task.user_data(int(user))
+        if examples := count_examples(data):
             plan = recipe.batches(examples, rng)
             batches.append(take_batch(data, plan[0] if recipe.single_step else np.arange(examples)))
             steps.append(len(plan))
@@ -108,7 +110,7 @@ def _sample(
 
 
 class _Sums:
-    """Means over each block, and their products."""
+    """Accumulates each block's mean gradient, and its products with gradients and Hessians."""
 
     def __init__(
         self, task: Task, model: nn.Module, blocks: Sequence[Sequence[Any]], bound: float
@@ -131,7 +133,8 @@ class _Sums:
                 self._means[index] += gradient / len(block)
                 clipped[index] += factor * gradient / len(block)
                 self._factors[index] += factor / len(block)
-                self._shares[index] += (factor < 1) / len(block)
+                if factor < 1:
+                    self._shares[index] += 1 / len(block)
         pairs = ((self._means, self._means), (self._means, clipped), (clipped, clipped))
         self._dots = [(left @ right.T).double().numpy() for left, right in pairs]
 
@@ -142,12 +145,12 @@ class _Sums:
         for batch in block:
             gradient = self._gradient(batch, graph=True)
             for other in np.delete(np.arange(len(self._blocks)), index):
-                products = self._means @ self._apply(gradient, self._means[other])
+                products = self._means @ self._hvp(gradient, self._means[other])
                 self._triples[index, other] += products.numpy() / len(block)
-            squares += [float(other @ self._apply(gradient, other)) for other in earlier]
+            squares += [float(other @ self._hvp(gradient, other)) for other in earlier]
             for _ in range(probes):
                 signs = torch.from_numpy(rng.integers(2, size=len(gradient)) * 2 - 1).float()
-                trace = float(signs @ self._apply(gradient, signs))
+                trace = float(signs @ self._hvp(gradient, signs))
                 self._traces[index] += trace / probes / len(block)
             earlier.append(gradient.detach())
             yield
@@ -159,7 +162,9 @@ class _Sums:
         plain, mixed, clipped = (dots[np.ix_(kept, kept)][differ].mean() for dots in self._dots)
         all_differ = differ[:, :, None] & differ[:, None, :] & differ[None, :, :]
         curvature = float(self._triples[np.ix_(kept, kept, kept)][all_differ].mean())
-        has_direction = plain > 0 and clipped > 0
+        cosine = math.nan
+        if plain > 0 and clipped > 0:
+            cosine = float(mixed / math.sqrt(plain * clipped))
         return Terms(
             gradient_square=float(plain),
             gradient_curvature=curvature,
@@ -167,16 +172,15 @@ class _Sums:
             variance_curvature=float(self._squares[kept].mean()) - curvature,
             clipping_factor=float(self._factors[kept].mean()),
             clipped_share=float(self._shares[kept].mean()),
-            clipping_cosine=float(mixed / math.sqrt(plain * clipped))
-            if has_direction
-            else math.nan,
+            clipping_cosine=cosine,
         )
 
     def _gradient(self, batch: Any, *, graph: bool) -> torch.Tensor:
         loss = self._task.loss(self._model, batch).sum()
         return self._derivative(loss, create_graph=graph)
 
-    def _apply(self, gradient: torch.Tensor, vector: torch.Tensor) -> torch.Tensor:
+    def _hvp(self, gradient: torch.Tensor, vector: torch.Tensor) -> torch.Tensor:
+        """Return the Hessian-vector product, by differentiating the gradient again."""
         if not gradient.requires_grad:  # the loss is linear
             return torch.zeros_like(vector)
         try:

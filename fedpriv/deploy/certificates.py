@@ -16,7 +16,7 @@ from fedpriv.errors import InputError
 
 _AUTHORITY = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "fedpriv deployment")])
 _SERVER = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "fedpriv server")])
-_LIFE = timedelta(days=3650)
+_VALIDITY = timedelta(days=3650)
 
 
 def new_key(form: PrivateFormat = PrivateFormat.PKCS8) -> bytes:
@@ -27,8 +27,18 @@ def new_key(form: PrivateFormat = PrivateFormat.PKCS8) -> bytes:
 
 def authority_certificate(key: bytes) -> bytes:
     """Return the self-signed certificate that devices trust."""
-    signing = x509.KeyUsage(False, False, False, False, False, True, True, False, False)  # CA use
-    return _issue(_AUTHORITY, key, key, [x509.BasicConstraints(True, 0), signing])
+    signing = x509.KeyUsage(
+        key_cert_sign=True,
+        crl_sign=True,
+        digital_signature=False,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
+    return _issue(_AUTHORITY, key, key, [x509.BasicConstraints(ca=True, path_length=0), signing])
 
 
 def server_certificate(key: bytes, authority_key: bytes, host: str) -> bytes:
@@ -39,7 +49,7 @@ def server_certificate(key: bytes, authority_key: bytes, host: str) -> bytes:
 
 
 def read_public_key(path: Path) -> str:
-    """Return a device's public key in its one canonical spelling, or say what the file is."""
+    """Read a device's public key as a canonical OpenSSH line, refusing any other file."""
     try:
         text = read_unicode(path, 10_000).strip()
     except OSError as error:
@@ -63,7 +73,7 @@ def spell_public_key(key: ec.EllipticCurvePublicKey) -> str:
 
 
 def as_pem(public_key: str) -> bytes:
-    """Return such a line as the bytes by which Flower knows a node."""
+    """Convert an OpenSSH public key to PEM, by which Flower identifies a node."""
     key = serialization.load_ssh_public_key(public_key.encode())
     return key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
 
@@ -91,7 +101,7 @@ def _issue(
         own.public_key(),
         x509.random_serial_number(),
         now - timedelta(days=1),  # for devices whose clocks are behind
-        now + _LIFE,
+        now + _VALIDITY,
     )
     identifiers = [
         x509.SubjectKeyIdentifier.from_public_key(own.public_key()),

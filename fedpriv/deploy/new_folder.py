@@ -6,7 +6,7 @@ from fedpriv.errors import InputError
 
 
 def create_folder(path: Path) -> Path:
-    """Create a new folder, and return the one inside it that only its owner can enter."""
+    """Create an empty folder, and return its secrets/ subfolder, which only the owner can read."""
     try:
         path.mkdir(parents=True, exist_ok=True)
         if any(path.iterdir()):

@@ -18,7 +18,7 @@ from fedpriv.federation.link.superlink import SuperLink, Unreachable
 
 
 def find_nginx() -> str:
-    """Return the proxy's program."""
+    """Return the path of nginx, the reverse proxy."""
     path = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin", "/usr/local/sbin"])
     if (found := shutil.which("nginx", path=path)) is None:
         raise InputError(
@@ -31,7 +31,7 @@ def serve(folder: ServerFolder) -> None:
     """Run until interrupted, starting both programs again if either ends."""
     deployment, nginx = folder.read(), find_nginx()
     with folder.server.claimed():
-        for name in ("superlink.log", "proxy.log"):  # an earlier release's can name cohorts
+        for name in ("superlink.log", "proxy.log"):  # older releases' logs can name cohorts
             (folder.secrets / name).unlink(missing_ok=True)
         while True:
             _serve_once(folder, deployment, nginx)
@@ -40,13 +40,13 @@ def serve(folder: ServerFolder) -> None:
 
 
 def running_endpoint(folder: ServerFolder) -> Endpoint | None:
-    """Return the way to the SuperLink, if it is up."""
+    """Return the SuperLink's address and credentials, or None if it is not running."""
     state = folder.server.state() or {}
     return _endpoint(folder, state["port"]) if state.get("ready") else None
 
 
 def apply_roster(folder: ServerFolder) -> None:
-    """Let a running server admit the enrolled devices and no others. A new one does by itself."""
+    """Make a running server admit exactly the enrolled devices, as one does when it starts."""
     with folder.changing_roster() as roster:
         if (endpoint := running_endpoint(folder)) is not None:
             with SuperLink(endpoint) as link:
@@ -87,14 +87,16 @@ def _serve_once(folder: ServerFolder, deployment: Deployment, nginx: str) -> Non
         *("--isolation", "process", "--superexec-auth-secret-file", secrets / "tasks.secret"),
     )
     with ending(spawn(superlink, secrets / "superlink.log")) as link_process:
-        _await(link_process, lambda: _accepts("127.0.0.1", port), secrets / "superlink.log")
+        _wait_until_ready(
+            link_process, lambda: _accepts("127.0.0.1", port), secrets / "superlink.log"
+        )
         # Under the lock, no enrolment or revocation can fall between reading and being ready.
         with folder.changing_roster() as roster, SuperLink(endpoint) as link:
             link.admit_only(roster.node_keys().values())
             (secrets / "nginx.pid").unlink(missing_ok=True)
             command = [nginx, "-p", f"{secrets}/", "-c", "nginx.conf", "-e", "stderr"]
             proxy = spawn(command, secrets / "proxy.log")
-            _await(proxy, (secrets / "nginx.pid").exists, secrets / "proxy.log")
+            _wait_until_ready(proxy, (secrets / "nginx.pid").exists, secrets / "proxy.log")
             folder.server.publish(ready=True, port=port)
         with ending(proxy):
             tell(f"Devices can connect to {deployment.at(deployment.host)}.")
@@ -102,7 +104,9 @@ def _serve_once(folder: ServerFolder, deployment: Deployment, nginx: str) -> Non
                 time.sleep(0.5)
 
 
-def _await(process: "subprocess.Popen[bytes]", ready: Callable[[], bool], log: Path) -> None:
+def _wait_until_ready(
+    process: "subprocess.Popen[bytes]", ready: Callable[[], bool], log: Path
+) -> None:
     while not ready():
         if process.poll() is not None:
             cause = last_line(log)

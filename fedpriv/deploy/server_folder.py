@@ -41,7 +41,7 @@ class Deployment:
             raise InputError(f"`listen` is {self.listen!r}; give an IP address, such as 0.0.0.0.")
 
     def at(self, host: str) -> str:
-        """Return a host with the port."""
+        """Return host:port, with an IPv6 address in brackets."""
         return f"[{host}]:{self.port}" if ":" in host else f"{host}:{self.port}"
 
 
@@ -94,12 +94,12 @@ class Roster:
         self.former.append(_clean(name))
 
     def lookalikes(self) -> list[str]:
-        """Return the names that `enrol` would take for one person's; old rosters may have some."""
+        """Return names that differ only in case or spaces, which old rosters may have."""
         spellings = Counter(map(_fold, self.devices))
         return [name for name in self.devices if spellings[_fold(name)] > 1]
 
     def node_keys(self) -> dict[int, bytes]:
-        """Return the public keys as Flower spells them, by the hash of the name."""
+        """Return the public keys in PEM, keyed by the hash of each device's name."""
         return {user_key(name): certificates.as_pem(key) for name, key in self.devices.items()}
 
 
@@ -148,7 +148,7 @@ class ServerFolder:
         return read_document(self._roster, Roster, "Restore it from a copy.")
 
     def node_keys(self) -> dict[int, bytes]:
-        """Return the current roster's `node_keys`, quickly while it stays the same."""
+        """Return the current roster's `node_keys`, cached until its file changes."""
         if (content := self._roster.read_bytes()) != self._node_keys[0]:
             self._node_keys = (content, self.roster().node_keys())
         return self._node_keys[1]
@@ -176,6 +176,7 @@ def _fold(name: str) -> str:
 
 def _is_address(text: str) -> bool:
     try:
-        return "%" not in text and bool(str(ipaddress.ip_address(text)))
+        ipaddress.ip_address(text)
     except ValueError:
         return False
+    return "%" not in text  # no IPv6 zone, such as %eth0

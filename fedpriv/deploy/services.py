@@ -1,4 +1,4 @@
-"""Long-running processes: one of each to a folder, with children that die with it."""
+"""Managing a deployment's long-running processes: locks, state files, logs and children."""
 
 import ctypes
 import json
@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -19,7 +20,7 @@ from fedpriv.durable import replace_file
 from fedpriv.errors import InputError, printable
 from fedpriv.federation.workers.offline import FLOWER_OFFLINE
 
-_DIE_WITH_PARENT = 1  # Linux's PR_SET_PDEATHSIG
+_PR_SET_PDEATHSIG = 1  # Linux's prctl option for a signal when the parent dies
 _GRACE = 10.0  # seconds
 _OFFLINE = {
     **FLOWER_OFFLINE,
@@ -28,7 +29,7 @@ _OFFLINE = {
 
 
 class Service:
-    """A lock that shows whether a process is alive, and a file in which it says how it is."""
+    """A process that runs once per folder, with a lock that shows it is alive and a state file."""
 
     def __init__(self, secrets: Path, name: str) -> None:
         self.name, self.log = name, secrets / f"{name}.log"
@@ -36,7 +37,7 @@ class Service:
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
-        """Be this service for the block. A request to stop acts like Ctrl-C."""
+        """Hold the service's lock during the block, in which SIGTERM acts like Ctrl-C."""
         lock = FileLock(self._lock, timeout=1, mode=0o600)
         try:
             lock.acquire()
@@ -54,7 +55,7 @@ class Service:
             lock.release()
 
     def publish(self, **facts: Any) -> None:
-        """Say how the service is."""
+        """Write this process's id and the given facts to the state file."""
         replace_file(self._state, json.dumps({"pid": os.getpid(), **facts}).encode(), secret=True)
 
     def state(self) -> dict[str, Any] | None:
@@ -86,7 +87,7 @@ class Service:
         )
 
     def await_ready(self, process: "subprocess.Popen[bytes]") -> None:
-        """Return once the launched service is ready, or raise what it said if it ends."""
+        """Return once the launched service is ready, or raise its last log line if it ends."""
         while not ((state := self.state() or {}).get("ready") and state["pid"] == process.pid):
             if process.poll() is not None:
                 kind = InputError if process.returncode == 2 else RuntimeError
@@ -98,7 +99,9 @@ def spawn(
     command: Sequence[str | Path], log: Path, *, detached: bool = False
 ) -> "subprocess.Popen[bytes]":
     """Start a process in a session of its own. Unless detached, it ends when this one does."""
-    prctl = None if detached or sys.platform != "linux" else ctypes.CDLL(None).prctl
+    die_with_parent = None
+    if not detached and sys.platform == "linux":
+        die_with_parent = partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGTERM)
     with _open_log(log) as output:
         return subprocess.Popen(
             command,
@@ -107,13 +110,13 @@ def spawn(
             stderr=output,
             env={**os.environ, **_OFFLINE, "FLWR_HOME": str(log.parent / "flower")},
             start_new_session=True,
-            preexec_fn=prctl and (lambda: prctl(_DIE_WITH_PARENT, signal.SIGTERM)),
+            preexec_fn=die_with_parent,
         )
 
 
 @contextmanager
 def ending(process: "subprocess.Popen[bytes]") -> Iterator["subprocess.Popen[bytes]"]:
-    """Stop the process and its group after the block, politely at first."""
+    """Stop the process after the block: SIGTERM first, then SIGKILL for its whole group."""
     try:
         yield process
     finally:
@@ -144,7 +147,7 @@ def free_port() -> int:
 
 
 def last_line(log: Path) -> str:
-    """Return a process's last words."""
+    """Return the last line of a log."""
     with log.open("rb") as file:
         file.seek(max(file.seek(0, os.SEEK_END) - 4096, 0))
         lines = file.read().decode(errors="replace").strip().splitlines()

@@ -17,9 +17,9 @@ from fedpriv.nextword.shape import ModelShape
 from fedpriv.privacy.clipping import Update
 from fedpriv.training.recipe import Recipe
 
-_LANES = {"avx512": 16, "avx2": 8, "portable": 4}  # of each float32 build, fastest first
+_LANES = {"avx512": 16, "avx2": 8, "portable": 4}  # floats in a vector; fastest build first
 BFLOAT16 = "bfloat16"  # the build that rounds the operands of matrix products; never a default
-_LINE = 16  # the kernel's embedding and state sizes are multiples of this
+_LINE = 16  # floats in a cache line; the kernel pads embedding and state sizes to this
 
 
 class _Shape(ctypes.Structure):
@@ -73,8 +73,8 @@ class Kernel:
         self._shape = shape
         padded = dataclasses.replace(
             shape,
-            embedding=-(-shape.embedding // _LINE) * _LINE,
-            state=-(-shape.state // _LINE) * _LINE,
+            embedding=math.ceil(shape.embedding / _LINE) * _LINE,
+            state=math.ceil(shape.state / _LINE) * _LINE,
         )
         # Units added with zero weights have zero outputs and gradients, so they change nothing.
         self._positions = None if padded == shape else _positions(shape, padded)
@@ -128,14 +128,14 @@ class Kernel:
 
 
 class NativeTrainer:
-    """The LSTM's trainer on the tuned path. Its workers never import torch."""
+    """Trains the LSTM with the native kernel. Its workers never import torch."""
 
     def __init__(self, users: UserSequences, shape: ModelShape, build: str) -> None:
         # A cluster's worker may lack the server's instruction set. Float32 builds stand in for
         # each other but not for bfloat16: an update would then depend on which worker got it.
         if build != BFLOAT16:
             builds = available_builds()
-            library = _library(build if build in builds else next(iter(builds), build))
+            library = _library(builds[0] if builds and build not in builds else build)
         elif runs_bfloat16():
             library = _library(build)
         else:

@@ -9,7 +9,7 @@ from torch import nn
 from fedpriv.data.vocabulary import FIRST_WORD, PADDING
 from fedpriv.nextword.sequences import Pair, UserSequences
 
-_LOGITS_AT_ONCE = 1 << 20
+_LOGITS_PER_BATCH = 1 << 20
 _HEADS, _SUGGESTIONS = (10, 50, 100), 10
 
 
@@ -33,18 +33,18 @@ def evaluate(model: nn.Module, test_set: Pair, head_words: bool = False) -> dict
     inputs, targets = (torch.from_numpy(side).long() for side in test_set)
     ranks, losses, suggested = [], [], []
     with torch.inference_mode():
-        at_once = max(_LOGITS_AT_ONCE // model(inputs[:1]).numel(), 1)
-        for first in range(0, len(inputs), at_once):
-            rows = slice(first, first + at_once)
+        batch_size = max(_LOGITS_PER_BATCH // model(inputs[:1]).numel(), 1)
+        for first in range(0, len(inputs), batch_size):
+            rows = slice(first, first + batch_size)
             logits = model(inputs[rows]).flatten(0, 1)
-            own = logits.gather(1, targets[rows].reshape(-1, 1))
-            losses.append(logits.logsumexp(dim=1) - own[:, 0])
+            target_logits = logits.gather(1, targets[rows].reshape(-1, 1))
+            losses.append(logits.logsumexp(dim=1) - target_logits[:, 0])
+            word_logits = logits[:, FIRST_WORD:]
             # Counting the words that the target beats makes ties and NaN count against it.
-            beaten = np.count_nonzero(logits[:, FIRST_WORD:].numpy() < own.numpy(), axis=1)
+            beaten = np.count_nonzero(word_logits.numpy() < target_logits.numpy(), axis=1)
             ranks.append(logits.shape[1] - FIRST_WORD - beaten)
             if head_words:
-                of_words = logits[:, FIRST_WORD:]
-                suggested.append(of_words.topk(min(_SUGGESTIONS, of_words.shape[1])).indices)
+                suggested.append(word_logits.topk(min(_SUGGESTIONS, word_logits.shape[1])).indices)
     words = test_set[1].ravel()
     counted, known = words != PADDING, words >= FIRST_WORD
     rank = np.concatenate(ranks)[known]

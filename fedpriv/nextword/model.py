@@ -16,7 +16,7 @@ class WordLSTM(nn.Module):
     def __init__(self, shape: ModelShape, initialization: str = "pytorch") -> None:
         super().__init__()
         self.shape = shape
-        self.unrolled = False  # torch's fused LSTM cannot run under vmap; its equations can
+        self.unrolled = False  # set for vmap, under which torch's fused LSTM cannot run
         rows = torch.randn(shape.vocabulary, shape.embedding)
         self.embedding = nn.Parameter(functional.normalize(rows, dim=1))
         self.lstm = nn.LSTM(shape.embedding, shape.state, batch_first=True)
@@ -37,10 +37,12 @@ class WordLSTM(nn.Module):
 
     def _unrolled_lstm(self, embedded: torch.Tensor) -> torch.Tensor:
         lstm: Any = self.lstm
-        driven = functional.linear(embedded, lstm.weight_ih_l0, lstm.bias_ih_l0 + lstm.bias_hh_l0)
+        input_gates = functional.linear(
+            embedded, lstm.weight_ih_l0, lstm.bias_ih_l0 + lstm.bias_hh_l0
+        )
         state = cell = embedded.new_zeros(len(embedded), self.shape.state)
         states = []
-        for gates in driven.unbind(dim=1):
+        for gates in input_gates.unbind(dim=1):
             i, f, g, o = (gates + functional.linear(state, lstm.weight_hh_l0)).chunk(4, dim=1)
             cell = f.sigmoid() * cell + i.sigmoid() * g.tanh()
             state = o.sigmoid() * cell.tanh()

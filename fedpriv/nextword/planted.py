@@ -1,4 +1,4 @@
-"""Users' words with made-up sentences in front, for audits."""
+"""Users' words with canary sentences inserted at the start, for privacy audits."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,7 +11,7 @@ from fedpriv.nextword.sequences import UserSequences
 
 
 class PlantedSequences(UserSequences):
-    """The same users, within the same limit on their words."""
+    """The `real` users, some with `sentences` before their words and within their token limit."""
 
     def __init__(
         self, real: UserSequences, sentences: Mapping[int, Sequence[NDArray[np.int64]]]

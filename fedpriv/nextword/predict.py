@@ -15,6 +15,8 @@ def suggest(
     # The model never saw more than `unroll` words of context in training.
     context = encoder.context(text)[-unroll:]
     with torch.inference_mode():
-        chances, ids = model(torch.tensor([context]))[0, -1].softmax(dim=0).sort(descending=True)
-    spelt = zip(map(encoder.spell, ids.tolist()), chances.tolist(), strict=True)
-    return list(islice(((word, chance) for word, chance in spelt if word is not None), count))
+        logits = model(torch.tensor([context]))[0, -1]
+        probabilities, ids = logits.softmax(dim=0).sort(descending=True)
+    ranked = zip(map(encoder.spell, ids.tolist()), probabilities.tolist(), strict=True)
+    words = ((word, probability) for word, probability in ranked if word is not None)
+    return list(islice(words, count))

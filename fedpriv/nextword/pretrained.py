@@ -16,12 +16,13 @@ from fedpriv.data.vocabulary import FIRST_WORD, SENTENCE_START, Packed, pack_ids
 from fedpriv.errors import InputError
 
 _WORD_STARTS = ("\u0120", "\u2581")  # how byte-level and SentencePiece tokenisers spell a space
-_ROUNDING = 1e-4  # of a change in the logits; mixtures of experts round differently in each batch
+# A relative change in the logits that counts as none: mixtures of experts round by the batch.
+_ROUNDING = 1e-4
 
 
 @contextmanager
 def _loading(name: str) -> Iterator[Any]:
-    """Yield the `transformers` module, and explain whatever goes wrong with it."""
+    """Yield the `transformers` module, and turn import and loading errors into InputError."""
     try:
         import transformers
 
@@ -85,7 +86,7 @@ class Subwords:
         self._tokenizer.save_pretrained(folder)
 
     def _encode(self, texts: list[str]) -> list[list[int]]:
-        clean = [text.encode(errors="replace").decode() for text in texts]  # of lone surrogates
+        clean = [text.encode(errors="replace").decode() for text in texts]  # no lone surrogates
         encoded = self._tokenizer(clean, add_special_tokens=False, split_special_tokens=True)
         return [[SENTENCE_START, *(FIRST_WORD + i for i in ids)] for ids in encoded["input_ids"]]
 
@@ -155,9 +156,9 @@ def _require_causal(name: str, network: nn.Module) -> None:
 
 def _require_complete(name: str, report: dict[str, Any]) -> None:
     """Refuse a checkpoint that leaves weights to be drawn at random, anew at every load."""
-    if lacking := sorted(
-        {*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}
-    ):
+    mismatched = [key for key, *_ in report["mismatched_keys"]]
+    lacking = sorted({*report["missing_keys"], *mismatched})
+    if lacking:
         raise InputError(
             f"{name} lacks {len(lacking)} of its language model's weights, such as {lacking[0]}, "
             "which would be random at every load. Give as `model` a checkpoint that was saved "

@@ -1,5 +1,6 @@
 """Users' words cut into the fixed-length sequences that the model trains on."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, overload
 
@@ -18,7 +19,7 @@ def cut_sequences(packed: NDArray[Any], unroll: int) -> Pair:
     Every word is a target once. Its input is the word before it, or the sentence-start token.
     """
     words, starts_sentence = unpack(packed)
-    both = np.full((2, -(-len(words) // unroll) * unroll), PADDING, dtype=np.int32)
+    both = np.full((2, math.ceil(len(words) / unroll) * unroll), PADDING, dtype=np.int32)
     both[0, : len(words)] = np.where(starts_sentence, SENTENCE_START, np.roll(words, 1))
     both[0, :1] = SENTENCE_START  # a passage may begin in the middle of a sentence
     both[1, : len(words)] = words
@@ -64,7 +65,7 @@ class UserSequences(Sequence[Pair]):
 
 
 class Passages(UserSequences):
-    """Stretches of public text, each from one of its `starts` on, which train as if users."""
+    """Passages of public text that train as if each were a user; `starts` are their offsets."""
 
     def __init__(
         self,
@@ -83,7 +84,7 @@ class Passages(UserSequences):
         return np.minimum(left, self._tokens_per_user)
 
     def key(self, user: int) -> int:
-        """Return a number of the passage's own."""
+        """Return a number that identifies the passage."""
         return super().key(user) ^ int(self._starts[user])
 
     def _words(self, user: int) -> NDArray[Any]:

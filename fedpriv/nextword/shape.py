@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fedpriv.errors import InputError
 from fedpriv.training.layout import Layout
 
-_MOST_PARAMETERS = 500_000_000  # the server holds several copies, some in float64
+_MAX_PARAMETERS = 500_000_000  # the server holds several copies, some in float64
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,8 +35,8 @@ class ModelShape:
 
     def require_trainable(self) -> None:
         """Refuse a model beyond the limit, before any of it is allocated."""
-        if (parameters := sum(self.layout.sizes)) > _MOST_PARAMETERS:
+        if (parameters := sum(self.layout.sizes)) > _MAX_PARAMETERS:
             raise InputError(
                 f"The LSTM would have at least {parameters:,} parameters, and the limit is "
-                f"{_MOST_PARAMETERS:,}. Lower `state_size`, `embedding_size` or `vocabulary_size`."
+                f"{_MAX_PARAMETERS:,}. Lower `state_size`, `embedding_size` or `vocabulary_size`."
             )

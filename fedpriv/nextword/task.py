@@ -19,7 +19,7 @@ Score = Callable[[nn.Module], dict[str, float]]
 
 
 class NextWordTask(Task):
-    """Any model from ids [sequences, time] to next-word logits, on users' words."""
+    """Next-word prediction with any model that maps ids [sequences, time] to logits."""
 
     def __init__(
         self, model: Callable[[], nn.Module], users: UserSequences, score: Score | None

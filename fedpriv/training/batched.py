@@ -1,6 +1,7 @@
-"""Many users' updates at once, each with their own weights, as a GPU needs."""
+"""Training many users at once, each with their own copy of the weights, to keep a GPU busy."""
 
 import copy
+import math
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -22,9 +23,9 @@ from fedpriv.training.parameters import trainable
 from fedpriv.training.recipe import Job, Recipe
 from fedpriv.training.user_data import count_examples, take_batch
 
-Stacks = dict[str, torch.Tensor]  # by name; each has one row a user
+Stacks = dict[str, torch.Tensor]  # tensors by name, with users as the first dimension
 
-_MOST_USERS = 256  # in a chunk
+_MAX_USERS = 256  # in a chunk
 _TRIAL_USERS = 8
 _TRIAL = Recipe(
     client_lr=0.1,
@@ -34,8 +35,8 @@ _TRIAL = Recipe(
     clipping=Clipping(1.0),
     clip_every_batch=True,
 )
-_CPU_BYTES = 1 << 27  # for a chunk; more would only overflow the caches
-_COPIES = 8  # of the weights that a user needs: gradients, temporaries and room for activations
+_CPU_BYTES = 1 << 27  # memory for a chunk; more would only overflow the caches
+_COPIES = 8  # a user's memory in copies of the weights: gradients, temporaries and activations
 
 
 class _Objective(nn.Module):
@@ -57,7 +58,7 @@ class BatchedTrainer(TorchTrainer):
         self.backend = f"batched-{device}"
         tensors = [*trainable(model).values(), *model.buffers()]
         self._user_bytes = _COPIES * sum(t.numel() * max(t.itemsize, 4) for t in tensors)
-        self._most_users = _MOST_USERS
+        self._max_users = _MAX_USERS
 
     def suits_model(self) -> bool:
         """Say whether a trial user gets the same update here as when trained alone.
@@ -70,8 +71,8 @@ class BatchedTrainer(TorchTrainer):
             with suppress(Exception), warnings.catch_warnings(action="ignore"):
                 if self.examples(user) == 0:
                     continue
-                halves = -(-count_examples(self._task.user_data(user)) // 2)
-                recipe = replace(_TRIAL, batch_size=halves)
+                half = math.ceil(count_examples(self._task.user_data(user)) / 2)
+                recipe = replace(_TRIAL, batch_size=half)
                 alone = self.update(start, user, recipe, np.random.default_rng(0))
                 together = self._train(start, [(user, np.random.default_rng(0))], recipe)[0]
                 return bool(np.linalg.norm(together - alone) <= 1e-3 * np.linalg.norm(alone))
@@ -80,9 +81,9 @@ class BatchedTrainer(TorchTrainer):
     def updates(
         self, start: NDArray[np.float32], jobs: list[Job], recipe: Recipe
     ) -> Iterator[tuple[int, Update]]:
-        """Yield each user's update. A chunk that fails is halved, so a user fails only alone."""
+        """Yield each user's update. A failed chunk is retried in halves, to isolate the user."""
         memory = torch.cuda.mem_get_info()[1] // 2 if self._device == "cuda" else _CPU_BYTES
-        size = min(max(memory // self._user_bytes, 1), self._most_users)
+        size = min(max(memory // self._user_bytes, 1), self._max_users)
         waiting = [jobs[first : first + size] for first in range(0, len(jobs), size)]
         while waiting:
             chunk = waiting.pop()
@@ -91,7 +92,7 @@ class BatchedTrainer(TorchTrainer):
             except Exception as error:
                 self._check_device()
                 if isinstance(error, torch.OutOfMemoryError):
-                    self._most_users = max(len(chunk) // 2, 1)
+                    self._max_users = max(len(chunk) // 2, 1)
             else:
                 yield from zip((user for user, _ in chunk), updates, strict=True)
                 continue
@@ -106,7 +107,7 @@ class BatchedTrainer(TorchTrainer):
         shared = [(tensor, tensor) for tensor in (*template.parameters(), *template.buffers())]
         clone = Cloner(template)
         dtypes = {f"model.{name}": p.dtype for name, p in trainable(template.model).items()}
-        origins = dict(zip(dtypes, self._origins(start), strict=True))
+        origins = dict(zip(dtypes, self._split_start(start), strict=True))
         stacks = [
             _stack(tensors, len(jobs)) for tensors in (origins, dict(template.named_buffers()))
         ]
@@ -120,17 +121,19 @@ class BatchedTrainer(TorchTrainer):
             plans = [self._batches(job, recipe) for job in jobs]
             for step in range(max(map(len, plans))):
                 batches = {row: plan[step] for row, plan in enumerate(plans) if step < len(plan)}
-                for rows, batch in _alike(batches, self._device):
+                for rows, batch in _group_by_shape(batches, self._device):
                     everyone = len(rows) == len(jobs)
-                    weights, buffers = stacks if everyone else (_pick(s, rows) for s in stacks)
+                    weights, buffers = (
+                        stacks if everyone else (_select_rows(s, rows) for s in stacks)
+                    )
                     seed_generators(np.random.default_rng(step))  # not the last user's stream
                     for name, gradient in vmap(grad(loss))(weights, buffers, batch).items():
                         weights[name].add_(gradient, alpha=-recipe.client_lr)
                         if recipe.l2_penalty:
                             weights[name].lerp_(origins[name], 1 - recipe.shrinkage)
-                    going_on = [step + 1 < len(plans[row]) for row in rows]
-                    if recipe.clip_every_batch and any(going_on):
-                        _clip(weights, origins, recipe.clipping, going_on)
+                    has_more_steps = [step + 1 < len(plans[row]) for row in rows]
+                    if recipe.clip_every_batch and any(has_more_steps):
+                        _clip(weights, origins, recipe.clipping, has_more_steps)
                     if not everyone:
                         for name, part in (weights | buffers).items():
                             (stacks[0] | stacks[1])[name][rows] = part
@@ -149,11 +152,11 @@ def _stack(tensors: Stacks, users: int) -> Stacks:
     return {name: tensor.expand(users, *tensor.shape).clone() for name, tensor in tensors.items()}
 
 
-def _pick(stacks: Stacks, rows: list[int]) -> Stacks:
+def _select_rows(stacks: Stacks, rows: list[int]) -> Stacks:
     return {name: stack[rows] for name, stack in stacks.items()}
 
 
-def _alike(batches: dict[int, Any], device: str) -> Iterator[tuple[list[int], Any]]:
+def _group_by_shape(batches: dict[int, Any], device: str) -> Iterator[tuple[list[int], Any]]:
     """Group the users whose batches have the same shapes, and stack each group's batches."""
     groups: defaultdict[object, list[int]] = defaultdict(list)
     for row, batch in batches.items():

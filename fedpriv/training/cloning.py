@@ -12,8 +12,8 @@ import torch
 Original = TypeVar("Original")
 
 
-class _Outliner(pickle.Pickler):
-    """Writes an object's structure, and sets its tensors and its code aside in `parts`."""
+class _StructurePickler(pickle.Pickler):
+    """Pickles an object without its tensors, classes and functions, which go into `parts`."""
 
     parts: dict[int, Any]
 
@@ -24,8 +24,8 @@ class _Outliner(pickle.Pickler):
         return id(part)
 
 
-class _Builder(pickle.Unpickler):
-    """Follows an outline, copying the tensors and sharing the code."""
+class _StructureUnpickler(pickle.Unpickler):
+    """Rebuilds the object, with copies of its tensors and the same classes and functions."""
 
     parts: dict[int, Any]
     copies: dict[int, Any]
@@ -36,17 +36,17 @@ class _Builder(pickle.Unpickler):
 
 
 class Cloner(Generic[Original]):
-    """Takes an object apart once, in memory, and builds a copy from the parts on every call."""
+    """Pickles an object's structure once, and returns a deep copy of the object on each call."""
 
     def __init__(self, original: Original) -> None:
         self._original, stream = original, io.BytesIO()
-        outliner = _Outliner(stream)
-        self._parts = outliner.parts = {}
+        pickler = _StructurePickler(stream)
+        self._parts = pickler.parts = {}
         try:
-            outliner.dump(original)
-            self._outline = stream.getvalue()
+            pickler.dump(original)
+            self._structure = stream.getvalue()
         except Exception:  # such as a parametrised layer, which only deepcopy can copy
-            self._outline = b""
+            self._structure = b""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._original,)
@@ -54,9 +54,9 @@ class Cloner(Generic[Original]):
     def __call__(self, replaced: Iterable[tuple[torch.Tensor, torch.Tensor]] = ()) -> Original:
         """Return a copy, with the given (original, substitute) tensors exchanged."""
         copies = {id(original): substitute for original, substitute in replaced}
-        if not self._outline:
+        if not self._structure:
             return copy.deepcopy(self._original, copies)
-        builder = _Builder(io.BytesIO(self._outline))
-        builder.parts, builder.copies = self._parts, copies
-        clone: Original = builder.load()
+        unpickler = _StructureUnpickler(io.BytesIO(self._structure))
+        unpickler.parts, unpickler.copies = self._parts, copies
+        clone: Original = unpickler.load()
         return clone

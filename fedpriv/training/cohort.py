@@ -39,14 +39,14 @@ def sum_updates(
         else partial(one_by_one, trainer.update)
     )
     total = ClippedSum(recipe.clipping, sizes)
-    with warnings.catch_warnings(action="ignore"):  # one would reveal that a user was sampled
+    with warnings.catch_warnings(action="ignore"):  # a warning would reveal who was sampled
         for user, update in train(start, jobs, recipe):
             total.add(update, user_weight(examples[user], weight_cap))
     return total
 
 
 def user_size(trainer: Trainer, user: int) -> int:
-    """Return a user's amount of data, which is none if it cannot be read."""
+    """Return a user's amount of data, or 0 if it cannot be read."""
     try:
         return trainer.examples(user)
     except Exception:
@@ -54,7 +54,7 @@ def user_size(trainer: Trainer, user: int) -> int:
 
 
 def _size_on_worker(trainer: Trainer, user: int) -> int:
-    """Return `user_size`, unless it is this worker's fault that the data cannot be read."""
+    """Like `user_size`, but raise if the failure is the worker's, such as lack of memory."""
     try:
         return trainer.examples(user)
     except Exception as error:

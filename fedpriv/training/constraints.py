@@ -1,4 +1,4 @@
-"""What torch's embeddings promise of their weights, restored after noise. That costs no privacy."""
+"""Restoring embeddings' `max_norm` and `padding_idx` after noise, which costs no privacy."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -19,7 +19,7 @@ def bound_embeddings(model: nn.Module) -> None:
     little of the clip norm for what they have learnt.
     """
     for _, table in _tables(model):
-        _bound(table, table.weight.data)
+        _apply_max_norm(table, table.weight.data)
 
 
 def keep_constraints(model: nn.Module, arrays: Arrays) -> None:
@@ -27,7 +27,7 @@ def keep_constraints(model: nn.Module, arrays: Arrays) -> None:
     for name, table in _padded_tables(model):
         torch.from_numpy(arrays[name])[table.padding_idx] = table.weight.data[table.padding_idx]
     for name, table in _tables(model):
-        _bound(table, torch.from_numpy(arrays[name]))
+        _apply_max_norm(table, torch.from_numpy(arrays[name]))
 
 
 def check_padding(model: nn.Module, update: Callable[[], Arrays]) -> None:
@@ -60,6 +60,6 @@ def _tables(model: nn.Module) -> Iterator[tuple[str, Table]]:
                 yield names[id(weight)], layer
 
 
-def _bound(table: Table, rows: torch.Tensor) -> None:
+def _apply_max_norm(table: Table, rows: torch.Tensor) -> None:
     if table.max_norm is not None:
         rows.renorm_(table.norm_type, 0, table.max_norm)

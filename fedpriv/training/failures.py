@@ -1,8 +1,8 @@
-"""Telling a worker's failure from a user's.
+"""Distinguishing a worker's failure, such as lack of memory, from one caused by a user's data.
 
-A user whose training fails adds nothing, in silence. Treating a worker's failure in that way would
-drop everyone after them too, so one user could erase many. A worker's failure therefore fails its
-whole shard, and the server trains those users again.
+A user whose training fails is silently left out. Doing the same when the worker itself fails
+would drop all later users too, so one user could erase many. A worker's failure therefore fails
+its whole shard, and the server trains those users again.
 """
 
 import errno
@@ -12,12 +12,12 @@ import textwrap
 from fedpriv.errors import printable
 
 # PyTorch reports most of these as a plain RuntimeError, so only the text tells them apart.
-_OF_DEVICES = re.compile(
+_WORKER_MESSAGES = re.compile(
     r"cuda.{0,10} error|device-side assert|cu[a-z]+_status_|cudnn error|out ?of ?memory"
     r"|can't allocate memory|not enough memory|bad_alloc|AcceleratorError",
     re.IGNORECASE,
 )
-_OF_MACHINES = {errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EIO, errno.ESTALE}
+_WORKER_ERRNOS = {errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EIO, errno.ESTALE}
 
 
 class WorkerError(RuntimeError):
@@ -27,15 +27,15 @@ class WorkerError(RuntimeError):
 def is_worker_failure(error: BaseException) -> bool:
     """Say whether an error, or one that led to it, is about memory, the GPU or the machine.
 
-    Taking a user's failure for a worker's costs only time: the server then finds that user.
+    A false positive costs only time, since the server then isolates the user who caused it.
     """
     seen: list[BaseException] = []
     cause: BaseException | None = error
     while cause is not None and cause not in seen:
         if (
             isinstance(cause, MemoryError | WorkerError)
-            or (isinstance(cause, OSError) and cause.errno in _OF_MACHINES)
-            or (isinstance(cause, RuntimeError) and _OF_DEVICES.search(repr(cause)))
+            or (isinstance(cause, OSError) and cause.errno in _WORKER_ERRNOS)
+            or (isinstance(cause, RuntimeError) and _WORKER_MESSAGES.search(repr(cause)))
         ):
             return True
         seen.append(cause)

@@ -1,4 +1,4 @@
-"""Refusing torch's layers that noise, or a fresh copy for every user, would break."""
+"""Refusing torch layers that cannot be noised, or cannot be copied for every user."""
 
 from collections.abc import Iterator
 
@@ -12,15 +12,15 @@ from fedpriv.errors import InputError
 
 
 def name_layer(name: str, layer: nn.Module) -> str:
-    """Return a layer as the subject of a sentence."""
+    """Return a layer's name and type, to begin a message with."""
     return f"Layer '{name or 'the model itself'}' ({type(layer).__name__})"
 
 
 def check_layers(model: nn.Module) -> None:
     """Refuse the first layer that cannot be copied or trained, by name and with a remedy."""
-    for name, layer in _live_layers("", model):
-        if fault := _fault(layer):
-            raise InputError(f"{name_layer(name, layer)} {fault}")
+    for name, layer in _layers_to_check("", model):
+        if problem := _problem(layer):
+            raise InputError(f"{name_layer(name, layer)} {problem}")
 
 
 def check_statistics(model: nn.Module) -> None:
@@ -30,27 +30,27 @@ def check_statistics(model: nn.Module) -> None:
         # Once built with them, BatchNorm evaluates on its buffers whatever the attribute says.
         is_stale = isinstance(layer, _BatchNorm) and layer.running_mean is not None
         if layer.training and (tracks or is_stale):
-            fault = (
+            problem = (
                 "keeps running statistics of users' data, which no noise protects"
                 if tracks
                 else "would be evaluated on running statistics that nothing updates"
             )
             raise InputError(
-                f"{name_layer(name, layer)} {fault}. Replace it with GroupNorm or LayerNorm. Or, "
+                f"{name_layer(name, layer)} {problem}. Replace it with GroupNorm or LayerNorm. Or, "
                 "to normalise each batch by itself, pass track_running_stats=False to its "
                 "constructor; setting that on a built layer is not enough."
             )
 
 
-def _live_layers(name: str, layer: nn.Module) -> Iterator[tuple[str, nn.Module]]:
+def _layers_to_check(name: str, layer: nn.Module) -> Iterator[tuple[str, nn.Module]]:
     """Yield the layers by name, except for fake quantisers whose ranges are fixed."""
     if getattr(layer, "observer_enabled", True):
         yield name, layer
         for part, child in layer.named_children():
-            yield from _live_layers(f"{name}.{part}".lstrip("."), child)
+            yield from _layers_to_check(f"{name}.{part}".lstrip("."), child)
 
 
-def _fault(layer: nn.Module) -> str | None:
+def _problem(layer: nn.Module) -> str | None:
     """Return what is wrong with a layer, as the rest of a sentence about it."""
     own = list(layer.parameters(recurse=False))
     if any(map(nn.parameter.is_lazy, [*own, *layer.buffers(recurse=False)])):
@@ -90,7 +90,7 @@ def _fault(layer: nn.Module) -> str | None:
 
 
 def _has_spectral_norm(layer: nn.Module) -> bool:
-    """Say whether a weight that trains has either of torch's two kinds."""
+    """Say whether a trainable weight has spectral norm, as a hook or as a parametrization."""
     if any(isinstance(hook, SpectralNorm) for hook in layer._forward_pre_hooks.values()):
         return any(p.requires_grad for p in layer.parameters(recurse=False))
     return any(

@@ -75,7 +75,7 @@ class TorchTrainer:
             yield from one_by_one(self._update, start, jobs, recipe)
 
     def first_step(self, user: int, recipe: Recipe) -> tuple[Cloner[Any], Any]:
-        """Return what makes fresh copies of the model and the loss, and one of a user's batches."""
+        """Return a Cloner of (model, loss), and the user's first batch."""
         data, rng = self._task.user_data(user), np.random.default_rng(0)
         with preserved_generators():
             seed_generators(rng)
@@ -86,32 +86,32 @@ class TorchTrainer:
         self, start: NDArray[np.float32], user: int, recipe: Recipe, rng: np.random.Generator
     ) -> Update:
         try:
-            return self._descend(start, user, recipe, rng)
+            return self._run_sgd(start, user, recipe, rng)
         except Exception:
             self._check_device()
             raise
 
     def _check_device(self) -> None:
-        """Raise if the GPU is broken, as after a failed assertion, whatever error that gave."""
+        """Raise WorkerError if the GPU is unusable, as it is after a device-side assertion."""
         if self._device == "cuda":
             try:
                 torch.cuda.synchronize()
             except RuntimeError as error:
                 raise WorkerError(str(error)) from error
 
-    def _descend(
+    def _run_sgd(
         self, start: NDArray[np.float32], user: int, recipe: Recipe, rng: np.random.Generator
     ) -> Update:
         data = self._task.user_data(user)
         batches = recipe.batches(count_examples(data), rng)
         seed_generators(rng)
-        origins = self._origins(start)
+        origins = self._split_start(start)
         # A forward pass can leave data in buffers, frozen weights or plain attributes, of the model
-        # or of the loss. If the next user met those, one user could sway many updates.
+        # or of the loss. If the next user saw it, one user could affect many updates.
         pairs = zip(origins, self._trainable, strict=True)
         parameters = [nn.Parameter(origin.to(like.dtype, copy=True)) for origin, like in pairs]
         model, loss_of = self._clone(zip(self._trainable, parameters, strict=True))
-        # Small steps vanish in 16-bit weights, so those are stepped in a float32 copy.
+        # Small steps vanish in 16-bit weights, so those get float32 master weights.
         masters = {i: o.clone() for i, o in enumerate(origins) if o.dtype != parameters[i].dtype}
         weights = [masters.get(i, p.data) for i, p in enumerate(parameters)]
         with torch.enable_grad():
@@ -137,7 +137,7 @@ class TorchTrainer:
             torch.cat([change.reshape(-1) for change in weights]).to("cpu", torch.float32).numpy()
         )
 
-    def _origins(self, start: NDArray[np.float32]) -> list[torch.Tensor]:
+    def _split_start(self, start: NDArray[np.float32]) -> list[torch.Tensor]:
         """Return the round's model as tensors like the trainable parameters, in 32 bits or more."""
         parts = torch.from_numpy(start).to(self._device).split([p.numel() for p in self._trainable])
         return [
@@ -147,7 +147,7 @@ class TorchTrainer:
 
 
 def seed_generators(rng: np.random.Generator) -> None:
-    """Give dropout and augmentation a stream of this user's own, whoever was trained before."""
+    """Seed the global generators from `rng`, so dropout never depends on the previous user."""
     seed = int(rng.integers(2**63))
     random.seed(seed)
     np.random.seed(seed % 2**32)  # noqa: NPY002
@@ -158,7 +158,7 @@ def seed_generators(rng: np.random.Generator) -> None:
 
 @contextmanager
 def preserved_generators() -> Iterator[None]:
-    """Restore the global generators, whose state after training would depend on the users."""
+    """Restore the global generators after the block, since their state would depend on users."""
     python, numpy = random.getstate(), np.random.get_state()  # noqa: NPY002
     try:
         with torch.random.fork_rng(devices=[]):

@@ -1,4 +1,4 @@
-"""Finding layers of the user's own making that learn in their buffers, as BatchNorm does.
+"""Detecting custom layers that update their buffers in training, as BatchNorm does.
 
 Every user trains a fresh copy, so whatever a forward pass leaves in a buffer is thrown away.
 """
@@ -18,13 +18,13 @@ from fedpriv.training.cloning import Cloner
 from fedpriv.training.layers import name_layer
 from fedpriv.training.local import preserved_generators, seed_generators
 
-_PASSES = 10  # so that even a slow moving average moves
+_PASSES = 10  # forward passes, so that even a slow moving average moves
 
 
 def check_lost_state(clone: Cloner[Any], batch: Any) -> None:
-    """Refuse state that training gathers for evaluation alone, and warn of other learnt state.
+    """Raise if training updates a buffer that only evaluation uses; warn of other learnt ones.
 
-    `clone` makes (model, loss) pairs. Counters and caches that leave the loss as it is are let be.
+    `clone` makes (model, loss) pairs. Counters and caches that do not affect the loss are fine.
     """
     (fresh, _), (used, loss) = clone(), clone()
     if not _state(fresh, recurse=True):
@@ -32,7 +32,7 @@ def check_lost_state(clone: Cloner[Any], batch: Any) -> None:
     for _ in range(_PASSES):
         _loss(used, loss, batch, training=True)
 
-    def matters(name: str, state: dict[str, torch.Tensor], *, training: bool) -> bool:
+    def affects_loss(name: str, state: dict[str, torch.Tensor], *, training: bool) -> bool:
         (plain, plain_loss), (other, other_loss) = clone(), clone()
         for key, tensor in state.items():
             setattr(other.get_submodule(name), key, tensor)
@@ -43,7 +43,7 @@ def check_lost_state(clone: Cloner[Any], batch: Any) -> None:
     for name, layer in fresh.named_modules():
         old, new = _state(layer), _state(used.get_submodule(name))
         changed = {key: t for key, t in new.items() if key not in old or not _same(t, old[key])}
-        is_evaluated = bool(changed) and matters(name, changed, training=False)
+        is_evaluated = bool(changed) and affects_loss(name, changed, training=False)
         is_learnt = any(
             key in old and t.is_floating_point() and t.shape == old[key].shape
             for key, t in changed.items()
@@ -55,13 +55,13 @@ def check_lost_state(clone: Cloner[Any], batch: Any) -> None:
             "user trains a fresh copy, so the trained model keeps the first value."
         )
         remedy = "Fix the value from public data, or make it a parameter that the loss trains."
-        if is_evaluated and not matters(name, changed, training=True):
+        if is_evaluated and not affects_loss(name, changed, training=True):
             raise InputError(f"{fault} Only evaluation uses it, and would be wrong. {remedy}")
         warn(f"{fault} {remedy}")
 
 
 def _state(layer: nn.Module, *, recurse: bool = False) -> dict[str, torch.Tensor]:
-    """Return the dense tensors that never travel: buffers and frozen parameters."""
+    """Return the dense tensors that are in no update: buffers and frozen parameters."""
     tensors = [*layer.named_buffers(recurse=recurse), *layer.named_parameters(recurse=recurse)]
     return {
         name: tensor

@@ -15,7 +15,7 @@ from fedpriv.training.layout import Arrays
 
 
 def trainable(model: nn.Module) -> dict[str, nn.Parameter]:
-    """Return the parameters that travel and are noised. A tied one appears once."""
+    """Return the parameters that are trained, sent and noised. A tied one appears once."""
     return {name: p for name, p in model.named_parameters() if p.requires_grad}
 
 

@@ -52,7 +52,7 @@ class Task:
         data = _checked_users("data", data)
         if public is not None:
             public = _checked_users("public data", public)
-            _require_apart(data, public)
+            _require_disjoint(data, public)
         self.model, self.data, self.loss, self.evaluate = model, data, loss, evaluate
         self.public = public
         self._ids = list(data) if isinstance(data, Mapping) else None
@@ -66,7 +66,7 @@ class Task:
         return count_examples(self.user_data(user))
 
     def user_key(self, user: int) -> int:
-        """Return a hash of the user's id; without ids, the position stands for one."""
+        """Return a hash of the user's id, or their position if users have no ids."""
         if self._ids is None:
             return user
         return int.from_bytes(hashlib.sha256(repr(self._ids[user]).encode()).digest()[:8])
@@ -78,7 +78,7 @@ class Task:
         return other
 
     def trainer(self, model: nn.Module, backend: str = "auto", device: str = "cpu") -> Trainer:
-        """Return what computes users' updates to `model`. Workers get pickled copies."""
+        """Return the trainer that computes users' updates. Workers get pickled copies of it."""
         if device == "cuda" and not torch.cuda.is_available():
             raise InputError(
                 "`device` is cuda, but PyTorch finds no GPU. Install a CUDA build of torch, or set "
@@ -114,12 +114,15 @@ def _checked_users(name: str, data: Any) -> Sequence[Any] | Mapping[Any, Any]:
     return users
 
 
-def _require_apart(data: Any, public: Any) -> None:
-    """Refuse a shared id, or where there are no ids, a shared entry."""
+def _require_disjoint(data: Any, public: Any) -> None:
+    """Refuse a user who is in both: the same id, or the same object as their data."""
 
     def entries(users: Any) -> set[int]:
-        held = users.values() if type(users) is dict else users if type(users) is list else ()
-        return {id(entry) for entry in held if entry is not None}
+        if type(users) is dict:
+            users = list(users.values())
+        if type(users) is not list:  # other containers may build their entries on demand
+            return set()
+        return {id(entry) for entry in users if entry is not None}
 
     keyed = isinstance(data, Mapping) and isinstance(public, Mapping)
     if data is public or (keyed and data.keys() & public.keys()) or entries(data) & entries(public):

@@ -52,7 +52,7 @@ def uneven(regression):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_uneven_users_in_several_chunks(regression, uneven, recipe, device, monkeypatch):
-    monkeypatch.setattr(batched, "_MOST_USERS", 4)
+    monkeypatch.setattr(batched, "_MAX_USERS", 4)
     assert_same_models(regression(model=Net, data=uneven), SETTINGS | recipe, device)
 
 

@@ -31,7 +31,7 @@ class Exchange:
         self._client, self._run = client, run
         self._unanswered: set[str] = set()
         self._uploading: dict[str, ObjectTree] = {}  # by the instruction's id
-        self._beat = time.monotonic()
+        self._last_heartbeat = time.monotonic()
 
     def send(self, instructions: dict[int, Message]) -> list[str]:
         """Send a copy of each message to its SuperNode, and return the copies' ids."""
@@ -51,19 +51,20 @@ class Exchange:
 
     def replies(self) -> Iterator[tuple[str, RecordDict]]:
         """Yield each reply that is complete, with its instruction's id. A bad one is empty."""
-        if time.monotonic() > self._beat + _HEARTBEAT:
+        if time.monotonic() > self._last_heartbeat + _HEARTBEAT:
             self._client.SendTaskHeartbeat(runtime.SendTaskHeartbeatRequest())
-            self._beat = time.monotonic()
+            self._last_heartbeat = time.monotonic()
         request = runtime.PullAppMessagesRequest(message_ids=self._unanswered)
         pulled = self._client.PullMessages(request)
         for head, tree in zip(pulled.messages_list, pulled.message_object_trees, strict=True):
             self._unanswered.discard(head.metadata.reply_to_message_id)
-            if head.metadata.src_node_id != SUPERLINK_NODE_ID:  # whose word it is that a node left
+            # A reply from the SuperLink itself only reports that the node has left.
+            if head.metadata.src_node_id != SUPERLINK_NODE_ID:
                 self._uploading[head.metadata.reply_to_message_id] = tree
-        for asked, tree in list(self._uploading.items()):
+        for instruction_id, tree in list(self._uploading.items()):
             if (content := self._fetch(tree)) is not None:
-                del self._uploading[asked]
-                yield asked, content
+                del self._uploading[instruction_id]
+                yield instruction_id, content
 
     def _fetch(self, tree: ObjectTree) -> RecordDict | None:
         try:

@@ -1,4 +1,4 @@
-"""A grid of enrolled devices behind a SuperLink, whose rounds keep to a clock."""
+"""A grid of enrolled devices behind a SuperLink, whose rounds last a fixed time."""
 
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -34,28 +34,28 @@ class LinkGrid(OwnGrid):
 
         After such a wait, or a start of the server or of this run, others get a moment to connect.
         """
-        told, patience, wait = "", None, min(self.deadline, _TIME_TO_CONNECT)
+        last_notice, wait_until, wait = "", None, min(self.deadline, _TIME_TO_CONNECT)
         while True:
             try:
-                with SuperLink(endpoint := self._reach()) as link:
+                with SuperLink(endpoint := self._require_endpoint()) as link:
                     roster, online = self.roster(), link.online()
                     present = [key for key, public in roster.items() if public in online]
                     if endpoint != self._last_seen:
                         link.stop_all_runs()
-                        self._last_seen, patience = endpoint, time.monotonic() + wait
-                obstacle = "" if present else "No device is online. No round begins until one is."
+                        self._last_seen, wait_until = endpoint, time.monotonic() + wait
+                notice = "" if present else "No device is online. No round begins until one is."
             except Unreachable:
-                obstacle = "The server is down. No round begins until it is back."
-            if obstacle:
-                if obstacle != told:
-                    self.say(obstacle)
-                told, patience = obstacle, time.monotonic() + wait
-            elif patience is None or len(present) == len(roster) or time.monotonic() > patience:
+                notice = "The server is down. No round begins until it is back."
+            if notice:
+                if notice != last_notice:
+                    self.say(notice)
+                last_notice, wait_until = notice, time.monotonic() + wait
+            elif wait_until is None or len(present) == len(roster) or time.monotonic() > wait_until:
                 return present
             time.sleep(_POLL)
 
     def for_greeting(self) -> "LinkGrid":
-        """Wait for a device, and return a grid that keeps to no round's clock."""
+        """Wait for a device, and return a grid that stops waiting once all have replied."""
         self.get_node_ids()
         return replace(self, deadline=_TIME_TO_CONNECT, close_early=True)
 
@@ -70,17 +70,17 @@ class LinkGrid(OwnGrid):
                     yield from self._gather(waiting, closes)
                 else:
                     time.sleep(max(closes - time.monotonic(), 0))
-            except (Unreachable, ValueError):  # the second is Flower's word for a broken response
+            except (Unreachable, ValueError):  # Flower raises ValueError for a broken response
                 time.sleep(_POLL)
 
     def _gather(self, waiting: dict[int, Message], closes: float) -> Iterator[Message]:
         """Ask each waiting device whenever it connects, and yield its first answer."""
         asked: dict[str, int] = {}  # devices, by the id of a message to them
         sessions: dict[int, str] = {}  # a device that has reconnected has lost its message
-        endpoint = self._reach()
+        endpoint = self._require_endpoint()
         with SuperLink(endpoint) as link, open_exchange(endpoint, link) as exchange:
             while waiting:
-                last_look = time.monotonic() >= closes
+                is_last_poll = time.monotonic() >= closes
                 roster, online = self.roster(), link.online()
                 nodes = {key: online[roster[key]] for key in waiting if roster.get(key) in online}
                 due = {k: n for k, n in nodes.items() if sessions.get(k) != n.last_activated_at}
@@ -90,11 +90,11 @@ class LinkGrid(OwnGrid):
                 for sent, content in exchange.replies():
                     if asked.get(sent) in waiting:
                         yield Message(content, reply_to=waiting.pop(asked[sent]))
-                if last_look:
+                if is_last_poll:
                     return
                 time.sleep(min(_POLL, max(closes - time.monotonic(), 0)))
 
-    def _reach(self) -> Endpoint:
+    def _require_endpoint(self) -> Endpoint:
         if (endpoint := self.endpoint()) is None:
             raise Unreachable("the server is not running")
         return endpoint

@@ -1,4 +1,7 @@
-"""Flower's own programs, as a deployment runs them: python -m ... flower-supernode ARGUMENTS"""
+"""Runs Flower's SuperLink or SuperNode, patched so that it reveals nothing about cohorts.
+
+Usage: python -m fedpriv.federation.link.programs flower-superlink|flower-supernode ARGUMENTS
+"""
 
 import logging
 import os
@@ -13,16 +16,16 @@ def _superlink() -> None:
     from uvicorn import Server
 
     # Any device can read a run's totals of traffic and time, which would tell it the cohort's size.
-    for tally in ("store_traffic", "add_clientapp_runtime"):
-        patch.object(InMemoryLinkState, tally, lambda *_, **__: None).start()
+    for method in ("store_traffic", "add_clientapp_runtime"):
+        patch.object(InMemoryLinkState, method, lambda *_, **__: None).start()
     serve = Server.main_loop
 
-    async def serve_in_silence(server: Server) -> None:
+    async def serve_without_logs(server: Server) -> None:
         # Flower logs each failed request, such as a late reply, with its device and its round.
         logging.disable()
         await serve(server)
 
-    patch.object(Server, "main_loop", serve_in_silence).start()
+    patch.object(Server, "main_loop", serve_without_logs).start()
     flower_superlink()
 
 

@@ -27,7 +27,7 @@ from flwr.supercore.runtime import RuntimeHttpClient
 
 from fedpriv.federation.link.message_internals import set_message_id
 
-_GUARDED = frozenset({"/flwr.proto.Runtime/AcquireTask"})
+_AUTHENTICATED_METHODS = frozenset({"/flwr.proto.Runtime/AcquireTask"})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +36,7 @@ class Endpoint:
 
     port: int
     secret: bytes  # without it, another local user could take its tasks
-    authority: bytes | None = None  # the CA's certificate, where it speaks TLS
+    authority: bytes | None = None  # the CA's certificate, or None without TLS
 
     @property
     def address(self) -> str:
@@ -46,7 +46,9 @@ class Endpoint:
     def dispatcher(self) -> RuntimeHttpClient:
         """Return a client that may take tasks."""
         return self._client(
-            SuperExecAuthHttpInterceptor(master_secret=self.secret, protected_methods=_GUARDED)
+            SuperExecAuthHttpInterceptor(
+                master_secret=self.secret, protected_methods=_AUTHENTICATED_METHODS
+            )
         )
 
     def for_task(self, token: str) -> RuntimeHttpClient:
@@ -75,7 +77,7 @@ def acquire(dispatcher: RuntimeHttpClient, kind: TaskType) -> tuple[int, str] | 
 
 
 def push(client: RuntimeHttpClient, messages: list[Message]) -> list[str]:
-    """Send messages from one node, and return their ids; that of a refused one is empty."""
+    """Send messages from one node, and return their ids. A refused message gets ""."""
     objects = {}
     with no_object_id_recompute():
         for message in messages:

@@ -1,4 +1,4 @@
-"""The operator's side of a SuperLink: its nodes and its runs."""
+"""A client of the SuperLink's Control API, which manages its nodes and its runs."""
 
 import hashlib
 from collections.abc import Collection
@@ -53,7 +53,7 @@ class SuperLink:
         return {key: node for key, node in self.nodes().items() if node.status == "online"}
 
     def admit_only(self, public_keys: Collection[bytes]) -> None:
-        """Make these the keys that can connect."""
+        """Register these keys, and unregister all others."""
         nodes = self.nodes()
         for key in nodes.keys() - set(public_keys):
             self._client.UnregisterNode(control.UnregisterNodeRequest(node_id=nodes[key].node_id))
@@ -70,7 +70,7 @@ class SuperLink:
             self._client.StopRun(control.StopRunRequest(run_id=run))
 
     def stop_all_runs(self) -> None:
-        """End what a killed process has left."""
+        """End all unfinished runs, such as those that a killed process has left."""
         for run, info in self._client.ListRuns(control.ListRunsRequest()).run_dict.items():
             if info.status.status != "finished":
                 self.stop_run(run)

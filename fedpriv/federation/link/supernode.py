@@ -72,7 +72,7 @@ def check_in(
 def answer_tasks(
     endpoint: Endpoint, app: ClientApp, alive: Callable[[], bool], tell: Callable[[str], None]
 ) -> None:
-    """Run the app on each message that the SuperNode has fetched, for as long as that lives."""
+    """Run the app on each message that the SuperNode has fetched, until the SuperNode ends."""
     with endpoint.dispatcher() as dispatcher:
         while alive():
             try:

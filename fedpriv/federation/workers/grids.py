@@ -1,4 +1,4 @@
-"""Flower grids whose nodes fedpriv runs itself, and the simplest: one node in this process."""
+"""The base class of fedpriv's own Flower grids, and a grid of one node in this process."""
 
 import uuid
 from abc import abstractmethod
@@ -16,7 +16,7 @@ _NODE_FAILED = 2  # Flower's code for an exception in a ClientApp
 
 
 def error_reply(message: Message, reason: str) -> Message:
-    """Return the reply that stands for a node's failure."""
+    """Return an error reply, as Flower sends when a ClientApp raises."""
     return Message(Error(_NODE_FAILED, reason), reply_to=message)
 
 
@@ -36,7 +36,7 @@ class Node:
 
 
 class OwnGrid(Grid):
-    """A grid for `send_and_receive`, which yields each reply as it comes and so holds only one."""
+    """A grid with only `send_and_receive`, which streams replies so that memory holds one."""
 
     @abstractmethod
     def _deliver(self, messages: list[Message]) -> Iterator[Message]: ...
