@@ -16,7 +16,8 @@ import pyarrow.parquet as pq
 
 from experiments import workload
 from fedpriv.data.word_lists import public_vocabulary
-from fedpriv.runs.store.folder import RunFolder, read_records
+from fedpriv.runs.store.folder import RunFolder
+from fedpriv.runs.store.records import read_records
 
 
 def write_corpus(path: Path, users: int) -> None:

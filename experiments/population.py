@@ -23,7 +23,8 @@ from fedpriv.data.origin import ReadOptions
 from fedpriv.data.prepare import prepare
 from fedpriv.data.vocabulary import Packed, Vocabulary
 from fedpriv.data.word_lists import public_vocabulary
-from fedpriv.runs.store.folder import RunFolder, read_records
+from fedpriv.runs.store.folder import RunFolder
+from fedpriv.runs.store.records import read_records
 
 USERS, DISTINCT_TEXTS = 763_430, 100
 ROUNDS_BY_COHORT = {50: 40, 5000: 2}

@@ -4,17 +4,26 @@ import itertools
 import json
 import os
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 import torch
+from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 from torch import nn
 
 import fedpriv
 from fedpriv.cli.main import main
+from fedpriv.runs.engine.private_rounds import PrivateRounds
 
-hypothesis_settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+hypothesis_settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 hypothesis_settings.load_profile("seeded")
 
 PHRASES = ["what is your name", "i want to go home", "thank you very much", "how are you today"]
@@ -118,3 +127,9 @@ def crash(monkeypatch):
         return False
 
     return run
+
+
+@pytest.fixture
+def crash_before_round(crash):
+    """Run `action` until just before its nth private round is charged; say whether that came."""
+    return partial(crash, PrivateRounds, "step")

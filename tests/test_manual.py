@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from fedpriv.runs.config.layers import complete
+from fedpriv.runs.tasks.defaults import complete
 from fedpriv.sweeps.plan import read_plan
 
 PROJECT = Path(__file__).parents[1]
@@ -57,4 +57,4 @@ def test_every_study_is_a_valid_comparison():
     )
     for path in set(studies.rglob("*.toml")) - {studies / "epsilon-tables.toml"}:
         cells = list(read_plan(path, {})[0].cells())
-        assert len({complete(cell.given, own_task=False).model_dump_json() for cell in cells}) > 1
+        assert len({repr(complete(cell.given)) for cell in cells}) > 1

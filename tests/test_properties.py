@@ -14,13 +14,15 @@ from hypothesis.extra.numpy import arrays
 import fedpriv
 from fedpriv.accounting.accountants import account
 from fedpriv.federation.populations.devices import Devices
-from fedpriv.federation.stepping import train_round
+from fedpriv.federation.populations.user_nodes import UserNodes
 from fedpriv.federation.workers.grids import OwnGrid
 from fedpriv.privacy.clipping import Clipping
-from fedpriv.runs.config.layers import complete, gather
-from fedpriv.runs.config.settings import Settings
+from fedpriv.runs.config.layers import gather
+from fedpriv.runs.config.settings import FIELDS, Settings
+from fedpriv.runs.tasks.defaults import complete
 from fedpriv.sweeps.plan import read_plan
 from fedpriv.training.recipe import Recipe
+from tests.serving import serve_round
 
 RECIPE = Recipe(
     client_lr=1,
@@ -61,12 +63,14 @@ def as_device(update, weight):
 
 
 def one_round(contents, devices, **choices):
-    """Return the model after a round with a fixed cohort and noise, and the strategy."""
-    population = Devices(lambda: range(1, 9), RECIPE, "") if devices else None
-    constants = {"users": 8, "noise_multiplier": 0.01, "weight_cap": 2, "accountant": "moments"}
-    strategy = fedpriv.DPFedAvg(**constants | choices, seed=0, _population=population)
-    after, _ = train_round(strategy, Answering(contents), 1, {"a": np.zeros(1), "b": np.zeros(2)})
-    return np.concatenate([after["a"], after["b"]]), strategy
+    """Return the model after a round with a fixed cohort and noise, and its other results."""
+    population = UserNodes(8, "arrays", "config", "num-examples")
+    if devices:
+        population = Devices(lambda: range(1, 9), RECIPE, "")
+    constants = {"users": 8, "noise_multiplier": 0.01, "weight_cap": 2, "seed": 0} | choices
+    start = {"a": np.zeros(1), "b": np.zeros(2)}
+    served = serve_round(population, Answering(contents), start, **constants)
+    return np.concatenate([served.arrays["a"], served.arrays["b"]]), served
 
 
 @pytest.mark.parametrize("clipping", ["flat", "per-layer", "adaptive"])
@@ -91,7 +95,7 @@ def test_neighbours_differ_by_no_more_than_the_charge_allows(
     (charge,) = one.ledger
     # In units of the noise, the model and the count together move by at most 1 / z.
     model = np.linalg.norm(first - second) / charge.release.noise_std
-    ratio = one.mechanism.clipping.clip_norm / other.mechanism.clipping.clip_norm
+    ratio = one.clip_norm / other.clip_norm
     count = math.log(ratio) / 0.2 * cohort / 0.02
     assert math.hypot(model, count) <= (1 + 1e-4) / charge.release.noise_multiplier
 
@@ -126,9 +130,7 @@ VALUES = st.recursive(
     ),
     max_leaves=4,
 )
-KEYS = st.sampled_from(
-    [*Settings.model_fields, "sweep", "variants", "epsilons", "seeds", "trials", "base"]
-)
+KEYS = st.sampled_from([*FIELDS, "sweep", "variants", "epsilons", "seeds", "trials", "base"])
 
 
 @settings(max_examples=400)
@@ -139,8 +141,8 @@ def test_any_configuration_gives_valid_settings_or_a_clear_error(tmp_path_factor
     path = tmp_path_factory.getbasetemp() / "generated.toml"
     path.write_bytes(content)
     with contextlib.suppress(fedpriv.InputError):
-        found = complete(gather(path, {}), own_task=False)
-        assert Settings(**found.model_dump()) == found
+        found = complete(gather(path, {}))
+        assert Settings.from_flat(found.flat()) == found
         assert [found.epsilon, found.noise_multiplier, found.noise_std].count(None) == 2
     with contextlib.suppress(fedpriv.InputError):
         assert list(read_plan(path, {})[0].cells())

@@ -19,12 +19,15 @@ from fedpriv.data.holdout import user_key
 from fedpriv.data.origin import ReadOptions
 from fedpriv.data.prepare import prepare
 from fedpriv.data.sources import read_chitchat
-from fedpriv.runs.config.layers import complete, gather
+from fedpriv.runs.config.layers import gather
 from fedpriv.runs.opening import open_run
 from fedpriv.runs.output.progress import Display
 from fedpriv.runs.public.pretraining import pretrain
-from fedpriv.runs.store.folder import RunFolder, to_json
-from fedpriv.runs.tasks.text.task import held_out_scorer, load_text_model
+from fedpriv.runs.store.documents import to_json
+from fedpriv.runs.store.folder import RunFolder
+from fedpriv.runs.tasks.defaults import complete
+from fedpriv.runs.tasks.text.data import held_out_scorer
+from fedpriv.runs.tasks.text.models import Lstm
 from fedpriv.sweeps.folder import SweepFolder
 from fedpriv.sweeps.opening import open_sweep
 from fedpriv.sweeps.plan import read_plan
@@ -36,9 +39,9 @@ _SEEDS, _WORDS, _SNAPSHOTS = 3, 320, (0, 10, 50, 100)
 
 def compare(name: str, out: Path, flags: dict[str, Any]) -> Runs:
     """Run one of this folder's comparisons."""
-    asked, sitting = read_plan(Path(__file__).with_name(f"{name}.toml"), flags)
+    asked, transient = read_plan(Path(__file__).with_name(f"{name}.toml"), flags)
     with open_sweep(asked, folder := SweepFolder(out / name), resume=False) as plan:
-        report = run_sweep(plan, folder, sitting)
+        report = run_sweep(plan, folder, transient)
     return {one.variant: [run.folder for run in one.runs.values()] for one in report.series}
 
 
@@ -78,7 +81,7 @@ def first_words(out: Path, flags: dict[str, Any]) -> Iterator[RunFolder]:
 def _pretrained(folder: RunFolder, given: dict[str, Any]) -> RunFolder:
     if not folder.summary.exists():
         given = given | {"out": folder.path, "resume": folder.path.exists()}
-        with open_run(gather(None, given), own_task=False, pretraining=True) as run:
+        with open_run(gather(None, given), pretraining=True) as run:
             pretrain(run)
     return folder
 
@@ -94,9 +97,10 @@ def curvature(folder: RunFolder, number: int, cache: Path) -> Any:
 
 def scores(folder: RunFolder, transfer: Path) -> dict[str, Any]:
     """Return a run's summary, with its scores on a corpus that no run trains on."""
-    model, encoder, _ = load_text_model(folder)
+    loaded = Lstm(folder.read_manifest().run_settings).load(folder)
+    model, encoder = loaded.network, loaded.encoder
     store = prepare([transfer], ReadOptions(), encoder)
-    score = held_out_scorer(store, complete({}, own_task=False))
+    score = held_out_scorer(store, complete({}))
     return {**json.loads(folder.summary.read_bytes()), "transfer": score and score(model)}
 
 

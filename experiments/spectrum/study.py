@@ -19,7 +19,8 @@ from fedpriv.runs.config.layers import clean
 from fedpriv.runs.config.settings import ONLY_FINAL_SCORES
 from fedpriv.runs.config.toml_files import read_toml
 from fedpriv.runs.output.progress import Display
-from fedpriv.runs.store.folder import RunFolder, to_json
+from fedpriv.runs.store.documents import to_json
+from fedpriv.runs.store.folder import RunFolder
 
 
 def train(settings: dict[str, Any], out: Path) -> dict[str, Any]:

@@ -2,16 +2,12 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from decimal import ROUND_CEILING, Context
 from functools import lru_cache
 
 from fedpriv.errors import InputError, require_choice
-
-# How many releases were made at each (sampling_rate, noise_multiplier). A release that also has
-# an extra delta carries it as a third number.
-Costs = Mapping[tuple[float, ...], int]
+from fedpriv.privacy.release import Costs
 
 ACCOUNTANTS = ("auto", "moments", "rdp", "pld")
 _PLD_GRID = 1e-4
@@ -70,16 +66,16 @@ def require_delta(delta: float) -> None:
 
 
 def account(
-    schedule: Costs, delta: float, accountant: str = "auto", *, rough: bool = False
+    costs: Costs, delta: float, accountant: str = "auto", *, rough: bool = False
 ) -> Guarantee:
-    """Return the guarantee of a schedule; "auto" takes the tightest that is safe to compute.
+    """Return the guarantee of some costs; "auto" takes the tightest that is safe to compute.
 
     A `rough` bound is as true, a fraction of a percent looser, and up to a hundred times quicker.
     """
     require_delta(delta)
     require_choice("accountant", accountant, ACCOUNTANTS)
     gaussians: Counter[tuple[float, float]] = Counter()
-    for (rate, noise, *extra), rounds in schedule.items():
+    for (rate, noise, *extra), rounds in costs.items():
         if not (0 <= rate <= 1 and noise >= 0 and min([rounds, *extra]) >= 0 and len(extra) <= 1):
             raise InputError(f"No accountant knows a release that costs {(rate, noise, *extra)}.")
         gaussians[rate, noise] += rounds
@@ -87,9 +83,10 @@ def account(
     if len(unsampled) > 1:  # together they are exactly one Gaussian, however many there are
         gaussians.subtract(unsampled)
         precision = math.fsum(rounds / noise / noise for (_, noise), rounds in unsampled.items())
-        gaussians[1.0, precision**-0.5 if precision else 1.0] += bool(precision)
+        if precision > 0:
+            gaussians[1.0, precision**-0.5] += 1
     # Extra deltas add up, and come out of the delta that is asked for.
-    left = delta - sum(rounds * sum(step[2:]) for step, rounds in schedule.items())
+    left = delta - sum(rounds * sum(step[2:]) for step, rounds in costs.items())
     if left <= 0:
         return Guarantee(math.inf, delta, "rdp" if accountant == "auto" else accountant)
     grid = _PLD_GRID
@@ -110,21 +107,21 @@ def _account(
     from fedpriv.accounting.pld import pld_epsilon
     from fedpriv.accounting.rdp import rdp_epsilon
 
-    schedule = dict(steps)
-    least_noise = min((noise for _, noise in schedule), default=math.inf)
-    if not schedule or least_noise < _NO_NOISE:
+    costs = dict(steps)
+    least_noise = min((noise for _, noise in costs), default=math.inf)
+    if not costs or least_noise < _NO_NOISE:
         name = "rdp" if accountant == "auto" else accountant
-        return Guarantee(math.inf if schedule else 0.0, delta, name)
+        return Guarantee(math.inf if costs else 0.0, delta, name)
     if accountant == "moments":
-        return Guarantee(moments_epsilon(schedule, delta), delta, "moments")
-    if accountant != "rdp" and all(rate == 1 for rate, _ in schedule):
+        return Guarantee(moments_epsilon(costs, delta), delta, "moments")
+    if accountant != "rdp" and all(rate == 1 for rate, _ in costs):
         # Unsampled, the loss distribution is itself Gaussian and needs no grid.
         mu = math.sqrt(sum(rounds / noise**2 for (_, noise), rounds in steps))
         return Guarantee(gaussian_epsilon(mu, delta), delta, "pld")
 
-    renyi = Guarantee(rdp_epsilon(schedule, delta), delta, "rdp")
+    renyi = Guarantee(rdp_epsilon(costs, delta), delta, "rdp")
     # PLD composes by FFT, whose rounding error grows with the rounds and must stay below delta.
-    least_delta = max(1e-12, 1e-17 * sum(schedule.values()))
+    least_delta = max(1e-12, 1e-17 * sum(costs.values()))
     affordable = least_noise >= _PLD_LEAST_NOISE and renyi.epsilon <= _PLD_MOST_EPSILON
     if accountant == "rdp" or (accountant == "auto" and (delta < least_delta or not affordable)):
         return renyi
@@ -134,5 +131,5 @@ def _account(
             "at least 0.05 and ε below 100,000 to be reliable; set `accountant` to auto or rdp."
         )
     coarsening = max(1, renyi.epsilon / 200, (_PLD_LEAST_NOISE / least_noise) ** 2)
-    tight = Guarantee(pld_epsilon(schedule, delta, grid * coarsening), delta, "pld")
+    tight = Guarantee(pld_epsilon(costs, delta, grid * coarsening), delta, "pld")
     return tight if accountant == "pld" or tight.epsilon <= renyi.epsilon else renyi

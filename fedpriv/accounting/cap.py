@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from fedpriv.accounting.accountants import Costs, format_delta, require_delta
+from fedpriv.accounting.accountants import format_delta, require_delta
 from fedpriv.errors import InputError, require_number
+from fedpriv.privacy.release import Costs
 
 _ORDERS = (1.25, 1.5, 1.75, 2, 2.5, 3, 3.5, 4, 5, 6, 7, 8, 10, 12, 16, 20, 24, 32, 48, 64, 128, 256)
 
@@ -37,19 +38,19 @@ class Cap:
         """The order that admits the most Gaussian releases. It follows from the cap alone."""
         return max(_ORDERS, key=lambda order: self._allowance(order) / order)
 
-    def used(self, schedule: Costs) -> float:
+    def used(self, costs: Costs) -> float:
         """Return the share of the cap that these releases take."""
         from fedpriv.accounting.rdp import divergence
 
         spent = math.fsum(
-            n * divergence(step[0], step[1], self.order) for step, n in schedule.items() if n
+            n * divergence(step[0], step[1], self.order) for step, n in costs.items() if n
         )
-        extra = math.fsum(n * sum(step[2:]) for step, n in schedule.items())
+        extra = math.fsum(n * sum(step[2:]) for step, n in costs.items())
         return max(spent / self._allowance(self.order), extra / (self.delta / 2))
 
-    def admits(self, schedule: Costs) -> bool:
+    def admits(self, costs: Costs) -> bool:
         """Say whether these releases fit together."""
-        return self.used(schedule) <= 1
+        return self.used(costs) <= 1
 
     def _allowance(self, order: float) -> float:
         """Return the divergence that converts to the cap (Canonne, Kamath and Steinke 2020)."""

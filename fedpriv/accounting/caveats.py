@@ -1,6 +1,6 @@
 """What a reader must know beside the ε of some charges. docs/ledger.md lists the codes."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
 from fedpriv.accounting.charge import Charge, Scope
 from fedpriv.accounting.pricing import Pricing
@@ -21,8 +21,13 @@ _COUNTED = {"users": "number", "total_weight": "total weight"}
 
 def common_neighbours(charges: Iterable[Charge]) -> str:
     """Return the neighbouring relation under which all of the charges compose."""
-    is_weaker = any(charge.release.neighbours == ZERO_OUT for charge in charges)
+    is_weaker = any(charge.mechanism.neighbours == ZERO_OUT for charge in charges)
     return ZERO_OUT if is_weaker else ADD_OR_REMOVE
+
+
+def mechanism_titles(charges: Iterable[Charge]) -> str:
+    """Return the names of the mechanisms behind some charges, for a sentence."""
+    return " and ".join(sorted({charge.mechanism.title for charge in charges}))
 
 
 def find_caveats(charges: Collection[Charge], also: Scope | None = None) -> dict[str, str]:
@@ -37,10 +42,11 @@ def find_caveats(charges: Collection[Charge], also: Scope | None = None) -> dict
         found["seeded"] = (
             f"Seeded: the noise{which} can be reproduced, so this is unfit for real private data."
         )
-    if common_neighbours(charges) == ZERO_OUT:
+    if weaker := [charge for charge in charges if charge.mechanism.neighbours == ZERO_OUT]:
         found["zero_out"] = (
-            "Under DP-FTRL, ε protects a user's data but not the fact that they took part: it "
-            "holds for replacing their updates by zeros, and not for adding or removing them."
+            f"Under {mechanism_titles(weaker)}, ε protects a user's data but not the fact that "
+            "they took part: it holds for replacing their updates by zeros, and not for adding or "
+            "removing them."
         )
     if len({(scope.held_out, scope.public_users) for scope in scopes}) > 1:
         found["held_out"] = _unprotected(scopes)
@@ -49,14 +55,18 @@ def find_caveats(charges: Collection[Charge], also: Scope | None = None) -> dict
             f"An earlier version of fedpriv made {unrecorded:,} of the releases. It is unknown "
             "which users their runs left unprotected, and what they counted in the data."
         )
-    if _has_repeated_step(charges):
+    if repeated := list(_repeated_steps(charges)):
         found["repeated_step"] = (
-            "Some steps of DP-FTRL were taken twice, as after restoring a backup. ε counts them "
-            "at their highest possible cost."
+            f"Some steps of {mechanism_titles(repeated)} were taken twice, as after restoring a "
+            "backup. ε counts them at their highest possible cost."
         )
     if counted := sorted({name for scope in scopes for name in scope.counted}, reverse=True):
         names = " and ".join(_COUNTED.get(name, name) for name in counted)
-        found["counted"] = f"The training users' {names} came from an exact count: assumed public."
+        flags = " and ".join(f"--{name.replace('_', '-')}" for name in counted)
+        found["counted"] = (
+            f"The training users' {names} came from an exact count, which is assumed public. "
+            f"Declaring {flags} avoids that."
+        )
     recorded = {code for scope in scopes for code in scope.caveats}
     found |= {code: sentence for code, sentence in RECORDED.items() if code in recorded}
     for code in sorted(recorded - RECORDED.keys()):
@@ -76,8 +86,9 @@ def _unprotected(scopes: Collection[Scope]) -> str:
     )
 
 
-def _has_repeated_step(charges: Iterable[Charge]) -> bool:
+def _repeated_steps(charges: Iterable[Charge]) -> Iterator[Charge]:
     pricing = Pricing()
     for charge in charges:
+        if pricing.repeats(charge.release):
+            yield charge
         pricing.add(charge.release)
-    return bool(pricing.repeated)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from fedpriv.privacy.mechanism import Mechanism
+from fedpriv.privacy.registry import MECHANISMS
 from fedpriv.privacy.release import Release
 
 
@@ -26,3 +28,8 @@ class Charge:
     run: str
     release: Release
     scope: Scope | None = None  # None if it was not recorded
+
+    @property
+    def mechanism(self) -> type[Mechanism]:
+        """The mechanism that made the release, and that says what its cost means."""
+        return MECHANISMS[self.release.mechanism]

@@ -9,7 +9,7 @@ from scipy.optimize import brentq
 from scipy.special import log_ndtr, ndtr, ndtri
 from scipy.stats import binom
 
-from fedpriv.accounting.accountants import Costs
+from fedpriv.privacy.release import Costs
 
 Distribution = tuple[NDArray[np.float64], NDArray[np.float64]]  # values of mu^2, and their chances
 
@@ -17,13 +17,13 @@ _MOST_VALUES = 2000
 _TAIL = 1e-6  # the share of delta that pays for the counts that are too unlikely to list
 
 
-def known_cohorts_epsilon(schedule: Costs, delta: float) -> float:
+def known_cohorts_epsilon(costs: Costs, delta: float) -> float:
     """Return epsilon without credit for sampling being secret.
 
     A user who is sampled k times at multiplier z meets a Gaussian mechanism with mu^2 = k / z^2.
     Delta is the mean of those mechanisms' deltas over the binomial k.
     """
-    steps = +Counter(schedule)
+    steps = +Counter(costs)
     delta = delta * (1 - _TAIL) - sum(rounds * sum(step[2:]) for step, rounds in steps.items())
     if not steps:
         return 0.0

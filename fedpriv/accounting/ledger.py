@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
-from fedpriv.accounting.accountants import Costs, Guarantee, account
+from fedpriv.accounting.accountants import Guarantee, account
 from fedpriv.accounting.cap import Cap
 from fedpriv.accounting.caveats import find_caveats
 from fedpriv.accounting.charge import Charge, Scope
 from fedpriv.accounting.ledger_file import LedgerFile
 from fedpriv.accounting.pricing import Pricing
 from fedpriv.errors import InputError
-from fedpriv.privacy.release import Release
+from fedpriv.privacy.release import Costs, Release
 
 
 class Ledger:
@@ -38,7 +38,7 @@ class Ledger:
             )
         self._charges: list[Charge] = []
         self._positions: dict[str, int] = {}  # by id
-        self._schedule: Counter[tuple[float, ...]] = Counter()
+        self._costs: Counter[tuple[float, ...]] = Counter()
         self._pricing = Pricing()
         self._shared: Ledger | None = None
         self._catch_up()
@@ -57,16 +57,18 @@ class Ledger:
 
     def guarantee(self, delta: float, accountant: str = "auto") -> Guarantee:
         """Return the epsilon of all releases together, with the accountant that proved it."""
-        return account(self.schedule(), delta, accountant)
+        return account(self.costs(), delta, accountant)
 
     def caveats(self) -> dict[str, str]:
         """Return what qualifies that epsilon, as a sentence for each code, such as "seeded"."""
         return find_caveats(list(self))
 
-    def schedule(self) -> Counter[tuple[float, ...]]:
+    def costs(self) -> Counter[tuple[float, ...]]:
         """Return the number of releases at each privacy cost, as the accountants take it."""
         self._catch_up()
-        return self._schedule.copy()
+        return self._costs.copy()
+
+    schedule = costs  # its name in the first release
 
     def charge(self, release: Release, run: str = "", scope: Scope | None = None) -> int:
         """Record a release that is about to be computed, and return its position.
@@ -81,7 +83,7 @@ class Ledger:
         """Take on charges, skipping those already here.
 
         The checks are made under the same lock as the write, so two processes can neither both
-        spend what is left of a cap nor both take the same step of DP-FTRL.
+        spend what is left of a cap nor both take the same step of a mechanism.
         """
         offered = list({charge.id: charge for charge in charges}.values())
         if self._shared is not None:
@@ -132,19 +134,21 @@ class Ledger:
     def _require_acceptable(self, new: list[Charge]) -> None:
         trial = self._pricing.copy()
         costs = Counter(trial.add(charge.release) for charge in new)
-        if any(self._pricing.repeats(charge.release) for charge in new):
-            raise InputError(
-                "The ledger already holds this step of DP-FTRL, from another copy of the same run, "
-                "and a mechanism takes each step once. Stop the other copy, and `resume` this one "
-                "with its shared `ledger`: it then begins a new mechanism."
-            )
+        for charge in new:
+            if self._pricing.repeats(charge.release):
+                raise InputError(
+                    f"The ledger already holds this step of {charge.mechanism.title}, from another "
+                    "copy of the same run, and a mechanism takes each step once. Stop the other "
+                    "copy, and `resume` this one with its shared `ledger`: it then begins a new "
+                    "mechanism."
+                )
         self._require_own_room(costs)
 
     def _require_own_room(self, planned: Costs) -> None:
         planned = +Counter(planned)
-        if self.cap is None or not planned or self.cap.admits(self._schedule + planned):
+        if self.cap is None or not planned or self.cap.admits(self._costs + planned):
             return
-        left, needed = max(1 - self.cap.used(self._schedule), 0), self.cap.used(planned)
+        left, needed = max(1 - self.cap.used(self._costs), 0), self.cap.used(planned)
         wanted = "more than any cap" if needed > 1e6 else f"{needed:.1%} of it"
         raise InputError(
             f"The ledger's cap of {self.cap} refuses this: {left:.1%} of it is left, and this "
@@ -159,4 +163,4 @@ class Ledger:
         for charge in charges:
             self._positions[charge.id] = len(self._charges)
             self._charges.append(charge)
-            self._schedule[self._pricing.add(charge.release)] += 1
+            self._costs[self._pricing.add(charge.release)] += 1

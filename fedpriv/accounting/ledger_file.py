@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,13 @@ from fedpriv.accounting.charge import Charge, Scope
 from fedpriv.accounting.pricing import require_known
 from fedpriv.durable import append_to_file, replace_file
 from fedpriv.errors import InputError
+from fedpriv.privacy.registry import MECHANISMS
 from fedpriv.privacy.release import Release
 
 FORMAT, VERSION = "fedpriv-ledger", 1
 _KEYS = {"id", "run", "release", "neighbours", "scope"}
+_COMMON_FIELDS = {common.name for common in fields(Release)} - {"mechanism", "details"}
+_ALWAYS_WRITTEN = "ftrl"  # in this version of the format every release has this key, if only null
 _DIGITS = 16  # of a checksum
 
 
@@ -71,7 +74,8 @@ class LedgerFile:
         """Put charges on disk. The caller holds the lock, and has read what is unread."""
         # What lies past the last line is a write that never returned, so nothing followed it.
         os.truncate(self.path, self._bytes_read)
-        lines, checksum = [b"\n"] * self._line_open, self._checksum
+        lines = [b"\n"] if self._line_open else []
+        checksum = self._checksum
         for entry in map(_to_entry, charges):
             checksum = _checksum(checksum, entry)
             lines.append(_line({**entry, "checksum": checksum}))
@@ -113,7 +117,7 @@ class LedgerFile:
             charge = _from_entry(entry)
         except InputError as error:
             raise InputError(f"In {self.path}, line {self._lines + 1}: {error}") from None
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, AttributeError):
             raise InputError(
                 f"Line {self._lines + 1} of {self.path} is a charge that this version does not "
                 "know, so no ε can be given; upgrade fedpriv."
@@ -131,24 +135,44 @@ class LedgerFile:
 
 def _to_entry(charge: Charge) -> dict[str, Any]:
     # No inner object may end in a string: `unread` takes '"}' for the end of a line.
+    release = asdict(charge.release)
+    mechanism, details = release.pop("mechanism"), release.pop("details")
+    release[_ALWAYS_WRITTEN] = None
+    if details is not None:
+        release[mechanism] = details
     return {
         "id": charge.id,
         "run": charge.run,
-        "release": asdict(charge.release),
-        "neighbours": charge.release.neighbours,
+        "release": release,
+        "neighbours": charge.mechanism.neighbours,
         "scope": None if charge.scope is None else asdict(charge.scope),
     }
 
 
 def _from_entry(entry: dict[str, Any]) -> Charge:
     """Return a line's charge. The first release wrote neither `neighbours` nor `scope`."""
-    release, scope = Release(**entry["release"]), entry.get("scope")
+    release, scope = _read_release(entry["release"]), entry.get("scope")
     require_known(release)
-    if entry.keys() - _KEYS or entry.get("neighbours", release.neighbours) != release.neighbours:
+    neighbours = MECHANISMS[release.mechanism].neighbours
+    if entry.keys() - _KEYS or entry.get("neighbours", neighbours) != neighbours:
         raise ValueError("the line means something else")
     if scope is not None:
         scope = Scope(**scope | {name: tuple(scope[name]) for name in ("counted", "caveats")})
     return Charge(entry["id"], entry["run"], release, scope)
+
+
+def _read_release(entry: dict[str, Any]) -> Release:
+    """Return a line's release, whose details stand under the name of their mechanism."""
+    common = {name: entry[name] for name in entry if name in _COMMON_FIELDS}
+    further = {name: entry[name] for name in entry if name not in _COMMON_FIELDS}
+    if further.get(_ALWAYS_WRITTEN) is None:
+        further.pop(_ALWAYS_WRITTEN, None)
+    if not further:
+        return Release(**common)
+    ((mechanism, details),) = further.items()
+    if not isinstance(details, dict):
+        raise ValueError("the release has a field that this version does not know")
+    return Release(**common, mechanism=mechanism, details=details)
 
 
 def _line(entry: dict[str, Any]) -> bytes:

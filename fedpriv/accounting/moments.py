@@ -11,9 +11,9 @@ from scipy.special import logsumexp
 _LAMBDAS = np.arange(1, 33)  # the paper's tables come out with exactly these orders
 
 
-def moments_epsilon(schedule: Mapping[tuple[float, float], int], delta: float) -> float:
+def moments_epsilon(costs: Mapping[tuple[float, float], int], delta: float) -> float:
     """Return the minimum over lambda of (sum of the rounds' log moments - ln delta) / lambda."""
-    total = sum(rounds * _log_moments(*step) for step, rounds in schedule.items())
+    total = sum(rounds * _log_moments(*step) for step, rounds in costs.items())
     return float(np.min((total - math.log(delta)) / _LAMBDAS))
 
 

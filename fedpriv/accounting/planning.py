@@ -1,15 +1,16 @@
 """Solving for the one unknown among cohort size, noise, rounds and epsilon."""
 
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from fedpriv.accounting.accountants import Costs, Guarantee, account, default_delta, is_private
-from fedpriv.errors import InputError, require_choice, require_count, require_number, warn
-from fedpriv.privacy.blt import MOST_ROUNDS, Limits
-from fedpriv.privacy.release import ADD_OR_REMOVE, ZERO_OUT
+from fedpriv.accounting.accountants import Guarantee, account, default_delta, is_private
+from fedpriv.errors import InputError, require_count, require_number, warn
+from fedpriv.privacy.mechanism import Mechanism, RunSize
+from fedpriv.privacy.registry import given_options, mechanism_named
+from fedpriv.privacy.release import ADD_OR_REMOVE, Costs
 
 _NOISE_STEP = 10_000  # noise multipliers are solved to four decimals
 _NOISE_SLACK = 0.002  # and may leave this much of the budget unspent
@@ -64,38 +65,32 @@ def plan(
         "epsilon": epsilon,
     }
     _check(users, given)
-    require_choice("mechanism", mechanism, ("poisson", "ftrl"))
-    if mechanism == "poisson" and (min_separation, max_participations) != (None, None):
-        raise InputError("`min_separation` and `max_participations` need `mechanism` ftrl.")
+    kind = mechanism_named(mechanism)
+    options = given_options(
+        mechanism, {"min_separation": min_separation, "max_participations": max_participations}
+    )
     delta = default_delta(users) if delta is None else delta
     cohort, noise, length = users_per_round or 0, noise_multiplier or 0.0, rounds or 0
 
-    def limits(cohort: float, length: int) -> Limits | None:
-        if mechanism == "poisson":
-            return None
-        return Limits.choose(users, cohort, length, min_separation, max_participations)
-
-    def schedule(cohort: float, noise: float, length: int) -> Costs:
-        return planned_cost(cohort / users, noise, length, limits(cohort, length))
+    def costs(cohort: float, noise: float, length: int) -> Costs:
+        size = RunSize(users, cohort, length)
+        return kind.fit(size, options).total_cost(size, noise)
 
     at_limit = False
     if epsilon is not None:
         budget = Guarantee(epsilon, delta, accountant)
         if noise_multiplier is None:
-            noise = calibrate_noise({}, lambda z: schedule(cohort, z, length), budget)
+            noise = calibrate_noise({}, lambda z: costs(cohort, z, length), budget)
             at_limit = noise == 1 / _NOISE_STEP
         elif rounds is None:
-            most = _MOST_ROUNDS if mechanism == "poisson" else MOST_ROUNDS
-            length = _boldest(lambda n: schedule(cohort, noise, n), 1, most, budget)
-            at_limit = length == most
+            length = _boldest(lambda n: costs(cohort, noise, n), 1, kind.most_rounds, budget)
+            at_limit = length == kind.most_rounds
         else:
-            most = max(users // (min_separation or 1), 1)  # a larger cohort could not be filled
-            cohort = _boldest(lambda n: schedule(n, noise, length), 1, most, budget)
+            most = kind.largest_cohort(users, options)
+            cohort = _boldest(lambda n: costs(n, noise, length), 1, most, budget)
             at_limit = cohort == most
-    guarantee = account(schedule(cohort, noise, length), delta, accountant)
-    chosen = limits(cohort, length)
-    if chosen is not None:
-        warn_of_empty_places(chosen.filled_share(users, cohort, length))
+    guarantee = account(costs(cohort, noise, length), delta, accountant)
+    fitted = fit_mechanism(kind, RunSize(users, cohort, length), options)
     return Plan(
         users=users,
         users_per_round=int(cohort) if cohort == int(cohort) else cohort,
@@ -105,33 +100,29 @@ def plan(
         delta=delta,
         accountant=guarantee.accountant,
         mechanism=mechanism,
-        **(asdict(chosen) if chosen else {}),
+        min_separation=getattr(fitted, "min_separation", None),
+        max_participations=getattr(fitted, "max_participations", None),
         private=is_private(guarantee.epsilon),
-        neighbours=ADD_OR_REMOVE if chosen is None else ZERO_OUT,
+        neighbours=kind.neighbours,
         at_limit=at_limit,
     )
 
 
-def warn_of_empty_places(filled_share: float) -> None:
-    """Warn if the limits on taking part leave rounds that are charged, but short of users."""
-    if filled_share < 0.9:
+def fit_mechanism(kind: type[Mechanism], size: RunSize, options: Mapping[str, Any]) -> Mechanism:
+    """Return the mechanism for a run, with a warning if it leaves rounds short of users."""
+    mechanism = kind.fit(size, options)
+    if (filled := mechanism.filled_share(size)) < 0.9:
         warn(
-            f"The limits on taking part let the users fill only {filled_share:.0%} of the places "
-            "in the cohorts, and every round is charged in full. Loosen the limits, or lower "
+            f"The limits on taking part let the users fill only {filled:.0%} of the places in the "
+            "cohorts, and every round is charged in full. Loosen the limits, or lower "
             "`users_per_round` or `rounds`."
         )
+    return mechanism
 
 
 def _whole(value: Any) -> Any:
     """Return a float such as 1e10 as the whole number that it is, and anything else unchanged."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def planned_cost(sampling_rate: float, noise: float, rounds: int, limits: Limits | None) -> Costs:
-    """Return the cost of so many sampled rounds, or with `limits`, of as many of DP-FTRL."""
-    if limits is None or rounds == 0:
-        return {(sampling_rate, noise): rounds}
-    return {(1.0, noise / limits.sensitivity(rounds)): 1}
 
 
 def calibrate_noise(spent: Costs, cost: Callable[[float], Costs], budget: Guarantee) -> float:
@@ -143,10 +134,10 @@ def calibrate_noise(spent: Costs, cost: Callable[[float], Costs], budget: Guaran
             f"scheduled releases take {before}. Raise `epsilon`, or give `noise_multiplier`."
         )
 
-    def schedule(steps: int) -> Costs:
+    def costs(steps: int) -> Costs:
         return Counter(spent) + Counter(cost(steps / _NOISE_STEP))
 
-    return _boldest(schedule, _MOST_NOISE * _NOISE_STEP, 1, budget, _NOISE_SLACK) / _NOISE_STEP
+    return _boldest(costs, _MOST_NOISE * _NOISE_STEP, 1, budget, _NOISE_SLACK) / _NOISE_STEP
 
 
 def _check(users: int, given: dict[str, float | None]) -> None:
@@ -166,19 +157,19 @@ def _check(users: int, given: dict[str, float | None]) -> None:
 
 
 def _boldest(
-    schedule: Callable[[int], Costs],
+    costs: Callable[[int], Costs],
     safest: int,
     boldest: int,
     budget: Guarantee,
     slack: float = 0.0,
 ) -> int:
-    """Return the whole number nearest to `boldest` whose schedule stays within the budget.
+    """Return the whole number nearest to `boldest` whose costs stays within the budget.
 
     Any number that leaves no more than the fraction `slack` of the budget will do.
     """
 
     def excess(accountant: str, rough: bool, slack: float, value: int) -> float:
-        spent = account(schedule(value), budget.delta, accountant, rough=rough).epsilon
+        spent = account(costs(value), budget.delta, accountant, rough=rough).epsilon
         over = min(spent / budget.epsilon, 1e6) - 1
         return 0.0 if -slack <= over <= 0 else over
 
@@ -193,7 +184,7 @@ def _boldest(
     value = min(_NOISE_STEP, max(safest, boldest))
     for accountant, rough, unspent, step in stages:
         value = _boundary(partial(excess, accountant, rough, unspent), value, safest, boldest, step)
-    reached = account(schedule(value), budget.delta, budget.accountant)
+    reached = account(costs(value), budget.delta, budget.accountant)
     if reached.epsilon > budget.epsilon:
         raise InputError(
             f"`epsilon` {budget.epsilon:g} is out of reach: the most cautious choice still gives "

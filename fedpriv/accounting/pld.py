@@ -9,9 +9,9 @@ from dp_accounting.pld.privacy_loss_distribution import (
 )
 
 
-def pld_epsilon(schedule: Mapping[tuple[float, float], int], delta: float, grid: float) -> float:
+def pld_epsilon(costs: Mapping[tuple[float, float], int], delta: float, grid: float) -> float:
     """Return epsilon with losses rounded pessimistically, so any `grid` gives an upper bound."""
-    parts = (_one_round(*step, grid).self_compose(rounds) for step, rounds in schedule.items())
+    parts = (_one_round(*step, grid).self_compose(rounds) for step, rounds in costs.items())
     return float(reduce(PrivacyLossDistribution.compose, parts).get_epsilon_for_delta(delta))
 
 

@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 _SMALLEST_DIVERGENCE = 1e-14
 
 
-def rdp_epsilon(schedule: Mapping[tuple[float, float], int], delta: float) -> float:
+def rdp_epsilon(costs: Mapping[tuple[float, float], int], delta: float) -> float:
     """Return the best epsilon over the library's default orders."""
-    total = sum(rounds * _divergences(*step) for step, rounds in schedule.items())
+    total = sum(rounds * _divergences(*step) for step, rounds in costs.items())
     return float(library.compute_epsilon(library.DEFAULT_RDP_ORDERS, total, delta)[0])
 
 

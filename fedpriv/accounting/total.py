@@ -32,7 +32,7 @@ class Total:
     def of(cls, ledger: Ledger, delta: float, accountant: str = "auto") -> "Total":
         """Return the total of everything in the ledger."""
         spent, caveats = ledger.guarantee(delta, accountant), ledger.caveats()
-        used = None if ledger.cap is None else ledger.cap.used(ledger.schedule())
+        used = None if ledger.cap is None else ledger.cap.used(ledger.costs())
         return cls(
             releases=len(ledger),
             **vars(spent),

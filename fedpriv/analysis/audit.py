@@ -14,15 +14,19 @@ from fedpriv.analysis.exposure_plot import plot_exposure
 from fedpriv.analysis.membership import FEW_UNSEEN, MembershipAttack
 from fedpriv.analysis.meter import Meter
 from fedpriv.durable import replace_file
-from fedpriv.federation.workers.launch import Workers
 from fedpriv.privacy.release import Release
-from fedpriv.runs.config.layers import overlay, validate
+from fedpriv.runs.config.layers import overlay
 from fedpriv.runs.config.settings import ONLY_FINAL_SCORES, Settings
-from fedpriv.runs.engine.simulated import Placement, simulated
+from fedpriv.runs.engine.runtime import Runtime
+from fedpriv.runs.engine.simulated import Simulation, workers_for
 from fedpriv.runs.opening import open_run
 from fedpriv.runs.output.progress import Display
 from fedpriv.runs.output.summary import Run
-from fedpriv.runs.store.folder import RunFolder, to_json
+from fedpriv.runs.store.documents import write_json
+from fedpriv.runs.store.folder import RunFolder
+from fedpriv.runs.store.manifest import Manifest
+from fedpriv.runs.tasks.family import Inputs
+from fedpriv.runs.tasks.registry import family_of
 from fedpriv.runs.train import train
 from fedpriv.training.task import Task
 
@@ -37,33 +41,34 @@ _WITHOUT_PRIVACY = {
 
 def audit(given: Mapping[str, Any], task: Task | None = None) -> dict[str, Any]:
     """Attack runs with these settings. They write no files; the findings go to any `out`."""
-    running = validate(given)
+    running = Settings.from_flat(given).running
     given = {name: value for name, value in given.items() if name != "out"} | ONLY_FINAL_SCORES
     rng = np.random.default_rng(running.seed)
-    workers = Workers(running.workers, running.device, running.ray_address)
+    workers = workers_for(running)
     with Display(running.quiet) as display, workers:
 
         def attacked(
-            heading: str, place: Placement, changes: Mapping[str, Any]
-        ) -> tuple[Run, Settings]:
+            heading: str, runtime: Runtime, changes: Mapping[str, Any]
+        ) -> tuple[Run, Manifest]:
             display.heading = heading
             with open_run(overlay(given, changes), own_task=task is not None) as opened:
-                run = train(opened, task, opened.settings.data, place, display)
+                run = train(opened, Inputs(task), runtime, display)
             display.announce(f"{heading}: trained at ε = {format_epsilon(run.epsilon)}")
-            return run, opened.settings
+            return run, opened.manifest
 
-        attack = MembershipAttack(simulated(workers), rng)
-        run, settings = attacked("Canary users", attack, {})
+        attack = MembershipAttack(Simulation(workers), rng)
+        run, manifest = attacked("Canary users", attack, {})
         # A vocabulary or an earlier run never met the canaries, and its ε could hide a fault.
         own = list(run.ledger)[-run.summary["charged_rounds"] :]
-        claim = account(Counter(c.release.cost for c in own), run.delta, settings.accountant)
+        accountant = manifest.run_settings.privacy.accountant
+        claim = account(Counter(charge.release.cost for charge in own), run.delta, accountant)
         facts: dict[str, Any] = {**vars(claim), "rounds": len(own), "exposure": {}}
         facts |= attack.findings(claim.epsilon, claim.delta)
         facts |= _verdict(facts, attack.meter, [charge.release for charge in own])
-        if settings.preset is not None and settings.model is None:
+        if family_of(manifest).has_secret_phrases:
             if given.get("vocabulary") == "private" and "init" not in given:
                 given["vocabulary"] = "public"  # so that both models know the same words
-            planter = PhrasePlanter(simulated(workers), int(rng.integers(2**63)))
+            planter = PhrasePlanter(Simulation(workers), int(rng.integers(2**63)))
             variants: dict[str, Any] = {"private": {}} if claim.epsilon < math.inf else {}
             for name, changes in (variants | {"non-private": _WITHOUT_PRIVACY}).items():
                 model = attacked(f"Secret phrases, {name}", planter, changes)[0].model
@@ -112,9 +117,8 @@ def _notes(facts: Mapping[str, Any], unseen: float, parameters: int) -> list[str
 
 
 def _store(folder: RunFolder, facts: Mapping[str, Any]) -> None:
-    content = to_json({"format": FORMAT, "version": VERSION, **facts}, indent=2)
     folder.path.mkdir(parents=True, exist_ok=True)
-    replace_file(folder.path / "audit.json", content.encode() + b"\n")
+    write_json(folder.path / "audit.json", {"format": FORMAT, "version": VERSION, **facts})
     if facts["exposure"]:
         claim = f"ε = {format_epsilon(facts['epsilon'])}"
         replace_file(folder.path / "exposure.png", plot_exposure(facts["exposure"], claim))

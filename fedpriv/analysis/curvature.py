@@ -15,15 +15,19 @@ from fedpriv.analysis.hessian import Curvature, measure
 from fedpriv.analysis.subject import Subject
 from fedpriv.errors import InputError
 from fedpriv.privacy.estimators import ExactAverage, choose_estimator
-from fedpriv.runs.config.constants import resolve_constants
-from fedpriv.runs.config.layers import overlay, validate
-from fedpriv.runs.config.settings import Settings
-from fedpriv.runs.engine.simulated import recipe_of
+from fedpriv.privacy.poisson import PoissonSampling
+from fedpriv.privacy.registry import mechanism_named
+from fedpriv.runs.config.constants import Constants, resolve_constants
+from fedpriv.runs.config.fields import Trait
+from fedpriv.runs.config.layers import overlay
+from fedpriv.runs.config.settings import FIELDS, Settings, names_with
+from fedpriv.runs.engine.runtime import recipe_of
 from fedpriv.runs.output.progress import Display
 
 _ASSUMED_USERS = 1000
 _IDEAL: dict[str, Any] = {  # what the formulas take a run to be
-    "mechanism": "poisson",
+    "mechanism": PoissonSampling.name,
+    **dict.fromkeys(names_with(Trait.OF_MECHANISM)),
     "schedule": [],
     **dict.fromkeys(("weight_cap", "total_weight", "min_total_weight", "projected_users")),
 }
@@ -39,17 +43,19 @@ def analyze_curvature(
     subject: Subject, changes: Mapping[str, Any], sample: int, seed: int | None, display: Display
 ) -> dict[str, Any]:
     """Return the findings for the run's own private settings, with these `changes`."""
-    settings = _planned(subject, changes)
+    settings, constants = _planned(subject, changes)
+    privacy, public_cohort = settings.privacy, settings.public.public_users_per_round
+    recipe = recipe_of(settings.training, privacy)
     display.stage("Measuring the curvature")
     rng, task = np.random.default_rng(seed), subject.users.one_each()
-    found = measure(task, subject.model, recipe_of(settings), sample, rng, display.counted("User"))
-    run, delta = _rounds(settings, found), settings.delta or 0.0
-    epsilon = account(run.cost(run.noise_multiplier), delta, settings.accountant).epsilon
+    found = measure(task, subject.model, recipe, sample, rng, display.counted("User"))
+    run, delta = _rounds(settings, constants, found), constants.delta
+    epsilon = account(run.cost(run.noise_multiplier), delta, privacy.accountant).epsilon
     display.stage("Trying other cohorts")
-    others = run.alternatives(delta, settings.accountant) if epsilon < math.inf else ()
-    facts = findings(found, run, others, settings.public_users_per_round)
+    others = run.alternatives(delta, privacy.accountant) if epsilon < math.inf else ()
+    facts = findings(found, run, others, public_cohort)
     facts["planned"] = asdict(run) | {"epsilon": epsilon, "delta": delta}
-    facts["planned"] |= settings.model_dump(include={"clip_norm", "public_users_per_round"})
+    facts["planned"] |= settings.flat({"clip_norm", "public_users_per_round"})
     del facts["planned"]["sensitivity"]
     notes = [*_notes(subject, settings, changes), *subject.notes]
     facts["advice"] = list(_advice(facts, settings, len(task.data)))
@@ -103,33 +109,41 @@ def findings(
     return facts
 
 
-def _planned(subject: Subject, changes: Mapping[str, Any]) -> Settings:
-    stored, resolved = subject.manifest.settings, dict(subject.manifest.resolved or {})
-    if subject.settings.mechanism == "ftrl":
-        resolved.pop("noise_multiplier", None)
+def _planned(subject: Subject, changes: Mapping[str, Any]) -> tuple[Settings, Constants]:
+    """Return the private run to advise on: the subject's own, with the changes."""
+    stored = subject.manifest.settings
+    kept = {name: v for name, v in (subject.manifest.resolved or {}).items() if name in FIELDS}
+    if not _is_sampled(subject.settings):
+        kept.pop("noise_multiplier", None)  # which means something else there
     if changes.keys() & {"users_per_round", "rounds", "delta"} and stored["epsilon"]:
-        resolved.pop("noise_multiplier", None)  # the budget stays, and the noise follows it
+        kept.pop("noise_multiplier", None)  # the budget stays, and the noise follows it
     if "users" in changes:
-        resolved = {}  # all of it followed from the run's own population
-    settings = validate(overlay(overlay(stored, resolved), changes) | _IDEAL)
-    if settings.clipping == "none" and (settings.epsilon or settings.noise_multiplier):
-        settings = settings.model_copy(update={"clipping": "flat"})
-    if settings.client_lr == 0:
+        kept = {}  # all of it followed from the run's own population
+    settings = Settings.from_flat(overlay(overlay(stored, kept), changes) | _IDEAL)
+    privacy = settings.privacy
+    if privacy.clipping == "none" and (privacy.epsilon or privacy.noise_multiplier):
+        settings = settings.changed(clipping="flat")
+    if settings.training.client_lr == 0:
         raise InputError("`client_lr` is 0, so no user moves the model; give a rate.")
-    users = settings.users or subject.private_users or _ASSUMED_USERS
-    return settings.model_copy(update=resolve_constants(settings, users, (), {}))
+    users = privacy.users or subject.private_users or _ASSUMED_USERS
+    return settings, resolve_constants(settings, users, (), {})
 
 
-def _rounds(settings: Settings, found: Curvature) -> Rounds:
-    users, cohort = settings.users or 0, settings.users_per_round or 0.0
-    estimator, bound = choose_estimator(settings.estimator, users, None), settings.clip_norm
+def _is_sampled(settings: Settings) -> bool:
+    return mechanism_named(settings.privacy.mechanism).independent_rounds
+
+
+def _rounds(settings: Settings, constants: Constants, found: Curvature) -> Rounds:
+    users, cohort = constants.users, constants.users_per_round
+    estimator = choose_estimator(settings.privacy.estimator, users, None)
+    bound = settings.privacy.clip_norm
     if not isinstance(estimator, ExactAverage):
         bound = cohort * estimator.sensitivity(cohort / users, bound)
     return Rounds(
         users=users,
         users_per_round=cohort,
-        rounds=settings.rounds,
-        noise_multiplier=settings.noise_multiplier or 0.0,
+        rounds=settings.training.rounds,
+        noise_multiplier=constants.noise_multiplier,
         sensitivity=bound / found.update_scale,
     )
 
@@ -146,13 +160,12 @@ def _advice(facts: Mapping[str, Any], settings: Settings, available: int) -> Ite
         yield "The run has no noise; give --epsilon to plan a private one."
     elif facts["improvement"] is not None:
         kept = facts["improvement"] / facts["improvement_without_privacy"]
-        verdict = (
-            "Noise is no obstacle yet, but its share grows as the model learns."
-            if kept > 0.8
-            else "Noise is the obstacle: use more public data, fewer parameters or more users."
-            if kept < 0.5
-            else "Noise and sampling matter about equally."
-        )
+        if kept > 0.8:
+            verdict = "Noise is no obstacle yet, but its share grows as the model learns."
+        elif kept < 0.5:
+            verdict = "Noise is the obstacle: use more public data, fewer parameters or more users."
+        else:
+            verdict = "Noise and sampling matter about equally."
         yield f"A private round gains {kept:.0%} of what it would without noise. {verdict}"
     least, most = facts["optimal_users_per_round_range"] or (None, None)
     if least is not None and most is None:
@@ -162,15 +175,15 @@ def _advice(facts: Mapping[str, Any], settings: Settings, available: int) -> Ite
             f"At this ε and computation, try --users-per-round {facts['optimal_users_per_round']} "
             f"--rounds {facts['optimal_rounds']}; cohorts from {least} to {most} fit the estimates."
         )
-    if facts["optimal_server_lr"] is not None and settings.server_optimizer == "plain":
+    if facts["optimal_server_lr"] is not None and settings.training.server_optimizer == "plain":
         yield f"With the planned cohort, --server-lr {facts['optimal_server_lr']:.2g} gains most."
     if facts["optimal_public_weight"] is not None:
         yield (
-            f"To mix in {settings.public_users_per_round} public users a round, try "
+            f"To mix in {settings.public.public_users_per_round} public users a round, try "
             f"--public-weight {facts['optimal_public_weight']:.2f}, or less if they are few or "
             "unlike the private ones."
         )
-        if settings.server_optimizer == "adam":
+        if settings.training.server_optimizer == "adam":
             yield "Under Adam, a far higher weight has done better, and pretraining better still."
     if facts["clipping_cosine"] + 2 * facts["standard_errors"]["clipping_cosine"] < 0.9:
         yield "Clipping turns the mean update aside; try a larger --clip-norm."
@@ -180,7 +193,8 @@ def _notes(subject: Subject, settings: Settings, changes: Mapping[str, Any]) -> 
     if subject.private_users is None and "users" not in changes:
         yield f"The private run is assumed to have {_ASSUMED_USERS:,} users; give --users."
     yield "The predictions hold near this model, and if the private users resemble these."
-    ideal = (settings.algorithm, settings.server_optimizer, subject.settings.mechanism)
-    if ideal != ("fedsgd", "plain", "poisson"):
+    training = settings.training
+    is_plain_sgd = training.algorithm == "fedsgd" and training.server_optimizer == "plain"
+    if not (is_plain_sgd and _is_sampled(subject.settings)):
         yield "They are derived for FedSGD with sampling and a plain server, so are rough here."
     yield "An untrained model favours far smaller cohorts than a whole run does."

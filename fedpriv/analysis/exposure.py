@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,10 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from fedpriv.data.vocabulary import FIRST_WORD, SENTENCE_START, Encoder
+from fedpriv.data.vocabulary import FIRST_WORD, SENTENCE_START
 from fedpriv.nextword.planted import PlantedSequences
 from fedpriv.nextword.task import LstmTask
-from fedpriv.runs.config.settings import Settings
-from fedpriv.runs.engine.simulated import Placement, Site
-from fedpriv.training.task import Task
+from fedpriv.runs.engine.runtime import Clients, Runtime, Workload
 
 CANDIDATES = 1 << 14
 _HOLDERS, _REPETITIONS = (0, 1, 4, 16, 64), (1, 8)
@@ -25,18 +23,18 @@ _LOGITS_AT_ONCE = 1 << 21
 
 
 @dataclass
-class PhrasePlanter:
-    """A placement that puts random phrases at the start of random users' text.
+class PhrasePlanter(Runtime):
+    """A runtime that puts random phrases at the start of random users' text.
 
     One planter gives every run the same phrases, the same holders and the same rivals.
     """
 
-    inner: Placement
+    inner: Runtime
     seed: int
 
-    def __call__(
-        self, settings: Settings, task: Task, model: nn.Module, encoder: Encoder | None
-    ) -> Site:
+    def prepare(self, workload: Workload) -> Clients:
+        """Return the users with their phrases. The family must have `has_secret_phrases`."""
+        task = workload.task
         if not isinstance(task, LstmTask):
             raise TypeError("phrases can be planted only in the LSTM's text")
         rng, users = np.random.default_rng(self.seed), len(task.data)
@@ -50,9 +48,9 @@ class PhrasePlanter:
             for user in rng.choice(users, holders, replace=False):
                 prefixes[int(user)] += [phrase] * repetitions
         planted = PlantedSequences(task.users, prefixes)
-        return self.inner(
-            settings, LstmTask(task.shape, settings.initialization, planted, None), model, encoder
-        )
+        initialization = workload.settings.architecture.initialization
+        task = LstmTask(task.shape, initialization, planted, None)
+        return self.inner.prepare(replace(workload, task=task))
 
     def exposures(self, model: nn.Module) -> list[dict[str, Any]]:
         """Return log2(candidates / rank by likelihood) for each phrase. Chance gives about 1."""

@@ -12,10 +12,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from fedpriv.accounting.accountants import Costs, account
+from fedpriv.accounting.accountants import account
 from fedpriv.accounting.planning import calibrate_noise
 from fedpriv.analysis.hessian import Terms
 from fedpriv.errors import InputError
+from fedpriv.privacy.release import Costs
 
 _STEPS = range(-10, 11)  # the cohorts tried, as powers of √2 times the planned one
 

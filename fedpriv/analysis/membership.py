@@ -2,8 +2,9 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from torch import nn
@@ -12,25 +13,30 @@ from fedpriv.analysis import bounds, checks
 from fedpriv.analysis.canaries import Canaries, CanaryTrainer
 from fedpriv.analysis.meter import Meter
 from fedpriv.analysis.observer import Observer
-from fedpriv.data.vocabulary import Encoder
+from fedpriv.federation.populations.population import OpenRound
 from fedpriv.privacy.clipping import Update
-from fedpriv.privacy.round import Round
-from fedpriv.runs.config.constants import population_constants
+from fedpriv.privacy.registry import mechanism_named
+from fedpriv.runs.config.constants import run_size
 from fedpriv.runs.config.settings import Settings
-from fedpriv.runs.engine.simulated import Placement, Site, availability_of
+from fedpriv.runs.engine.runtime import Clients, Runtime, Workload
+from fedpriv.runs.engine.simulated import availability_of
 from fedpriv.training.parameters import trainable
 from fedpriv.training.recipe import Trainer
 from fedpriv.training.task import Task
 
+if TYPE_CHECKING:
+    from flwr.serverapp import Grid
+
 _UNKNOWN = 200  # canaries included by a coin; more would weaken the bound at deltas near 0.001
 _MOST_KNOWN = 300  # canaries that are always present, for the estimate
-_KNOWN_UNDER_FTRL = 20  # where they take turns from the others
+_KNOWN_IN_FIXED_COHORTS = 20  # where they take places from the other users
 FEW_UNSEEN = 0.02
 
 
 class _WithCanaries(Task):
     def __init__(self, real: Task, canaries: Canaries, present: list[int]) -> None:
         super().__init__(real.model, range(len(real.data) + len(present)), real.loss)
+        self.is_built_in = real.is_built_in
         self._real, self._canaries, self._present = real, canaries, present
 
     def trainer(self, model: nn.Module, backend: str = "auto", device: str = "cpu") -> Trainer:
@@ -42,38 +48,54 @@ class _WithCanaries(Task):
         )
 
 
-@dataclass
-class MembershipAttack:
-    """A placement that adds canaries to another's users, and leaves every constant as it was."""
+class _WatchedClients(Clients):
+    """Clients whose canaries count towards no constant, and whose rounds the attack sees."""
 
-    inner: Placement
+    stops_on_divergence = False  # since that is one of an audit's findings
+
+    def __init__(self, inner: Clients, real_users: int, attack: "MembershipAttack") -> None:
+        self._inner, self._attack, self.users = inner, attack, real_users
+        self.population, self.backend = inner.population, inner.backend
+        self.secrets_folder = inner.secrets_folder
+
+    def user_sizes(self) -> Iterator[float]:
+        return itertools.islice(self._inner.user_sizes(), self.users)
+
+    def connect(self) -> "Grid":
+        return self._inner.connect()
+
+    def observe(self, opened: OpenRound, average: Update) -> None:
+        self._attack.observe(opened, average)
+
+
+@dataclass
+class MembershipAttack(Runtime):
+    """A runtime that adds canaries to another's users, and leaves every constant as it was."""
+
+    inner: Runtime
     rng: np.random.Generator
 
-    def __call__(
-        self, settings: Settings, task: Task, model: nn.Module, encoder: Encoder | None
-    ) -> Site:
-        sizes = [parameter.numel() for parameter in trainable(model).values()]
-        canaries = Canaries.draw(sizes, settings.clipping, self.rng)
-        users, ftrl = len(task.data), settings.mechanism == "ftrl"
-        known = min(len(canaries.support) // 20, _KNOWN_UNDER_FTRL if ftrl else _MOST_KNOWN)
-        constants = population_constants(settings, users)
-        rivals = users + _UNKNOWN / 2 + known if ftrl else constants["users"]
-        rate = constants["users_per_round"] / rivals * (1 - settings.dropout)
-        rate = max(min(rate, 1) * (1 if ftrl else settings.availability), 1e-12)
-        self.unseen = (1 - rate) ** settings.rounds  # the chance that a canary never takes part
+    def prepare(self, workload: Workload) -> Clients:
+        """Draw the canaries, and return them with the real users."""
+        settings, users = workload.settings, len(workload.task.data)
+        sizes = [parameter.numel() for parameter in trainable(workload.model).values()]
+        canaries = Canaries.draw(sizes, settings.privacy.clipping, self.rng)
+        known, rate = _known_canaries_and_rate(settings, users, len(canaries.support))
+        self.unseen = (1 - rate) ** settings.training.rounds  # the chance never to take part
         self._present = np.concatenate([self.rng.random(_UNKNOWN) < 0.5, np.ones(known, bool)])
         self._observer = Observer(canaries, len(self._present), rate)
         present = np.flatnonzero(self._present).tolist()
-        self.meter = Meter(canaries, present, users, sizes, availability_of(settings).answers)
-        planted = _WithCanaries(task, canaries, present)
-        site = self.inner(settings, planted, model, None)
-        real_sizes = itertools.islice(site.sizes, users)
-        return replace(site, users=users, sizes=real_sizes, observer=self._observe)
+        answers = availability_of(settings.outages).answers
+        self.meter = Meter(canaries, present, users, sizes, answers)
+        planted = _WithCanaries(workload.task, canaries, present)
+        clients = self.inner.prepare(replace(workload, task=planted, data=None))
+        return _WatchedClients(clients, users, self)
 
-    def _observe(self, model: Update, average: Update, finished: Round) -> None:
-        self._observer(model, average, finished.mechanism)
+    def observe(self, opened: OpenRound, average: Update) -> None:
+        """Show a round to the attacker, and with its secrets to the meter."""
+        self._observer(opened.start, average, opened.private.parameters)
         if not self._observer.overflowed:
-            self.meter(model, average, finished)
+            self.meter(opened, average)
 
     def findings(self, claimed: float, delta: float) -> dict[str, Any]:
         """Return what the finished run gave away, beside what it claims."""
@@ -88,10 +110,9 @@ class MembershipAttack:
         lower = bounds.one_run_bound(_UNKNOWN, guesses, correct, delta)
         certain = bounds.one_run_bound(_UNKNOWN, guesses, correct, delta, 1 - checks.LEVEL)
         estimate, cautious = bounds.one_shot_estimate(shifts[self._present], delta, checks.LEVEL)
+        is_refuted = max(certain, cautious) > claimed or self._observer.overflowed
         return {
-            "faults": ["attack"]
-            if max(certain, cautious) > claimed or self._observer.overflowed
-            else [],
+            "faults": ["attack"] if is_refuted else [],
             "epsilon_estimate": estimate,
             "epsilon_lower_bound": lower,
             "confidence": bounds.CONFIDENCE,
@@ -99,3 +120,16 @@ class MembershipAttack:
             "guesses": guesses,
             "correct_guesses": correct,
         }
+
+
+def _known_canaries_and_rate(settings: Settings, users: int, coordinates: int) -> tuple[int, float]:
+    """Return how many canaries are always present, and the chance that one answers in a round."""
+    size, outages = run_size(settings, users), settings.outages
+    if mechanism_named(settings.privacy.mechanism).takes_whoever_is_online:
+        known = min(coordinates // 20, _KNOWN_IN_FIXED_COHORTS)
+        rivals = users + _UNKNOWN / 2 + known
+        rate = min(size.users_per_round / rivals * (1 - outages.dropout), 1)
+    else:
+        known = min(coordinates // 20, _MOST_KNOWN)
+        rate = size.sampling_rate * (1 - outages.dropout) * outages.availability
+    return known, max(rate, 1e-12)

@@ -16,10 +16,11 @@ from scipy.signal import correlate
 from fedpriv.analysis import checks
 from fedpriv.analysis.canaries import Canaries, canary_key
 from fedpriv.analysis.checks import Check
-from fedpriv.analysis.due import Due
+from fedpriv.analysis.claimed_noise import standardise
+from fedpriv.federation.populations.population import OpenRound
 from fedpriv.privacy.clipping import Update
+from fedpriv.privacy.mechanism import NoiseModel
 from fedpriv.privacy.release import Release
-from fedpriv.privacy.round import Round
 
 _KEPT_COORDINATES, _KEPT_ROUNDS = 4096, 2048  # to compare a round's noise with earlier rounds'
 _MOST_COMPARED = 1 << 22  # coordinates of the first round's noise that are compared with each other
@@ -113,23 +114,26 @@ class Meter:
     ) -> None:
         """`answers` gets a canary's key, the round's number and its seed."""
         self._canaries, self._present, self._first = canaries, present, first_canary
-        self._answers, self._due = answers, Due()
+        self._answers = answers
+        self._noise_model: NoiseModel | None = None
         self._noise = NoiseMeter(sizes, np.random.default_rng([canaries.seed, 2]))
         # A canary's shift has two stages: into the clipped sum, and from there into the release.
         self._into_sum, self._into_release = _Slope(), _Slope()
         self._sampled, self._last_signs = 0, np.zeros(0, np.float32)
         self.releases: list[Release] = []
 
-    def __call__(self, model: NDArray[np.floating], average: Update, finished: Round) -> None:
-        """Take in one round: the model before it, its release, and its secrets."""
+    def __call__(self, opened: OpenRound, average: Update) -> None:
+        """Take in one round with its secrets, and its noised average."""
+        finished, model = opened.private, opened.start
         self.releases.append(finished.release)
         if finished.release.noise_multiplier == 0:
             return
-        signal, noise = self._due.standardise(finished, average)
+        self._noise_model = self._noise_model or finished.mechanism.noise_model()
+        signal, noise = standardise(finished, average, self._noise_model)
         self._noise.add(noise, rounding=_FLOAT32_STEP * abs(signal))
         self._into_release.add(signal, noise)
 
-        sampled = finished.cohort[finished.cohort >= self._first].tolist()
+        sampled = opened.cohort[opened.cohort >= self._first].tolist()
         self._sampled += len(sampled)
         canaries, signs = self._canaries, self._canaries.round_signs(model)
         if np.array_equal(signs, self._last_signs):

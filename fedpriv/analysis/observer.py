@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from fedpriv.analysis.canaries import Canaries
 from fedpriv.privacy.clipping import Update
-from fedpriv.privacy.round import RoundParameters
+from fedpriv.privacy.parameters import RoundParameters
 
 _MOST_ROUNDS_AT_ONCE = 128
 _FLOOR = 1e-12
@@ -32,11 +32,11 @@ class Observer:
         self.overflowed = False  # which no average of clipped updates can
 
     def __call__(
-        self, model: NDArray[np.floating], average: Update, mechanism: RoundParameters
+        self, model: NDArray[np.floating], average: Update, parameters: RoundParameters
     ) -> None:
         """Take in one round: the model before it, its release and its public constants."""
-        divisor = mechanism.estimator.denominator(mechanism.sampling_rate, 0.0)
-        height = mechanism.clipping.clip_norm / divisor
+        divisor = parameters.estimator.denominator(parameters.sampling_rate, 0.0)
+        height = parameters.clipping.clip_norm / divisor
         seen = average[self._canaries.support].astype(np.float64)
         if not np.isfinite(seen).all():
             self.overflowed = True

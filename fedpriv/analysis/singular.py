@@ -17,12 +17,10 @@ _ROUNDING = 1e-6  # a value this far below the first is float32's rounding, not 
 Matrix = NDArray[np.float64]
 
 
-def top_components(
-    updates: NDArray[Any], count: int, rng: np.random.Generator | None = None
-) -> tuple[Matrix, Matrix]:
+def top_components(updates: NDArray[Any], count: int) -> tuple[Matrix, Matrix]:
     """Return up to `count` singular values, and their left singular vectors as columns.
 
-    There are none if the updates are zero or not finite. The result does not depend on `rng`.
+    There are none if the updates are zero or not finite.
     """
     gram = np.zeros((len(updates), len(updates)))
     for _, block in _column_blocks(updates):

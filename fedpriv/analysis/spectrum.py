@@ -1,6 +1,5 @@
 """`fedpriv analyze spectrum`: in how many directions updates lie (Li et al. 2022)."""
 
-import itertools
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -15,13 +14,15 @@ from fedpriv.analysis.subject import Subject
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
 from fedpriv.federation.optimizers import ServerOptimizer
-from fedpriv.federation.workers.launch import Workers
+from fedpriv.federation.state import ServerState
 from fedpriv.privacy.clipping import Update
 from fedpriv.runs.config.settings import Settings
+from fedpriv.runs.engine.simulated import workers_for
 from fedpriv.runs.output.progress import Display
-from fedpriv.runs.public.basis import DIRECTIONS, Provenance, store_provenance
 from fedpriv.runs.public.cohorts import PublicCohorts
-from fedpriv.runs.store.folder import RunFolder, to_json
+from fedpriv.runs.store.basis import DIRECTIONS, Provenance, store_provenance
+from fedpriv.runs.store.documents import write_json
+from fedpriv.runs.store.folder import RunFolder
 from fedpriv.training.layout import Layout
 from fedpriv.training.parameters import to_arrays
 
@@ -45,14 +46,14 @@ def analyze_spectrum(
 ) -> dict[str, Any]:
     """Write the spectrum and the basis."""
     count, components, rank = sizes
-    settings = subject.settings.model_copy(update={"seed": given.get("seed")})
-    layout, rng = Layout.of(to_arrays(subject.model)), np.random.default_rng(settings.seed)
+    settings = subject.settings.changed(seed=given.get("seed"))
+    layout, rng = Layout.of(to_arrays(subject.model)), np.random.default_rng(settings.running.seed)
     parameters, scratch = sum(layout.sizes), folder.path / ".updates.partial"
     _require_space(folder.path, 4 * parameters * (count + rank))
-    size = given.get("users_per_round", settings.public_users_per_round)
+    size = given.get("users_per_round", settings.public.public_users_per_round)
     try:
         display.stage("Connecting")
-        with Workers(settings.workers, settings.device, settings.ray_address) as workers:
+        with workers_for(settings.running) as workers:
             cohorts = PublicCohorts(
                 subject.users.everyone(), subject.model, settings, size, workers
             )
@@ -64,7 +65,7 @@ def analyze_spectrum(
                     progress(number, count)
         display.stage("Finding the directions")
         updates: NDArray[np.float32] = np.memmap(scratch, np.float32, "r", 0, (count, parameters))
-        values, left = top_components(updates, components, rng)
+        values, left = top_components(updates, components)
         if len(values) == 0:
             raise InputError("Every update is zero or not finite; check the run and the data.")
         shape = (min(rank, len(values)), parameters)
@@ -97,15 +98,16 @@ def _walk(
     subject: Subject, settings: Settings, cohorts: PublicCohorts, rng: np.random.Generator
 ) -> Iterator[Update]:
     """Train on as the run would, with noise as large, and yield each average before its noise."""
-    pretraining = subject.manifest.pretraining
-    rate = (settings.public_server_lr if pretraining else None) or settings.server_lr
-    optimizer = ServerOptimizer(settings.server_optimizer, rate, settings.server_momentum)
-    arrays = to_arrays(subject.model)
-    for number in itertools.count(1):
-        average = cohorts.average(number, arrays)
+    training, rate = settings.training, settings.training.server_lr
+    if subject.manifest.pretraining:
+        rate = settings.public.public_server_lr or rate
+    optimizer = ServerOptimizer(training.server_optimizer, rate, training.server_momentum)
+    state = ServerState(arrays=to_arrays(subject.model))
+    while True:
+        average = cohorts.average(state)
         yield average
         noise = subject.noise_std * rng.standard_normal(average.size, np.float32)
-        arrays = cohorts.stepped(arrays, optimizer.step(average + noise))
+        state = cohorts.stepped(state, average + noise, optimizer)
 
 
 def _require_space(path: Path, needed: int) -> None:
@@ -129,8 +131,7 @@ def _notes(subject: Subject) -> list[str]:
 
 
 def _store(folder: RunFolder, subject: Subject, layout: Layout, facts: Mapping[str, Any]) -> None:
-    content = to_json({"format": FORMAT, "version": VERSION, **facts}, indent=2)
-    replace_file(folder.path / "spectrum.json", content.encode() + b"\n")
+    write_json(folder.path / "spectrum.json", {"format": FORMAT, "version": VERSION, **facts})
     replace_file(folder.path / "spectrum.png", plot_spectrum(facts))
     provenance = Provenance(
         run=str(subject.folder.path.absolute()),

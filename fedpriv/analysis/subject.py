@@ -10,19 +10,18 @@ import torch
 from torch import nn
 
 from fedpriv.accounting.ledger import Ledger
-from fedpriv.analysis.users import of_task, of_text
 from fedpriv.errors import InputError
 from fedpriv.privacy.release import Release
-from fedpriv.runs.config.layers import validate
 from fedpriv.runs.config.settings import TRANSIENT, Settings
-from fedpriv.runs.opening import OpenRun
 from fedpriv.runs.output.disclosures import public_notes
 from fedpriv.runs.output.progress import Display
-from fedpriv.runs.store.folder import Manifest, RunFolder
+from fedpriv.runs.store.first_state import first_state, new_model
+from fedpriv.runs.store.folder import RunFolder
+from fedpriv.runs.store.manifest import Manifest
 from fedpriv.runs.store.public_ids import Keys, stored_keys
-from fedpriv.runs.store.restore import load_state
 from fedpriv.runs.store.scope import scoped_charges, stored_scope
 from fedpriv.runs.tasks.public_users import PublicUsers
+from fedpriv.runs.tasks.registry import family_of
 from fedpriv.training.task import Task
 
 _EXACT = Release(
@@ -43,7 +42,7 @@ class Subject:
 
     folder: RunFolder
     manifest: Manifest
-    settings: Settings  # with the derived constants
+    settings: Settings  # the run's own, with this command's `workers` and the like
     model: nn.Module
     users: PublicUsers
     nonprivate: bool  # the users are private ones after all
@@ -66,22 +65,21 @@ def open_subject(
     manifest = folder.read_manifest()
     if manifest.resolved is None:
         raise InputError(f"{folder.path} has no model yet; continue the run first.")
-    sitting = {name: value for name, value in given.items() if name in TRANSIENT}
-    settings = validate(manifest.settings | manifest.resolved | sitting)
+    transient = {name: value for name, value in given.items() if name in TRANSIENT}
+    settings = manifest.run_settings.changed(**transient)
     charged = folder.existing_ledger(folder.known_charges())
     rounds = [c.release for c in charged if c.run == manifest.id and c.release.kind == "round"]
     display.stage("Preparing the data")
-    if manifest.own_task:
-        found = of_task(folder, settings, given, nonprivate=nonprivate)
-    else:
-        found = of_text(folder, settings, given, display, nonprivate=nonprivate)
+    found = family_of(manifest).analysis_users(
+        folder, settings, given, display.rows_read, nonprivate=nonprivate
+    )
     if found.overlaps and not nonprivate and charged.epsilon(0.5, "moments") < math.inf:
         raise InputError(
             "These data hold users whom the run protects, and an analysis has no noise. Give "
             "public `data`, or add `nonprivate` to void the guarantee for whatever uses the result."
         )
     nonprivate, ledger = nonprivate or found.overlaps, Ledger()
-    if nonprivate and settings.ledger is not None:
+    if nonprivate and settings.privacy.ledger is not None:
         raise InputError(
             "This run shares a ledger, which cannot pay for an analysis of private users; give "
             "public data."
@@ -113,7 +111,7 @@ def open_subject(
         ledger=ledger,
         public=public,
         noise_std=rounds[0].noise_std if rounds else 0.0,
-        private_users=settings.users or found.private_users,
+        private_users=manifest.effective_settings["users"] or found.private_users,
         notes=notes,
     )
 
@@ -126,8 +124,9 @@ def _model(
     if number == 0:
         has_phase = folder.public_phase.exists()
         origin = {"init": str(folder.public_phase), "init_round": None} if has_phase else {}
-    run = OpenRun(settings.model_copy(update=origin), Manifest({}, own_task=False), None)
-    return load_state(run, task, ledger).model
+    model = new_model(task, settings.running.seed)
+    first_state(settings.changed(**origin), model, ledger)
+    return model
 
 
 def _alike(first: nn.Module, second: nn.Module) -> bool:

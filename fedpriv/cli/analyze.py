@@ -11,6 +11,7 @@ from typer import Argument, Option, Typer
 from fedpriv.accounting.accountants import format_delta, format_epsilon
 from fedpriv.cli.options import Json, answer, setting_flags
 from fedpriv.errors import InputError
+from fedpriv.labelled_lines import format_result
 from fedpriv.runs.config.layers import gather
 from fedpriv.runs.output.progress import Display
 from fedpriv.runs.store.folder import RunFolder, new_folder_name
@@ -148,7 +149,7 @@ def _describe_curvature(facts: dict[str, Any]) -> str:
             ("A round", "lowers the loss by {:.2g}, or without noise {:.2g}".format(*gains))
         )
     advice = ["", "Advice", *(f"- {line}" for line in facts["advice"])]
-    return _page(rows, advice, facts["notes"])
+    return format_result(rows, facts["notes"], advice)
 
 
 def _describe_spectrum(facts: dict[str, Any]) -> str:
@@ -172,9 +173,4 @@ def _describe_spectrum(facts: dict[str, Any]) -> str:
         ("Plot", str(Path(facts["out"], "spectrum.png"))),
         ("Basis", f"{facts['rank']} directions in {facts['out']}, for 'simulate --basis'"),
     ]
-    return _page(rows, [], facts["notes"])
-
-
-def _page(rows: list[tuple[str, str]], middle: list[str], notes: list[str]) -> str:
-    lines = [f"{label:<13}{text}" for label, text in rows]
-    return "\n".join(["", *lines, *middle, "", *(f"- {note}" for note in notes)])
+    return format_result(rows, facts["notes"])

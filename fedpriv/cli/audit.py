@@ -12,7 +12,8 @@ from fedpriv.accounting.accountants import MOST_PRIVATE_EPSILON, Guarantee
 from fedpriv.cli.options import Json, answer, setting_flags
 from fedpriv.cli.simulate import given_settings
 from fedpriv.errors import InputError
-from fedpriv.runs.config.settings import Settings
+from fedpriv.labelled_lines import format_rows
+from fedpriv.runs.config.settings import FIELDS
 from fedpriv.runs.store.folder import RunFolder
 
 _NEED_A_RUN_FOLDER = {"resume", "snapshot_every", "tensorboard", "diagnostics"}
@@ -39,7 +40,7 @@ _FAULTS = {name: meaning for name, (_, meaning) in _CHECKS.items()} | {
 }
 
 
-@setting_flags(Settings.model_fields.keys() - _NEED_A_RUN_FOLDER)
+@setting_flags(FIELDS.keys() - _NEED_A_RUN_FOLDER)
 def audit(
     config: Annotated[Path | None, Argument(help="A TOML file of settings.")] = None,
     json: Json = False,
@@ -74,7 +75,7 @@ def _describe(facts: dict[str, Any]) -> str:
         ),
         ("Verdict", _VERDICTS[facts["verdict"]].format(faults=faults)),
     ]
-    lines = ["", *(f"{label:<13}{text}" for label, text in rows)]
+    lines = ["", *format_rows(rows)]
     if facts["checks"]:
         lines += ["", *_describe_checks(facts)]
     if runs := facts["exposure"]:

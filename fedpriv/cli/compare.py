@@ -37,14 +37,14 @@ def compare(
     from fedpriv.sweeps.plan import read_plan
 
     options = {"epsilons": epsilons, "seeds": seeds, "trials": trials, "baseline": baseline}
-    asked, sitting = read_plan(config, flags | options)
-    folder = SweepFolder(sitting.pop("out", None) or new_folder_name())
-    resume = sitting.pop("resume", False)
+    asked, transient = read_plan(config, flags | options)
+    folder = SweepFolder(transient.pop("out", None) or new_folder_name())
+    resume = transient.pop("resume", False)
     with resumable(folder.index, "compare"), open_sweep(asked, folder, resume=resume) as plan:
         from fedpriv.reports.results import relation_notes
         from fedpriv.sweeps.running import run_sweep
 
-        report = run_sweep(plan, folder, sitting)
+        report = run_sweep(plan, folder, transient)
     notes = [*relation_notes(report.series), *report.notes]
     facts = {"out": str(folder.path), "runs": _runs(report), "notes": notes}
     answer(json, facts, f"{_describe(report, notes)}\n\nReport: {folder.page}")
@@ -54,8 +54,8 @@ def _runs(report: "Report") -> list[dict[str, Any]]:
     return [
         {
             "variant": series.variant,
-            "algorithm": run.settings.algorithm,
-            "target_epsilon": run.settings.epsilon,
+            "algorithm": run.settings.training.algorithm,
+            "target_epsilon": run.settings.privacy.epsilon,
             "seed": seed,
             **run.privacy,
             "projection": run.projection,

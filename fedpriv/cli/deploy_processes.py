@@ -13,7 +13,7 @@ from fedpriv.deploy.device_folder import DeviceFolder
 from fedpriv.deploy.server_folder import ServerFolder
 from fedpriv.deploy.services import Service
 from fedpriv.errors import InputError
-from fedpriv.runs.config.layers import validate
+from fedpriv.runs.config.settings import Settings
 
 ServerPath = Annotated[Path, Argument(help="The server's folder.")]
 Detach = Annotated[bool, Option("--detach", help="Return once it runs in the background.")]
@@ -53,7 +53,7 @@ def device(
     if bool(data) == bool(task):
         raise InputError("Give either `data`, this user's text, or `task`.")
     flags = {name: value for name, value in flags.items() if value is not None}
-    validate(flags)
+    Settings.from_flat(flags)
     if detach:
         _detach(home.device, json)
         return

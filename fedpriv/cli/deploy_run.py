@@ -11,15 +11,13 @@ from fedpriv.cli.simulate import given_settings, print_run
 from fedpriv.deploy.running import SIMULATION_ONLY, run_on_devices, scoring_data
 from fedpriv.deploy.server_folder import ServerFolder
 from fedpriv.errors import printable, require_count
-from fedpriv.runs.config.layers import complete
-from fedpriv.runs.config.settings import Settings
+from fedpriv.runs.config.settings import FIELDS
 from fedpriv.runs.output.progress import Display
 from fedpriv.runs.store.folder import RunFolder
+from fedpriv.runs.tasks.defaults import complete
 
 Config = Annotated[Path | None, Argument(help="A TOML file of settings, as for simulate.")]
-_FLAGS = (
-    Settings.model_fields.keys() - SIMULATION_ONLY - {"vocabulary_epsilon", "model", "lora_rank"}
-)
+_FLAGS = FIELDS.keys() - SIMULATION_ONLY - {"vocabulary_epsilon", "model", "lora_rank"}
 _DEMO_ROUNDS, _DEMO_DEADLINE = 2, 60.0
 
 
@@ -40,16 +38,12 @@ def run(
     the Chit-Chat corpus. Here --seed sets only the first model, never the noise.
     """
     given = given_settings(config, flags)
-    again = [
-        "deploy",
-        "run",
-        str(folder),
-        f"--deadline={deadline:g}",
-        *["--close-early"] * close_early,
-    ]
+    again = ["deploy", "run", str(folder), f"--deadline={deadline:g}"]
+    if close_early:
+        again.append("--close-early")
     with resumable(RunFolder(given["out"]).manifest, *again):
         finished = run_on_devices(ServerFolder(folder), given, deadline, close_early=close_early)
-    scored_on = scoring_data(RunFolder(given["out"]).read_manifest().settings)
+    scored_on = scoring_data(RunFolder(given["out"]).read_manifest())
     print_run(finished, json, scored_on=scored_on)
     if not json and finished.metrics:
         print(printable(f"- The scores are not the devices'. They are on {scored_on}."))
@@ -69,7 +63,7 @@ def demo(
     given = {"rounds": _DEMO_ROUNDS, "users_per_round": devices, **given}
     require_count("devices", devices)
     if "init" not in given:
-        complete(given, own_task=False)
+        complete(given)
     RunFolder(given["out"]).require_unused()
     with demo_deployment(devices, Display(bool(given.get("quiet"))).say) as (server, folders):
         finished = run_on_devices(server, given, _DEMO_DEADLINE, close_early=True)

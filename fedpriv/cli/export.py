@@ -7,8 +7,8 @@ from typer import Argument, Option
 
 from fedpriv.accounting.accountants import Guarantee
 from fedpriv.cli.options import Json, answer
+from fedpriv.runs.output.export import describe_privacy, export_model
 from fedpriv.runs.store.folder import RunFolder
-from fedpriv.runs.tasks.text.export import describe_privacy, export_model
 
 
 def export(

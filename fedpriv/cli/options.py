@@ -14,8 +14,10 @@ import click
 import typer
 
 from fedpriv.errors import printable
-from fedpriv.runs.config.settings import TRANSIENT, Settings
-from fedpriv.runs.store.folder import to_json
+from fedpriv.privacy.registry import MECHANISMS
+from fedpriv.runs.config.settings import FIELDS, GROUP_OF, TRANSIENT
+from fedpriv.runs.store.documents import to_json
+from fedpriv.runs.tasks.registry import presets
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 Command = Callable[..., None]
@@ -46,26 +48,26 @@ def resumable(index: Path, *command: str) -> Iterator[None]:
             yield
     except KeyboardInterrupt:
         if index.exists():
-            flags = [*_sitting_flags(), "--resume", "--out", str(index.parent)]
+            flags = [*_transient_flags(), "--resume", "--out", str(index.parent)]
             again = shlex.join(["fedpriv", *command, *flags])
             print(f"\nInterrupted. Continue with: {printable(again)}", file=sys.stderr)
         raise
 
 
-def _sitting_flags() -> Iterator[str]:
+def _transient_flags() -> Iterator[str]:
     """Yield the given flags that no folder stores, such as --workers."""
     for name, value in click.get_current_context().params.items():
         if name in TRANSIENT - {"out", "resume"} and value is not None and value is not False:
             yield "--" + name.replace("_", "-") + ("" if value is True else f"={value}")
 
 
-def setting_flags(names: Collection[str] = Settings.model_fields) -> Callable[[Command], Command]:
+def setting_flags(names: Collection[str] = frozenset(FIELDS)) -> Callable[[Command], Command]:
     """Give a command that takes **settings a flag for each setting; one not given is None."""
 
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command)
         own = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
-        flags = [_flag(name) for name in Settings.model_fields if name in names]
+        flags = [_flag(name) for name in FIELDS if name in names]
         command.__signature__ = signature.replace(parameters=own + flags)  # type: ignore[attr-defined]
         command.__annotations__ = {p.name: p.annotation for p in own + flags}
         return command
@@ -73,22 +75,38 @@ def setting_flags(names: Collection[str] = Settings.model_fields) -> Callable[[C
     return decorate
 
 
-def _flag(name: str) -> inspect.Parameter:
-    field = Settings.model_fields[name]
-    kind: Any = field.annotation
+def choices_of(name: str) -> list[str]:
+    """Return the values that a setting may have, or none if it is no choice."""
+    if name == "mechanism":
+        return list(MECHANISMS)
+    if name == "preset":
+        return list(presets())
+    kind = _plain_type(name)
+    return list(get_args(kind)) if get_origin(kind) is Literal else []
+
+
+def _plain_type(name: str) -> Any:
+    """Return a setting's type without None and without its limits."""
+    kind: Any = FIELDS[name].annotation
     while get_origin(kind) in (Union, types.UnionType, Annotated):
         kind = get_args(kind)[0]
+    return kind
+
+
+def _flag(name: str) -> inspect.Parameter:
+    field = FIELDS[name]
+    kind = _plain_type(name)
     metavar = {int: "N", float: "X", list[str]: "PATH", str: "TEXT"}.get(kind)
     if name == "schedule":
         kind, metavar = list[str], "CHANGE"
     text = field.description or ""
-    if get_origin(kind) is Literal:  # the settings check the choice, in the same words as for TOML
-        kind, metavar, text = str, "NAME", f"{' | '.join(get_args(kind))}. {text}"
-    flag = name.replace("_", "-")
-    spelling, panel = f"--{flag}", field.title
+    if choices := choices_of(name):  # the settings check the choice, in the same words as for TOML
+        kind, metavar, text = str, "NAME", f"{' | '.join(choices)}. {text}"
+    flag, heading = name.replace("_", "-"), GROUP_OF[name].heading
+    spelling, panel = f"--{flag}", heading
     if field.default is True:
         # In its group's box, the second spelling's column would cut off long flags at 80 columns.
-        spelling, panel = f"--{flag}/--no-{flag}", f"{field.title}, on by default"
+        spelling, panel = f"--{flag}/--no-{flag}", f"{heading}, on by default"
     option = typer.Option(
         spelling,
         help=text,

@@ -9,9 +9,18 @@ from typer import Option
 from fedpriv.accounting import planning
 from fedpriv.accounting.accountants import Guarantee
 from fedpriv.cli.options import Json, answer, whole_number
+from fedpriv.labelled_lines import format_rows
+from fedpriv.privacy.mechanism import RunSize
+from fedpriv.privacy.registry import MECHANISMS, given_options, mechanism_named
 from fedpriv.privacy.release import ZERO_OUT
+from fedpriv.runs.config.fields import Trait
+from fedpriv.runs.config.settings import FIELDS, names_with
 
 _SEARCHED = "  <- the search stops here, with budget left"
+
+
+def _help(setting: str) -> str:
+    return FIELDS[setting].description or ""
 
 
 def _count(text: str) -> Any:
@@ -19,16 +28,20 @@ def _count(text: str) -> Any:
 
 
 def plan(
-    users: Annotated[int, _count("The training population.")],
-    users_per_round: Annotated[float | None, Option(help="The expected cohort.")] = None,
-    noise_multiplier: Annotated[float | None, Option(help="Noise over sensitivity.")] = None,
+    users: Annotated[int, _count("The number of training users.")],
+    users_per_round: Annotated[
+        float | None, Option(help="The expected number of users in a round.")
+    ] = None,
+    noise_multiplier: Annotated[float | None, Option(help=_help("noise_multiplier"))] = None,
     rounds: Annotated[int | None, _count("Rounds of training.")] = None,
-    epsilon: Annotated[float | None, Option(help="The budget.")] = None,
-    delta: Annotated[float | None, Option(help="Default: users ** -1.1, at most 0.001.")] = None,
+    epsilon: Annotated[float | None, Option(help="The privacy budget ε.")] = None,
+    delta: Annotated[float | None, Option(help=_help("delta"))] = None,
     accountant: Annotated[str, Option(help="auto | moments | rdp | pld.")] = "auto",
-    mechanism: Annotated[str, Option(help="poisson | ftrl, which needs no sampling.")] = "poisson",
-    min_separation: Annotated[int | None, _count("ftrl: rounds between a user's turns.")] = None,
-    max_participations: Annotated[int | None, _count("ftrl: a user's most turns.")] = None,
+    mechanism: Annotated[
+        str, Option(help=f"{' | '.join(MECHANISMS)}. {_help('mechanism')}")
+    ] = "poisson",
+    min_separation: Annotated[int | None, _count(_help("min_separation"))] = None,
+    max_participations: Annotated[int | None, _count(_help("max_participations"))] = None,
     json: Json = False,
 ) -> None:
     """Given three of cohort, noise, rounds and ε, solve for the fourth. Needs no data."""
@@ -45,7 +58,7 @@ def plan(
         max_participations=max_participations,
     )
     guarantee = Guarantee(found.epsilon, found.delta, found.accountant)
-    lines = []
+    rows = []
     for label, value, given, at_limit in [
         ("Users", f"{found.users:,}", users, ""),
         ("Users a round", f"{found.users_per_round:,}", users_per_round, "{}  <- all who can"),
@@ -54,14 +67,17 @@ def plan(
         ("Projected privacy", guarantee, epsilon, ""),
     ]:
         solved = at_limit if found.at_limit else "{}  <- solved"
-        lines.append(f"{label:<19}{solved.format(value) if given is None else value}")
-    answer(json, asdict(found), "\n".join([*lines, *_notes(found)]))
+        rows.append((label, solved.format(value) if given is None else str(value)))
+    answer(json, asdict(found), "\n".join([*format_rows(rows), *_notes(found)]))
 
 
 def _notes(found: planning.Plan) -> Iterator[str]:
+    size = RunSize(found.users, found.users_per_round, found.rounds)
+    options = {name: getattr(found, name) for name in names_with(Trait.OF_MECHANISM)}
+    mechanism = mechanism_named(found.mechanism).fit(size, given_options(found.mechanism, options))
+    if constants := mechanism.describe():
+        yield f"{mechanism.title}: {constants}."
     if found.neighbours == ZERO_OUT:
-        turns, gap = found.max_participations, found.min_separation
-        yield f"Each user takes part at most {turns:,} times, at least {gap:,} rounds apart."
         yield "This ε holds for replacing a user's updates by zeros, and not for removing them."
     if found.epsilon == 0 and found.rounds:
         yield "Note: with this much noise, δ alone covers all that the run could reveal."

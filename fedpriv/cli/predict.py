@@ -8,6 +8,7 @@ from typer import Argument, Option
 from fedpriv.cli.options import Json, answer
 from fedpriv.errors import require_count
 from fedpriv.runs.store.folder import RunFolder
+from fedpriv.runs.tasks.registry import family_of
 
 
 def predict(
@@ -18,10 +19,8 @@ def predict(
 ) -> None:
     """Suggest the next word with a run's model."""
     require_count("top", top)
-    from fedpriv.nextword.predict import suggest
-    from fedpriv.runs.tasks.text.task import load_text_model
-
-    best = suggest(*load_text_model(RunFolder(run)), text, top)
+    folder = RunFolder(run)
+    best = family_of(folder.read_manifest()).load_model(folder).suggest(text, top)
     words, chances = map(list, zip(*best, strict=True))
     lines = [f"{chance:6.1%}  {word}" for word, chance in best]
     answer(json, {"suggestions": words, "probabilities": chances}, "\n".join(lines))

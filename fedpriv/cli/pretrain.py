@@ -8,8 +8,9 @@ from typer import Argument, Option
 from fedpriv.cli.options import Json, answer, resumable, setting_flags
 from fedpriv.cli.simulate import given_settings
 from fedpriv.errors import InputError
+from fedpriv.labelled_lines import format_result
 from fedpriv.runs.config.layers import gather, overlay
-from fedpriv.runs.config.settings import NOISE_SETTINGS, group
+from fedpriv.runs.config.settings import NOISE_SETTINGS, names_under
 from fedpriv.runs.opening import is_bare, open_run
 from fedpriv.runs.output.cautions import require_same_protected_users
 from fedpriv.runs.output.progress import format_scores
@@ -17,7 +18,7 @@ from fedpriv.runs.store.folder import RunFolder
 
 _RENAMED = ("rounds", "users_per_round", "server_lr")  # here they stand for their public_ twins
 _FLAGS = {
-    *(group("Data") | group("Model") | group("Training") | group("Running")),
+    *names_under("Data", "Model", "Training", "Running"),
     *("public_users", "public_patience", "clip_norm", "clipping", "weight_cap"),
 } - {*_RENAMED, "data", "vocabulary_epsilon", "diagnostics", "tensorboard"}
 _NOT_HERE = ("ledger", "ledger_cap", "basis", "basis_rank", "basis_noise")
@@ -51,7 +52,7 @@ def pretrain(
     folder = RunFolder(given["out"])
     with (
         resumable(folder.manifest, "pretrain"),
-        open_run(given, own_task=False, pretraining=True) as run,
+        open_run(given, pretraining=True) as run,
     ):
         if shared_ledger is not None:
             require_same_protected_users(run, shared_ledger)
@@ -66,7 +67,9 @@ def _public_settings(given: dict[str, Any], *, named: bool) -> dict[str, Any]:
     twins = {f"public_{name}": given[name] for name in _RENAMED if name in given}
     if "public_users_per_round" in twins:
         twins["public_users_per_round"] = max(round(twins["public_users_per_round"]), 1)
-    unused = {*_NOT_HERE, *["public_data"] * named}  # which the flag overrides
+    unused = set(_NOT_HERE)
+    if named:
+        unused.add("public_data")  # which the flag overrides
     given = gather(None, twins) | {n: v for n, v in given.items() if n not in unused}
     if given.get("resume") and (RunFolder(given["out"]).manifest.exists() or is_bare(given)):
         return given
@@ -102,5 +105,4 @@ def _describe(facts: dict[str, Any]) -> str:
         ("Saved in", facts["out"]),
         ("Next", "give that folder to 'fedpriv simulate --init'"),
     ]
-    lines = [f"{label:<10}{text}" for label, text in rows]
-    return "\n".join(["", *lines, "", *(f"- {note}" for note in facts["notes"])])
+    return format_result(rows, facts["notes"])

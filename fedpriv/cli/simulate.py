@@ -9,7 +9,8 @@ from fedpriv.cli.options import Json, resumable, setting_flags
 from fedpriv.errors import InputError, printable
 from fedpriv.runs import simulation
 from fedpriv.runs.config.layers import gather
-from fedpriv.runs.store.folder import RunFolder, new_folder_name, to_json
+from fedpriv.runs.store.documents import to_json
+from fedpriv.runs.store.folder import RunFolder, new_folder_name
 
 if TYPE_CHECKING:
     from fedpriv.runs.output.summary import Run

@@ -1,11 +1,9 @@
 """A device's own text or Task as a trainer, for whichever model the server describes."""
 
-import json
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,26 +17,9 @@ from fedpriv.data.vocabulary import Vocabulary
 from fedpriv.errors import InputError
 from fedpriv.nextword.kernel import NativeTrainer, available_builds
 from fedpriv.nextword.sequences import UserSequences
-from fedpriv.nextword.shape import ModelShape
+from fedpriv.runs.tasks.text.lstm_shape import read_description
 from fedpriv.training.layout import Layout
 from fedpriv.training.recipe import Trainer
-
-# The description is a part of the messages; `fedpriv.federation.wire` says how they may change.
-_SHAPE = ("vocabulary", "embedding", "state", "unroll", "input_scale")
-
-
-def describe_model(shape: ModelShape, vocabulary: Vocabulary, least: int, most: int) -> str:
-    """Return what a device needs to know of the next-word model, and of a user's amount of text."""
-    words = {"words": vocabulary.words, "language": vocabulary.language}
-    dimensions = {name: getattr(shape, name) for name in _SHAPE}
-    return json.dumps({"shape": dimensions, **words, "least": least, "most": most})
-
-
-def _read_description(description: str) -> tuple[ModelShape, dict[str, Any]]:
-    if not description:
-        raise InputError("The server trains a Task of its own; start this device with `task`.")
-    model = json.loads(description)
-    return ModelShape(**{name: model["shape"][name] for name in _SHAPE}), model
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,10 +37,10 @@ class LocalText:
 
     def sizes(self, description: str) -> list[int]:
         """Return the lengths of the described model's tensors."""
-        return _read_description(description)[0].layout.sizes
+        return read_description(description)[0].layout.sizes
 
     def __call__(self, description: str) -> Trainer:
-        shape, model = _read_description(description)
+        shape, model = read_description(description)
         store, own = self._read(Vocabulary(model["words"], model["language"]))
         if store.lengths()[own[0]] < model["least"]:
             raise InputError(f"This run needs at least {model['least']:,} words of a user.")

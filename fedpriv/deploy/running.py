@@ -1,21 +1,24 @@
 """A run on the enrolled devices, with the settings of a simulation."""
 
 from collections.abc import Mapping
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedpriv.deploy.server_folder import ServerFolder
 from fedpriv.errors import InputError, require_number, warn
-from fedpriv.runs.config.settings import group
-from fedpriv.runs.opening import OpenRun, open_run
+from fedpriv.runs.config.fields import Trait
+from fedpriv.runs.config.settings import names_with
+from fedpriv.runs.opening import open_run
 from fedpriv.runs.output.progress import Display
+from fedpriv.runs.store.manifest import Manifest
+from fedpriv.runs.store.run_store import RunStore, Status
+from fedpriv.runs.tasks.registry import family_of
 
 if TYPE_CHECKING:
     from fedpriv.runs.output.summary import Run
 
 # A configuration may keep these; they say how users are simulated, and devices need no telling.
-SIMULATION_ONLY = group("Rehearsal") | {"workers", "ray_address", "device", "backend"}
+SIMULATION_ONLY = names_with(Trait.SIMULATION_ONLY)
 _DEVICE_POLL = 3  # seconds between a SuperNode's looks for a message
 
 
@@ -41,36 +44,31 @@ def run_on_devices(
         raise InputError("The server is not running; start it with 'fedpriv deploy server'.")
     if Path(given["out"]).resolve().is_relative_to(folder.secrets.resolve()):
         raise InputError("A run folder is for sharing; choose an `out` outside the secrets.")
-    with folder.run.claimed(), open_run(given, own_task=False) as run:
+    with folder.run.claimed(), open_run(given) as run:
         _mark_deployed(run, close_early)
         folder.run.publish(out=given["out"])
-        from fedpriv.deploy.site import devices_site
+        from fedpriv.deploy.runtime import DeviceRuntime
         from fedpriv.runs.train import train
 
-        with Display(run.settings.quiet) as display:
-            display.say(f"The model is scored on {scoring_data(run.manifest.settings)}.")
-            place = partial(devices_site, folder, deadline, close_early, display.say)
-            return train(run, None, run.settings.data, place, display)
+        with Display(run.settings.running.quiet) as display:
+            display.say(f"The model is scored on {scoring_data(run.manifest)}.")
+            runtime = DeviceRuntime(
+                folder=folder, deadline=deadline, close_early=close_early, say=display.say
+            )
+            return train(run, runtime=runtime, display=display)
 
 
-def scoring_data(settings: Mapping[str, Any]) -> str:
+def scoring_data(manifest: Manifest) -> str:
     """Name what a deployed run is scored on, which is never the devices' data."""
-    if settings.get("task"):
-        return f"what the server's task {settings['task']} evaluates on"
-    if settings.get("data"):
-        return f"the held-out users of {', '.join(settings['data'])}"
-    return "the held-out users of the Chit-Chat corpus, since no --data was given"
+    return family_of(manifest).describe_evaluation(manifest.run_settings)
 
 
-def _mark_deployed(run: OpenRun, close_early: bool) -> None:
-    settings, manifest = run.settings, run.manifest
-    if run.started is not None and not manifest.on_devices:
+def _mark_deployed(run: RunStore, close_early: bool) -> None:
+    if run.status is not Status.NEW and not run.manifest.on_devices:
         raise InputError("That run is a simulation; continue it with 'fedpriv simulate'.")
-    if settings.vocabulary == "private" and settings.init is None:
-        raise InputError("Devices send no words, so `vocabulary` must be public or a file.")
-    if settings.model is not None:
-        raise InputError("Devices download no pretrained `model`; give both sides a `task`.")
-    manifest.on_devices = True
-    manifest.caveats = sorted({*manifest.caveats, "devices", *["closed-early"] * close_early})
-    if run.folder is not None:
-        run.folder.write_manifest(run.manifest)
+    family_of(run.manifest).check_deployable(run.settings)
+    caveats = {*run.manifest.caveats, "devices"}
+    if close_early:
+        caveats.add("closed-early")
+    run.record(on_devices=True, caveats=sorted(caveats))
+    run.save_manifest()

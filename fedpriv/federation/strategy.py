@@ -3,7 +3,7 @@
 import os
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
 from logging import INFO
 
@@ -13,29 +13,25 @@ from flwr.common import log
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Result, Strategy
 
-from fedpriv.accounting.accountants import Costs, Guarantee, account, default_delta
+from fedpriv.accounting.accountants import Guarantee, account, default_delta
 from fedpriv.accounting.charge import Scope
 from fedpriv.accounting.ledger import Ledger
-from fedpriv.accounting.running import running_guarantee
+from fedpriv.accounting.running import RunningTotal
 from fedpriv.accounting.total import Total
-from fedpriv.errors import InputError, require_count, require_number, warn
+from fedpriv.errors import require_count, require_number, warn
 from fedpriv.federation.fedavg_arguments import explaining_fedavg_arguments
 from fedpriv.federation.messages import from_record
 from fedpriv.federation.optimizers import ServerOptimizer
-from fedpriv.federation.populations.population import OpenRound, Population
+from fedpriv.federation.populations.population import OpenRound
 from fedpriv.federation.populations.user_nodes import UserNodes
+from fedpriv.federation.server import Server, nonprivate_diagnostics
 from fedpriv.federation.variances import find_variances
-from fedpriv.privacy.adaptive import QuantileTracker
-from fedpriv.privacy.clipping import Clipping, Update
+from fedpriv.privacy.clipping import Clipping
 from fedpriv.privacy.estimators import choose_estimator
-from fedpriv.privacy.randomness import Randomness
-from fedpriv.privacy.round import Charger, Round, RoundParameters
-from fedpriv.training.layout import Arrays, Layout
-
-# An audit's view of a round: the model before it, the noised average and the finished round.
-Observer = Callable[[Update, Update, Round], None]
-# Changes a noised average, given the round's number, its model and its public constants.
-Postprocess = Callable[[Update, int, Arrays, RoundParameters], Update]
+from fedpriv.privacy.parameters import RoundParameters, round_parameters
+from fedpriv.privacy.poisson import PoissonSampling
+from fedpriv.privacy.release import Costs
+from fedpriv.training.layout import Arrays
 
 
 class DPFedAvg(Strategy):
@@ -72,51 +68,49 @@ class DPFedAvg(Strategy):
         arrayrecord_key: str = "arrays",
         configrecord_key: str = "config",
         weighted_by_key: str = "num-examples",
-        _population: Population | None = None,
-        _run: str | None = None,
-        _scope: Scope | None = None,
-        _observer: Observer | None = None,
-        _postprocess: Postprocess | None = None,
     ) -> None:
         require_count("users", users)
-        require_number("users_per_round", users_per_round, most=users)
         if weight_cap is not None:
             require_number("weight_cap", weight_cap)
         total_weight = users if total_weight is None else total_weight
-        tracker = QuantileTracker(
-            quantile=clip_quantile,
-            count_noise_std=users_per_round / 20 if clip_count_noise is None else clip_count_noise,
+        self._parameters = round_parameters(
+            users=users,
             users_per_round=users_per_round,
-        )
-        self.mechanism = RoundParameters(  # of the next round
-            sampling_rate=users_per_round / users,
             noise_multiplier=noise_multiplier,
             clipping=Clipping(clip_norm, clipping),
+            clip_quantile=clip_quantile,
+            clip_count_noise=clip_count_noise,
             estimator=choose_estimator(estimator, total_weight, min_total_weight),
             sampling=sampling,
-            tracker=tracker if clipping == "adaptive" else None,
-            randomness=Randomness(seed),
+            seed=seed,
         )
         self.optimizer = ServerOptimizer(server_optimizer, server_lr, server_momentum)
         self._delta = default_delta(users) if delta is None else delta
-        self._accountant = accountant
-        account({}, self._delta, accountant)  # refuses bad values now, not after a round
+        self._accountant, self._diagnostics = accountant, diagnostics
+        account({}, self._delta, accountant)  # refuses bad values before a ledger is created
         self.ledger = ledger if isinstance(ledger, Ledger) else Ledger(ledger)
-        self._weight_cap, self._diagnostics = weight_cap, diagnostics
-        keys = (arrayrecord_key, configrecord_key, weighted_by_key)
-        self._population = _population or UserNodes(users, *keys)
-        self._run, self._observer = _run or uuid.uuid4().hex, _observer
-        self._postprocess = _postprocess
-        self._scope = _scope or Scope(caveats=("diagnostics",) if diagnostics else ())
-        self._planned: Counter[tuple[float, ...]] = Counter()
+        self._total = RunningTotal(self.ledger, self._delta, accountant)
+        scope = Scope(caveats=("diagnostics",) if diagnostics else ())
+        self._server = Server(
+            mechanism=PoissonSampling(),
+            population=UserNodes(users, arrayrecord_key, configrecord_key, weighted_by_key),
+            users_per_round=users_per_round,
+            weight_cap=weight_cap,
+            charge=partial(self.ledger.charge, run=uuid.uuid4().hex, scope=scope),
+        )
+        self._optimizer_state: Arrays = {}
         self._opened: OpenRound | None = None
-        # Only someone else's app sends buffers. Its variances are found in the first model.
-        self._variances: list[str] | None = None if _population is None else []
+        self._variances: list[str] | None = None  # the names of BatchNorm's, in the first model
+
+    @property
+    def mechanism(self) -> RoundParameters:
+        """The public constants of the next round."""
+        return self._parameters
 
     def summary(self) -> None:
         """Log the public constants."""
-        log(INFO, "\t└──> %s", self.mechanism.release)
-        if self.mechanism.release.seeded:
+        log(INFO, "\t└──> %s", self._parameters.release)
+        if self._parameters.release.seeded:
             log(INFO, "\t     Seeded: for simulation only, unfit for real private data.")
         if len(self.ledger):
             total = Total.of(self.ledger, self._delta, self._accountant)
@@ -125,40 +119,26 @@ class DPFedAvg(Strategy):
                 log(INFO, "\t     %s", note)
 
     def costs(self, rounds: int) -> Counter[tuple[float, ...]]:
-        """Return what the next rounds will be charged, if the mechanism stays as it is."""
-        return Counter({self.mechanism.release.cost: rounds})
+        """Return what so many more rounds will be charged."""
+        return Counter({self._parameters.release.cost: rounds})
 
     def expect(self, rounds: Costs) -> Guarantee:
         """Return what the ledger will show after these further rounds, and tighten `guarantee`."""
-        self._planned = self.ledger.schedule() + Counter(rounds)
-        return account(self._planned, self._delta, self._accountant)
+        return self._total.expect(rounds)
 
     def guarantee(self) -> Guarantee:
         """Return a bound on what the ledger has spent, quickly enough for every round."""
-        spent = self.ledger.schedule()
-        return running_guarantee(spent, self._planned, self._delta, self._accountant)
+        return self._total.so_far()
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> list[Message]:
         """Charge the round, sample its cohort, and return the cohort's messages."""
-        values = from_record(arrays)
-        layout = Layout.of(values)
-        if not layout.shapes:
-            raise InputError("The model has no floating-point array, so nothing can be trained.")
         if self._variances is None:
-            self._variances = find_variances(values)
-        charge = partial(self.ledger.charge, run=self._run, scope=self._scope)
-        self._opened = OpenRound(
-            private=self._open_round(server_round, grid, charge, layout.sizes),
-            grid=grid,
-            arrays=arrays,
-            config=ConfigRecord({**config, **self._local_step(), "server-round": server_round}),
-            layout=layout,
-            start=layout.flatten(values, np.float64),
-            weight_cap=self._weight_cap,
-        )
-        return self._population.instruct(self._opened)
+            self._variances = find_variances(from_record(arrays))
+        config = ConfigRecord({**config, **self._local_step(), "server-round": server_round})
+        self._opened = self._server.open_round(self._parameters, arrays, config, grid)
+        return self._server.population.instruct(self._opened)
 
     def aggregate_train(
         self, server_round: int, replies: Iterable[Message]
@@ -167,18 +147,12 @@ class DPFedAvg(Strategy):
         opened, self._opened = self._opened, None
         if opened is None:
             raise RuntimeError("Each aggregate_train needs a configure_train to pay for it.")
-        self._population.collect(opened, replies)
-        average = opened.private.finish()
-        if self._observer is not None:
-            self._observer(opened.start, average, opened.private)
-        if self._postprocess is not None:
-            model = from_record(opened.arrays)
-            average = self._postprocess(average, server_round, model, opened.private.mechanism)
-        stepped = opened.layout.split(opened.start + self.optimizer.step(average))
-        self.mechanism = opened.private.successor
-        for name, values in stepped.items():
-            if name in (self._variances or ()):  # which noise could make negative
-                np.maximum(values, opened.private.mechanism.noise_std, out=values)
+        average = self._server.close_round(opened, replies)
+        self._parameters = opened.private.next_parameters
+        change, self._optimizer_state = self.optimizer.step(average, self._optimizer_state)
+        stepped = opened.layout.split(opened.start + change)
+        for name in stepped.keys() & (self._variances or ()):  # which noise could make negative
+            np.maximum(stepped[name], opened.private.parameters.noise_std, out=stepped[name])
         arrays = ArrayRecord(
             {
                 name: Array(stepped[name].astype(array.dtype)) if name in stepped else array
@@ -187,11 +161,7 @@ class DPFedAvg(Strategy):
         )
         metrics = MetricRecord({"epsilon": self.guarantee().epsilon, "delta": self._delta})
         if self._diagnostics:
-            total = opened.private.sum
-            metrics["nonprivate_cohort"] = len(opened.private.cohort)
-            metrics["nonprivate_usable_updates"] = total.nonprivate_users
-            metrics["nonprivate_clipped_updates"] = total.nonprivate_clipped_users
-            metrics["nonprivate_sum_norm"] = float(np.linalg.norm(total.total))
+            metrics.update(nonprivate_diagnostics(opened.private))
         return arrays, metrics
 
     def configure_evaluate(
@@ -236,9 +206,6 @@ class DPFedAvg(Strategy):
                 result.evaluate_metrics_serverapp[server_round] = scores
                 log(INFO, "\t└──> %s", scores)
         return result
-
-    def _open_round(self, number: int, grid: Grid, charge: Charger, sizes: Sequence[int]) -> Round:
-        return Round(self.mechanism, charge, self._population.count(grid), sizes)
 
     def _local_step(self) -> dict[str, int]:
         return {}

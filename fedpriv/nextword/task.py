@@ -21,6 +21,8 @@ Score = Callable[[nn.Module], dict[str, float]]
 class NextWordTask(Task):
     """Next-word prediction with any model that maps ids [sequences, time] to logits."""
 
+    is_built_in = True
+
     def __init__(
         self, model: Callable[[], nn.Module], users: UserSequences, score: Score | None
     ) -> None:
@@ -38,6 +40,8 @@ class NextWordTask(Task):
 
 class LstmTask(NextWordTask):
     """The paper's LSTM, trained by the native kernel where there is one."""
+
+    starts_untrained = True
 
     def __init__(
         self,

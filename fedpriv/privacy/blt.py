@@ -7,16 +7,19 @@ replaced by zeros. The paper's b is `min_separation`, and its k is `max_particip
 """
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedpriv.errors import require_count, require_number
-from fedpriv.privacy.noise import gaussian_noise
+from fedpriv.privacy.mechanism import Candidates, Mechanism, NoiseModel, RunSize, Secrets
+from fedpriv.privacy.parameters import RoundParameters
 from fedpriv.privacy.randomness import Stream
-from fedpriv.privacy.round import Charger, Round, RoundParameters
+from fedpriv.privacy.release import ZERO_OUT, Costs, Release
 
 # The paper's parameters. They make c non-negative and non-increasing, as `influence` needs.
 DECAYS = np.array([0.9999999999921251, 0.9944453083640997, 0.8985923474607591, 0.4912001418098778])
@@ -37,22 +40,6 @@ class Limits:
         require_count("min_separation", self.min_separation)
         require_count("max_participations", self.max_participations)
 
-    @classmethod
-    def choose(
-        cls, users: int, cohort: float, rounds: int, separation: int | None, most: int | None
-    ) -> "Limits":
-        """Fill in what is None with the tightest limits that can still fill every cohort."""
-        if separation is None:
-            separation = max(users // math.ceil(cohort), 1)
-        require_count("min_separation", separation)
-        most = max(-(-rounds // separation), 1) if most is None else most
-        return cls(min_separation=separation, max_participations=most)
-
-    def filled_share(self, users: int, cohort: float, rounds: int) -> float:
-        """Return the largest share of a run's places that so many users can fill."""
-        turns = min(self.max_participations, math.ceil(rounds / self.min_separation))
-        return min(users * turns / (cohort * rounds), 1.0) if rounds else 1.0
-
     def allow(self, count: NDArray[np.int64], gap: NDArray[np.int64]) -> NDArray[np.bool_]:
         """Say who may take part, from how often they have and how many rounds ago they last did."""
         rested = (count < self.max_participations) & (gap >= self.min_separation)
@@ -70,10 +57,12 @@ class Limits:
         period, most = self.min_separation, self.max_participations
         earlier = np.minimum((steps - 1) // period + 1, most)  # participations before step t
         rate = np.log(DECAYS)
-        latest = np.exp(rate * np.where(earlier, steps - 1 - (earlier - 1) * period, 0))
-        echoes = SCALES * latest * np.expm1(rate * earlier * period) / np.expm1(rate * period)
-        now = (steps % period == 0) & (steps // period < most)
-        return np.asarray(echoes.sum(axis=1) + now[:, 0])
+        # For each buffer, the earlier turns add a geometric series that starts at the latest one.
+        since_latest = np.where(earlier, steps - 1 - (earlier - 1) * period, 0)
+        latest = np.exp(rate * since_latest)
+        series = SCALES * latest * np.expm1(rate * earlier * period) / np.expm1(rate * period)
+        takes_part_now = (steps % period == 0) & (steps // period < most)  # which adds c_0 = 1
+        return np.asarray(series.sum(axis=1) + takes_part_now[:, 0])
 
     def most_influence(self, step: int) -> float:
         """Return the most that one user can move one row of C N: by taking part as late as may be.
@@ -88,76 +77,155 @@ class Limits:
         return float(np.linalg.norm(self.influence(0, rounds)))
 
 
-@dataclass(kw_only=True)
-class History:
-    """One mechanism's secrets. The buffers undo its noise, and the records name its cohorts."""
+@dataclass(frozen=True, kw_only=True)
+class DpFtrl(Mechanism):
+    """Cohorts of a fixed size from whoever is online, with noise that later rounds partly cancel.
 
-    id: str
-    step: int = 0
-    buffers: NDArray[np.float64] = field(default_factory=lambda: np.zeros((len(DECAYS), 1)))
-    keys: NDArray[np.uint64] = field(default_factory=lambda: np.zeros(0, np.uint64))  # ascending
-    counts: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
-    last_steps: NDArray[np.int64] = field(default_factory=lambda: np.zeros(0, np.int64))
+    Its secrets are the noise `buffers`, and for each user's key in `keys`, which ascend, the
+    number of their turns in `counts` and the latest in `last_steps`.
 
-    def recruit(
-        self, keys: NDArray[np.uint64], size: int, limits: Limits, stream: Stream
-    ) -> NDArray[np.intp]:
-        """Record a random `size` of the candidates that the limits allow, and return which."""
-        if len(new := np.setdiff1d(keys, self.keys)):
-            places = np.searchsorted(self.keys, new)
-            self.keys = np.insert(self.keys, places, new)
-            self.counts = np.insert(self.counts, places, 0)
-            self.last_steps = np.insert(self.last_steps, places, 0)
-        rows = np.searchsorted(self.keys, keys)
-        allowed = np.flatnonzero(limits.allow(self.counts[rows], self.step - self.last_steps[rows]))
-        chosen = np.sort(allowed[np.argsort(stream.words(len(allowed)))[:size]])
-        self.counts[rows[chosen]] += 1
-        self.last_steps[rows[chosen]] = self.step
-        return chosen
-
-    def correlate(self, fresh: NDArray[np.float64]) -> NDArray[np.float64]:
-        """Return this step's row of C^-1 g, given its row of g, and move to the next step."""
-        noise: NDArray[np.float64] = fresh - SCALES @ self.buffers
-        self.buffers = DECAYS[:, None] * self.buffers + noise
-        self.step += 1
-        return noise
-
-
-class BltRound(Round):
-    """One step of DP-FTRL. `cohort` holds positions among the candidates.
-
-    Assumes: the mechanism is the same at every step, with a fixed denominator; who is a candidate
-    does not depend on anyone's data; and `history` is stored before the cohort is contacted.
+    Assumes: the parameters are the same at every step, with a fixed denominator, and who is a
+    candidate does not depend on anyone's data.
     Guarantees: step t is charged as an unsampled Gaussian with multiplier z / m_t, so the first T
     charges compose to the privacy of the first T rounds, even for someone who knows the cohorts.
     """
 
-    def __init__(
-        self,
-        mechanism: RoundParameters,
-        charge: Charger,
-        sizes: Sequence[int],
-        *,
-        limits: Limits,
-        history: History,
-        candidates: NDArray[np.uint64],
-        size: int,
-        store: Callable[[History], None],
-    ) -> None:
-        noise = float(mechanism.noise_multiplier)
-        release = replace(
-            mechanism.release,
-            sampling_rate=1.0,
-            noise_multiplier=noise / float(limits.influence(history.step, 1)[0]),
-            ftrl={"id": history.id, "step": history.step, "noise_multiplier": noise}
-            | asdict(limits),
-        )
-        super().__init__(mechanism, lambda _: charge(release), 0, sizes)
-        self.release = release
-        self.cohort = history.recruit(candidates, size, limits, self._sampling)
-        fresh = gaussian_noise(sum(sizes), mechanism.noise_std, self._noise)
-        self._correlated = history.correlate(fresh)
-        store(history)
+    name = "ftrl"
+    title = "DP-FTRL"
+    neighbours = ZERO_OUT
+    most_rounds = MOST_ROUNDS
+    keeps_secrets = True
+    takes_whoever_is_online = True
+    correlated_noise = True
 
-    def _draw_noise(self, size: int) -> NDArray[np.float64]:
-        return self._correlated
+    min_separation: int
+    max_participations: int
+
+    @property
+    def limits(self) -> Limits:
+        """How often a user may take part."""
+        return Limits(**asdict(self))
+
+    @classmethod
+    def fit(cls, size: RunSize, options: Mapping[str, Any]) -> Self:
+        """Complete the options with the tightest limits that can still fill every cohort."""
+        cohorts = max(size.users // math.ceil(size.users_per_round), 1)
+        separation = options.get("min_separation", cohorts)
+        require_count("min_separation", separation)
+        turns = options.get("max_participations", max(math.ceil(size.rounds / separation), 1))
+        require_count("max_participations", turns)
+        return cls(min_separation=separation, max_participations=turns)
+
+    def round_costs(
+        self, sampling_rate: float, noise_multiplier: float, first_step: int, rounds: int
+    ) -> Counter[tuple[float, ...]]:
+        """Return what each step adds to the run's one Gaussian mechanism."""
+        influences = self.limits.influence(first_step, rounds).tolist()
+        return Counter((1.0, noise_multiplier / influence) for influence in influences)
+
+    def total_cost(self, size: RunSize, noise_multiplier: float) -> Costs:
+        """Return that one Gaussian mechanism."""
+        if size.rounds == 0:
+            return {}
+        return {(1.0, noise_multiplier / self.limits.sensitivity(size.rounds)): 1}
+
+    @classmethod
+    def largest_cohort(cls, users: int, options: Mapping[str, Any]) -> int:
+        """Return how many users are rested in each round."""
+        return max(users // int(options.get("min_separation") or 1), 1)
+
+    def filled_share(self, size: RunSize) -> float:
+        """Return all the turns that the users may take, over the places in all cohorts."""
+        if size.rounds == 0:
+            return 1.0
+        turns = min(self.max_participations, math.ceil(size.rounds / self.min_separation))
+        return min(size.users * turns / (size.users_per_round * size.rounds), 1.0)
+
+    def choose_cohort(
+        self, parameters: RoundParameters, candidates: Candidates, secrets: Secrets, stream: Stream
+    ) -> NDArray[np.intp]:
+        """Choose at random among the candidates that the limits allow, and record their turn."""
+        rows = _rows_of(candidates.keys, secrets)
+        counts, last_steps = secrets.arrays["counts"], secrets.arrays["last_steps"]
+        allowed = np.flatnonzero(self.limits.allow(counts[rows], secrets.step - last_steps[rows]))
+        shuffled = allowed[np.argsort(stream.words(len(allowed)))]
+        chosen = np.sort(shuffled[: math.ceil(candidates.users_per_round)])
+        counts[rows[chosen]] += 1
+        last_steps[rows[chosen]] = secrets.step
+        return chosen
+
+    def correlate(self, noise: NDArray[np.float64], secrets: Secrets) -> NDArray[np.float64]:
+        """Return this step's row of C^-1 g, given its row of g."""
+        buffers = secrets.arrays.get("buffers", np.zeros((len(DECAYS), 1)))
+        correlated: NDArray[np.float64] = noise - SCALES @ buffers
+        secrets.arrays["buffers"] = DECAYS[:, None] * buffers + correlated
+        return correlated
+
+    def secret_bytes(self, coordinates: int, users: int) -> int:
+        """Return the size of the buffers and of three numbers for each user."""
+        return 8 * (len(DECAYS) * coordinates + 3 * users)
+
+    def limits_for_devices(self, release: Release) -> Mapping[str, Any] | None:
+        """Return the step and the limits, as the ledger has them."""
+        return release.details
+
+    @classmethod
+    def knows(cls, release: Release) -> bool:
+        """Say whether the release has a step's details, and claims nothing for sampling."""
+        return super().knows(release) and release.sampling_rate == 1
+
+    @classmethod
+    def repeated_cost(cls, release: Release) -> tuple[float, ...]:
+        """Return the most that a step in this place can cost, whatever the history before it."""
+        details = release.details or {}
+        influence = cls.from_facts(details).limits.most_influence(details["step"])
+        return (1.0, details["noise_multiplier"] / influence)
+
+    def describe(self) -> str:
+        """Return the limits."""
+        return (
+            f"at most {self.max_participations:,} turns a user, "
+            f"{self.min_separation:,} or more rounds apart"
+        )
+
+    def noise_model(self) -> NoiseModel:
+        """Return the audit's own account of the correlation."""
+        return _CorrelatedNoise()
+
+
+def _rows_of(keys: NDArray[np.uint64], secrets: Secrets) -> NDArray[np.intp]:
+    """Return where these users' turns are recorded, adding a row for each who is new."""
+    known = secrets.arrays.get("keys", np.zeros(0, np.uint64))
+    new = np.setdiff1d(keys, known)
+    places = np.searchsorted(known, new)
+    secrets.arrays["keys"] = np.insert(known, places, new)
+    for name in ("counts", "last_steps"):
+        column = secrets.arrays.get(name, np.zeros(0, np.int64))
+        secrets.arrays[name] = np.insert(column, places, 0)
+    return np.searchsorted(secrets.arrays["keys"], keys)
+
+
+class _CorrelatedNoise(NoiseModel):
+    """For audits only: multiplies by C directly, where the mechanism has its inverse and m_t."""
+
+    def __init__(self) -> None:
+        self._memories = {name: np.zeros((len(DECAYS), 1)) for name in ("noise", "turns")}
+
+    def cohort_rate(self, release: Release, parameters: RoundParameters) -> float:
+        return parameters.sampling_rate  # the release is charged as unsampled
+
+    def decorrelate(
+        self, release: Release, noise: NDArray[np.float64]
+    ) -> tuple[NDArray[np.float64], float]:
+        details = release.details or {}
+        turn, since = divmod(details["step"], details["min_separation"])
+        takes_part = since == 0 and turn < details["max_participations"]
+        influence = self._times_c("turns", np.array([float(takes_part)]))[0]
+        return self._times_c("noise", noise), release.noise_multiplier * influence
+
+    def _times_c(self, sequence: str, step: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Return the next row of C times a sequence, given the sequence's next step."""
+        memory = self._memories[sequence]
+        self._memories[sequence] = DECAYS[:, None] * memory + step
+        row: NDArray[np.float64] = step + SCALES @ memory
+        return row

@@ -77,13 +77,17 @@ class ClippedSum:
         weight = _clamp_weight(weight)
         clipped = False
         for (part, bound), norm in zip(self._bounds, norms, strict=True):
-            factor = bound * _MARGIN / norm if norm > bound * _MARGIN else 1.0
-            clipped |= factor < 1
-            scale = weight * factor
+            scale = weight
+            if norm > bound * _MARGIN:
+                clipped = True
+                scale = weight * (bound * _MARGIN / norm)
             for total, block in zip(_blocks(self.total[part]), _blocks(update[part]), strict=True):
                 total += block if scale == 1 else np.multiply(block, scale, dtype=np.float64)
         self.weight += weight
-        self.votes += 0.5 - clipped if vote is None else vote if vote in (0.5, -0.5) else 0.0
+        if vote is None:
+            vote = -0.5 if clipped else 0.5
+        if vote in (0.5, -0.5):
+            self.votes += vote
         self.nonprivate_users += 1
         self.nonprivate_clipped_users += clipped
 

@@ -1,5 +1,6 @@
 """What the accountant needs to know about one published quantity."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,6 +8,11 @@ from typing import Any
 # other way round, so releases of both kinds compose under the second.
 ADD_OR_REMOVE = "add_or_remove"  # one user, with all of their data, is added or removed
 ZERO_OUT = "zero_out"  # one user's updates become zeros; who takes part when stays the same
+
+# How many releases are made at each (sampling_rate, noise_multiplier). A release that also has an
+# extra delta carries it as a third number.
+Costs = Mapping[tuple[float, ...], int]
+SAMPLED_GAUSSIAN = "poisson"  # the mechanism of a release that stands by itself
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,15 +31,28 @@ class Release:
     clipping: str
     estimator: str
     seeded: bool
-    ftrl: dict[str, Any] | None = None  # for a step of DP-FTRL: its mechanism, number and limits
+    mechanism: str = SAMPLED_GAUSSIAN
+    details: dict[str, Any] | None = None  # what any other mechanism records of its step
 
     @property
     def cost(self) -> tuple[float, ...]:
         """The sampling rate, the noise multiplier and any extra delta, for the accountants."""
-        extra = [self.extra_delta] if self.extra_delta else []
-        return (self.sampling_rate, self.noise_multiplier, *extra)
+        if self.extra_delta:
+            return (self.sampling_rate, self.noise_multiplier, self.extra_delta)
+        return (self.sampling_rate, self.noise_multiplier)
 
     @property
-    def neighbours(self) -> str:
-        """The neighbouring relation under which the cost is true."""
-        return ADD_OR_REMOVE if self.ftrl is None else ZERO_OUT
+    def history(self) -> tuple[str, int] | None:
+        """The id of the secrets that it was made with, and its step among them, if it had any."""
+        if self.details is None or "id" not in self.details:
+            return None
+        return self.details["id"], self.details["step"]
+
+    @property
+    def constants(self) -> dict[str, Any]:
+        """Its details without those that tell it from the other steps of its run."""
+        return {name: v for name, v in (self.details or {}).items() if name not in ("id", "step")}
+
+
+# Durably records a release, and returns a number that it has never returned before.
+Charger = Callable[[Release], int]

@@ -12,8 +12,7 @@ from numpy.typing import NDArray
 from fedpriv.errors import require_count, require_number
 from fedpriv.privacy.noise import gaussian_noise
 from fedpriv.privacy.randomness import Randomness
-from fedpriv.privacy.release import Release
-from fedpriv.privacy.round import Charger
+from fedpriv.privacy.release import Charger, Release
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,7 +12,8 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator, PercentFor
 
 from fedpriv.accounting.accountants import MOST_PRIVATE_EPSILON, format_delta, is_private
 from fedpriv.privacy.release import ZERO_OUT
-from fedpriv.reports.series import Series, is_fraction, score_names, score_title
+from fedpriv.reports.series import Series, score_names
+from fedpriv.runs.tasks.registry import metric_named
 
 # Okabe and Ito's colours, which stay distinct for colour-blind readers.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999933")
@@ -44,12 +45,15 @@ class Charts:
         self.row_labels = [fitted(s.label, 28) for s in series]
         self._scores = score_names(series)
         self._score = next(iter(self._scores), "")
-        guesses = {s.first.scores.get("baseline_top1") for s in series}
+        baseline = next((name for name in self._scores if metric_named(name).is_baseline), "")
+        guesses = {s.first.scores.get(baseline) for s in series}
         self.guess = guesses.pop() if len(guesses) == 1 else None  # if all had one test set
 
     def panels(self) -> list[Panel]:
         """Return the charts that there is something to show in."""
-        name = "Accuracy" if is_fraction(self._score) else score_title(self._score)
+        name = (
+            "Accuracy" if metric_named(self._score).is_fraction else metric_named(self._score).title
+        )
         scored, private = bool(self._score), any(math.isfinite(s.epsilon) for s in self.series)
         several = scored and len(self.series) > 1
         curve = (
@@ -58,7 +62,7 @@ class Charts:
             and len({round(math.log1p(min(s.epsilon, 1e9)), 1) for s in self.series}) > 1
         )
         adapts = any(s.first.curve("clip_norm") for s in self.series)
-        one_unit = len({s.first.own_task for s in self.series}) == 1  # of computation
+        one_unit = len({s.first.family.work_unit for s in self.series}) == 1  # of computation
         candidates = [
             (curve, Panel("accuracy-epsilon", f"{name} against ε", self._against_epsilon)),
             (scored, Panel("accuracy-rounds", f"{name} against rounds", self._against_rounds)),
@@ -113,8 +117,7 @@ class Charts:
         for series in self.series:
             run = series.first
             self._line(axes, series, self._score, run.work_per_round, run.public_work)
-        own_task = self.series[0].first.own_task
-        axes.set_xlabel("Passes over a user's data" if own_task else "Words processed, at most")
+        axes.set_xlabel(self.series[0].first.family.work_unit)
         totals = [max(s.first.work_per_round * s.first.rounds, 1) for s in self.series]
         if max(totals) > 5 * min(totals):
             axes.set_xscale("log")
@@ -135,11 +138,13 @@ class Charts:
             axes.set_ylim(0, 1.05 * max(s.epsilon for s in private) or 1)
 
     def _clip_norm(self, axes: Axes) -> None:
-        clipped = [s for s in self.series if s.first.settings.clipping != "none"]
+        clipped = [s for s in self.series if s.first.settings.privacy.clipping != "none"]
         self._by_round(axes, "clip_norm", clipped)
         for series in (s for s in clipped if not s.first.curve("clip_norm")):
             colour = self.colour(series.variant)["color"]
-            axes.axhline(series.first.settings.clip_norm, color=colour, **self.dash(series.level))
+            axes.axhline(
+                series.first.settings.privacy.clip_norm, color=colour, **self.dash(series.level)
+            )
         axes.set(ylabel="Clip norm", ylim=(0, None))
 
     def _final(self, axes: Axes) -> None:
@@ -147,8 +152,8 @@ class Charts:
             finals = [run.scores.get(self._score, math.nan) for run in series.runs.values()]
             axes.plot(finals, [row] * len(finals), alpha=0.8, **self.colour(series.variant))
         self._name_rows(axes)
-        axes.set_xlabel(score_title(self._score) + ", a mark a run")
-        if is_fraction(self._score):
+        axes.set_xlabel(metric_named(self._score).title + ", a mark a run")
+        if metric_named(self._score).is_fraction:
             axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
             axes.xaxis.set_major_formatter(PercentFormatter(1))
 
@@ -187,8 +192,8 @@ class Charts:
         axes.fill_between(places, *bounds, color=style["color"], alpha=0.13, linewidth=0)
 
     def _score_axis(self, axes: Axes) -> None:
-        axes.set_ylabel(score_title(self._score))
-        if is_fraction(self._score):
+        axes.set_ylabel(metric_named(self._score).title)
+        if metric_named(self._score).is_fraction:
             axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
             axes.yaxis.set_major_formatter(PercentFormatter(1))
         if self.guess is not None:

@@ -7,9 +7,10 @@ from typing import Any
 from fedpriv.accounting.accountants import format_delta, format_epsilon, is_private
 from fedpriv.privacy.release import ZERO_OUT
 from fedpriv.reports.runs import StoredRun
-from fedpriv.reports.series import Series, score_format, score_names, score_title
-from fedpriv.runs.config.settings import TEXT_ONLY, TRANSIENT
-from fedpriv.runs.output.projected_epsilon import describe_projection
+from fedpriv.reports.series import Series, score_format, score_names
+from fedpriv.runs.config.settings import FIELDS
+from fedpriv.runs.output.projected_epsilon import describe_projected_epsilon
+from fedpriv.runs.tasks.registry import metric_named
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,9 @@ class Table:
 
 def results_table(series: Sequence[Series], most_scores: int | None = None) -> Table:
     """Return each series' true ε, any projection beside it, and its final scores."""
-    scores = [name for name in score_names(series) if name != "baseline_top1"][:most_scores]
+    scores = [name for name in score_names(series) if not metric_named(name).is_baseline][
+        :most_scores
+    ]
     projected = any(one.first.projection for one in series)
     rows = []
     for one in series:
@@ -34,8 +37,8 @@ def results_table(series: Sequence[Series], most_scores: int | None = None) -> T
             )
         row += [_spread(one, name, name == scores[0]) for name in scores]
         rows.append([*row, format_delta(run.guarantee.delta)])
-    header = ["Run", "True ε", *["Projected ε"] * projected, *map(score_title, scores), "True δ"]
-    return Table(header, rows)
+    header = ["Run", "True ε", "Projected ε"] if projected else ["Run", "True ε"]
+    return Table([*header, *(metric_named(name).title for name in scores), "True δ"], rows)
 
 
 def _epsilon_cell(run: StoredRun) -> str:
@@ -66,7 +69,8 @@ def projection_notes(series: Sequence[Series]) -> list[str]:
     """Return what each projected ε supposes."""
     runs = ((one.label, one.costliest) for one in series)
     return [
-        f"{label}: true {run.guarantee}; not a guarantee: {describe_projection(run.projection)}."
+        f"{label}: true {run.guarantee}; "
+        f"not a guarantee: {describe_projected_epsilon(run.projection)}."
         for label, run in runs
         if run.projection
     ]
@@ -74,14 +78,18 @@ def projection_notes(series: Sequence[Series]) -> list[str]:
 
 def settings_tables(series: Sequence[Series]) -> tuple[Table, Table]:
     """Return the settings in which the series differ, and those that they share."""
-    hidden = TRANSIENT | {"seed"} | (TEXT_ONLY if all(s.first.own_task for s in series) else set())
-    values = [one.first.settings.model_dump(exclude=hidden) for one in series]
-    differing = [name for name in values[0] if any(v[name] != values[0][name] for v in values)]
+    values = [one.first.manifest.effective_settings for one in series]
+    differing, shared = [], {}
+    for name in FIELDS:
+        used = [own[name] for own in values if name in own and name != "seed"]
+        if any(value != used[0] for value in used):
+            differing.append(name)
+        elif used:
+            shared[name] = format_value(used[0])
     rows = [
-        [one.label, *(format_value(own[name]) for name in differing)]
+        [one.label, *(format_value(own.get(name)) for name in differing)]
         for one, own in zip(series, values, strict=True)
     ]
-    shared = {name: format_value(v) for name, v in values[0].items() if name not in differing}
     return (
         Table(["Run", *differing], rows if differing else []),
         Table(["Setting", "Value"], [[name, text] for name, text in shared.items() if text]),
@@ -96,7 +104,9 @@ def format_value(value: Any) -> str:
         return "; ".join(map(format_value, value))
     if isinstance(value, bool):
         return str(value).lower()
-    return "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return "" if value is None else str(value)
 
 
 def _spread(series: Series, score: str, with_range: bool) -> str:

@@ -7,11 +7,15 @@ from typing import Any
 from fedpriv.accounting.accountants import Guarantee
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.errors import InputError
-from fedpriv.runs.config.layers import validate
+from fedpriv.runs.config.constants import Constants
 from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.output.disclosures import disclosures, privacy_facts
-from fedpriv.runs.output.projected_epsilon import project
-from fedpriv.runs.store.folder import RESERVED, Manifest, RunFolder, read_records
+from fedpriv.runs.output.projected_epsilon import projected_epsilon
+from fedpriv.runs.store.folder import RunFolder
+from fedpriv.runs.store.manifest import Manifest
+from fedpriv.runs.store.records import RESERVED, read_records
+from fedpriv.runs.tasks.family import TaskFamily
+from fedpriv.runs.tasks.registry import family_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +23,6 @@ class StoredRun:
     """What a run has released. Its guarantee is computed from the ledger, not taken on trust."""
 
     folder: RunFolder
-    settings: Settings  # with the derived constants
     manifest: Manifest
     ledger: Ledger
     history: list[dict[str, Any]]
@@ -39,31 +42,40 @@ class StoredRun:
             )
         if manifest.resolved is None:
             raise InputError(f"{folder.path} has no round yet; continue the run with `resume`.")
-        settings = validate(manifest.settings | manifest.resolved)
+        settings, planned = manifest.run_settings, manifest.run_settings.training.rounds
         history = read_records(folder.metrics)
         ledger = folder.existing_ledger(folder.known_charges())
-        guarantee = ledger.guarantee(manifest.resolved["delta"], settings.accountant)
+        guarantee = ledger.guarantee(manifest.constants.delta, settings.privacy.accountant)
         evaluated = any(line.keys() - set(RESERVED) for line in history)
         notes = list(disclosures(manifest, ledger, folder, guarantee.epsilon, evaluated=evaluated))
-        if len(history) < settings.rounds:
+        if len(history) < planned:
             state = "stopped at its budget" if folder.summary.exists() else "is unfinished"
-            notes.insert(0, f"This run {state}, after {len(history)} of {settings.rounds} rounds.")
+            notes.insert(0, f"This run {state}, after {len(history)} of {planned} rounds.")
         return cls(
             folder=folder,
-            settings=settings,
             manifest=manifest,
             ledger=ledger,
             history=history,
             guarantee=guarantee,
-            projection=project(manifest, ledger),
+            projection=projected_epsilon(manifest, ledger),
             privacy=privacy_facts(manifest, ledger, folder, guarantee),
             notes=notes,
         )
 
     @property
-    def own_task(self) -> bool:
-        """Whether it trained a user's own Task."""
-        return self.manifest.own_task
+    def settings(self) -> Settings:
+        """What the user asked for."""
+        return self.manifest.run_settings
+
+    @property
+    def constants(self) -> Constants:
+        """What the run derived from that."""
+        return self.manifest.constants
+
+    @property
+    def family(self) -> TaskFamily:
+        """The kind of task that it trained."""
+        return family_of(self.manifest)
 
     @property
     def rounds(self) -> int:
@@ -83,26 +95,18 @@ class StoredRun:
 
     @property
     def work_per_round(self) -> float:
-        """The words that a cohort of the expected size processes at most, or its passes over data.
+        """The most that a cohort of the expected size computes, in the family's `work_unit`.
 
         It follows from the settings alone, since the users' real amounts are private.
         """
-        settings = self.settings
-        public = settings.public_users_per_round * settings.mixes
-        return self._work_per_user * ((settings.users_per_round or 0.0) + public)
+        public, users = self.settings.public, float(self.constants.users_per_round)
+        if public.mixes:
+            users += public.public_users_per_round
+        return self.family.work_per_user(self.settings) * users
 
     @property
     def public_work(self) -> float:
         """The same measure for all of the run's own public rounds, before its first private one."""
         rounds = len(read_records(RunFolder(self.folder.public_phase).metrics))
-        return self._work_per_user * rounds * self.settings.public_users_per_round
-
-    @property
-    def _work_per_user(self) -> int:
-        settings = self.settings
-        each = 1 if self.own_task else settings.tokens_per_user
-        if settings.algorithm == "fedavg":
-            each *= settings.local_epochs
-        elif settings.fedsgd_data == "batch" and not self.own_task:
-            each = min(each, settings.batch_size * settings.unroll)
-        return each
+        users = rounds * self.settings.public.public_users_per_round
+        return self.family.work_per_user(self.settings) * users

@@ -1,7 +1,6 @@
 """Runs that differ only in their randomness, which a figure draws as one line."""
 
 import math
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -9,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedpriv.reports.runs import StoredRun
-
-_ERRORS = re.compile("loss|perplexity|error|(?<![a-z])(r?mse|mae|nll)(?![a-z])", re.IGNORECASE)
+from fedpriv.runs.tasks.registry import FAMILIES, metric_named
 
 
 @dataclass(frozen=True)
@@ -73,27 +71,10 @@ class Series:
 def score_names(series: Sequence[Series]) -> list[str]:
     """Return every score that was logged, with the one to compare by first."""
     names = dict.fromkeys(name for s in series for run in s.runs.values() for name in run.scores)
-    return sorted(names, key=lambda name: name != "top1")
-
-
-def higher_is_better(score: str) -> bool:
-    """Guess from a score's name which way it improves."""
-    return _ERRORS.search(score) is None
-
-
-def is_fraction(score: str) -> bool:
-    """Say whether a score is one of the next-word accuracies."""
-    return score in ("top1", "top3", "top5", "baseline_top1")
+    main = {next(iter(family.metrics)) for family in FAMILIES if family.metrics}
+    return sorted(names, key=lambda name: name not in main)
 
 
 def score_format(score: str) -> Callable[[float], str]:
     """Return how a score is written."""
-    return ("{:.2%}" if is_fraction(score) else "{:.4g}").format
-
-
-def score_title(score: str) -> str:
-    """Return a score's name for people."""
-    titles = {f"top{k}": f"Top-{k} accuracy" for k in (1, 3, 5)}
-    titles |= {f"head{k}": f"Of the top 10, in the first {k}" for k in (10, 50, 100)}
-    titles |= {"perplexity": "Perplexity", "baseline_top1": "Most frequent word"}
-    return titles.get(score, score)
+    return ("{:.2%}" if metric_named(score).is_fraction else "{:.4g}").format

@@ -20,7 +20,7 @@ from fedpriv.runs.output.disclosures import run_caveats
 from fedpriv.runs.store.scope import scoped_charges
 
 _OTHER_DELTAS = (1e-3, 1e-5, 1e-7, 1e-9)
-_MECHANISMS = {"round": "poisson", "vocabulary": "set-union", "basis": "none"}
+_OTHER_RELEASES = {"vocabulary": "set-union", "basis": "none"}
 NEIGHBOURS = {
     ADD_OR_REMOVE: "one user, with all of their data, is added or removed",
     ZERO_OUT: (
@@ -60,15 +60,15 @@ class Statement:
 
 def make_statement(run: StoredRun) -> Statement:
     """Return the statement of everything that the run has been charged for so far."""
-    spent, schedule = run.guarantee, run.ledger.schedule()
+    spent, costs = run.guarantee, run.ledger.costs()
     charges = scoped_charges(run.manifest, run.folder, run.ledger)
     caveats, shared = run_caveats(run.manifest, run.ledger, run.folder), _shared_ledger(run)
-    others = (account(schedule, delta) for delta in _OTHER_DELTAS if delta != spent.delta)
+    others = (account(costs, delta) for delta in _OTHER_DELTAS if delta != spent.delta)
     return Statement(
         run_id=run.manifest.id,
         version=version("fedpriv"),
         model_sha256=_sha256(run.folder.model),
-        summary=_plain_words(spent.epsilon, spent.delta, run.settings.users or 1, caveats),
+        summary=_plain_words(spent.epsilon, spent.delta, run.constants.users, caveats),
         private=is_private(spent.epsilon),
         **vars(spent),
         unit=(
@@ -81,10 +81,10 @@ def make_statement(run: StoredRun) -> Statement:
         caveats=list(caveats),
         caveat_notes=list(caveats.values()),
         other_guarantees=[vars(other) for other in others if other.epsilon < math.inf],
-        known_cohorts_epsilon=known_cohorts_epsilon(schedule, spent.delta),
+        known_cohorts_epsilon=known_cohorts_epsilon(costs, spent.delta),
         known_cohorts_neighbours=NEIGHBOURS[ZERO_OUT],
         shared_ledger=None if shared is None else asdict(_total(shared, spent.delta)),
-        shared_ledger_path=run.settings.ledger,
+        shared_ledger_path=run.settings.privacy.ledger,
         releases=list(_grouped(charges, run.manifest.id)),
         trust_model=(
             "The server is trusted. It sees each device's clipped update before adding the noise."
@@ -119,9 +119,14 @@ def _plain_words(epsilon: float, delta: float, users: int, caveats: Collection[s
     factor = (
         f"{math.ceil(100 * math.exp(rounded)) / 100:,.2f}" if rounded < 14 else f"e^{rounded:g}"
     )
-    strength = "strong" if rounded <= 1 else "moderate" if rounded <= 10 else "very weak"
     if delta * users > 1:
         strength = "doubtful"
+    elif rounded <= 1:
+        strength = "strong"
+    elif rounded <= 10:
+        strength = "moderate"
+    else:
+        strength = "very weak"
     compared = (
         "with one person's data as it would be had that person taken part with no data"
         if "zero_out" in caveats
@@ -152,22 +157,23 @@ def _grouped(charges: list[Charge], own: str) -> Iterator[dict[str, Any]]:
     """Yield consecutive charges that are alike as one entry. Adaptive clip norms give a range."""
 
     def likeness(charge: Charge) -> dict[str, Any]:
-        release, ftrl = charge.release, dict(charge.release.ftrl or {})
-        ftrl.pop("step", None)
+        release = charge.release
         return {
             "kind": release.kind,
             "run": charge.run,
             "imported": charge.run != own,
-            "mechanism": "ftrl" if ftrl else _MECHANISMS[release.kind],
-            **{name: getattr(release, name) for name in ("sampling_rate", "noise_multiplier")},
-            **{
-                name: getattr(release, name)
-                for name in ("extra_delta", "clipping", "estimator", "seeded")
-            },
+            "mechanism": _OTHER_RELEASES.get(release.kind, release.mechanism),
+            "sampling_rate": release.sampling_rate,
+            "noise_multiplier": release.noise_multiplier,
+            "extra_delta": release.extra_delta,
+            "clipping": release.clipping,
+            "estimator": release.estimator,
+            "seeded": release.seeded,
             "clip_norm": None if release.clipping == "adaptive" else release.clip_norm,
-            "neighbours": release.neighbours,
+            "neighbours": charge.mechanism.neighbours,
             "scope": None if charge.scope is None else asdict(charge.scope),
-            **ftrl,
+            **({"id": release.history[0]} if release.history else {}),
+            **release.constants,
         }
 
     for shared, members in groupby(charges, likeness):
@@ -176,9 +182,9 @@ def _grouped(charges: list[Charge], own: str) -> Iterator[dict[str, Any]]:
 
 
 def _shared_ledger(run: StoredRun) -> Ledger | None:
-    if run.settings.ledger is None or not Path(run.settings.ledger).is_file():
+    if run.settings.privacy.ledger is None or not Path(run.settings.privacy.ledger).is_file():
         return None
-    shared = Ledger(run.settings.ledger)
+    shared = Ledger(run.settings.privacy.ledger)
     return shared if shared.covers(run.ledger) else None
 
 
@@ -189,6 +195,8 @@ def _total(shared: Ledger, delta: float) -> Total:
 def _assumptions(charges: list[Charge], caveats: Collection[str]) -> Iterator[str]:
     if any(charge.release.sampling_rate < 1 for charge in charges):
         yield "Who was sampled in each round stays secret."
+    for mechanism in dict.fromkeys(charge.mechanism for charge in charges):
+        yield from mechanism.assumptions
     yield "The random numbers behind the noise and the sampling stay secret."
     counted = "none was counted"
     if "counted" in caveats:
@@ -212,7 +220,7 @@ def _assumptions(charges: list[Charge], caveats: Collection[str]) -> Iterator[st
 
 
 def _not_covered(run: StoredRun, caveats: Collection[str], shared: Ledger | None) -> Iterator[str]:
-    if run.settings.ledger is not None and shared is None:
+    if run.settings.privacy.ledger is not None and shared is None:
         yield "The shared ledger's total: it is not here, or has lost some of this run's charges."
     known = {charge.id for charge in run.ledger}
     if lost := sum(c.run == run.manifest.id and c.id not in known for c in shared or ()):
@@ -223,7 +231,7 @@ def _not_covered(run: StoredRun, caveats: Collection[str], shared: Ledger | None
     yield "Held-out and validation users, and any other data that the model was scored on."
     if "public" in caveats:
         yield "Everyone in the public data."
-    if "zero_out" in caveats and not (run.manifest.own_task or run.manifest.on_devices):
+    if "zero_out" in caveats and run.manifest.uses("min_tokens") and not run.manifest.on_devices:
         yield "Whether a user has enough words (--min-tokens) to take part at all."
     yield "Tuning, and other runs or forks on the same users that are not in this run's ledger."
     present = "Some were written" if "diagnostics" in caveats else "None is recorded"

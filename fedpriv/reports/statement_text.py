@@ -4,6 +4,7 @@ from typing import Any
 
 from fedpriv.accounting.accountants import Guarantee, format_epsilon, is_private
 from fedpriv.accounting.total import Total
+from fedpriv.privacy.registry import mechanism_named
 from fedpriv.reports.statement import NEIGHBOURS, Statement
 
 
@@ -65,10 +66,11 @@ def _release(group: dict[str, Any]) -> str:
         return f"{group['count']} × a vocabulary by set union: {noise}, {extra}{origin}."
     if group["kind"] == "basis":
         return f"{group['count']} × a basis from private users' updates, without noise."
-    how = f"sampling rate {group['sampling_rate']:.6g}, {group['estimator']} estimator"
-    if group["mechanism"] == "ftrl":
-        limits = (group["max_participations"], group["min_separation"])
-        how = "DP-FTRL with at most {} turns a user, {} or more rounds apart".format(*limits)
+    mechanism = mechanism_named(group["mechanism"]).from_facts(group)
+    if mechanism.independent_rounds:
+        how = f"sampling rate {group['sampling_rate']:.6g}, {group['estimator']} estimator"
+    else:
+        how = " with ".join(filter(None, (mechanism.title, mechanism.describe())))
     norms = " to ".join(dict.fromkeys(f"{norm:g}" for norm in group["clip_norm"]))
     clipping = (
         "no clipping" if group["clipping"] == "none" else f"{group['clipping']} clipping at {norms}"

@@ -18,11 +18,13 @@ def curves_csv(series: Sequence[Series]) -> bytes:
     for one in series:
         for seed, run in one.runs.items():
             settings, before = run.settings, run.public_work
-            target = settings.epsilon or ("inf" if settings.noise_multiplier == 0 else None)
+            target: float | str | None = settings.privacy.epsilon
+            if run.constants.noise_multiplier == 0:
+                target = "inf"
             scored = [line for line in run.history if line.keys() & run.scores.keys()]
             rows += [
                 (
-                    *(settings.algorithm, target, seed, line["round"]),
+                    *(settings.training.algorithm, target, seed, line["round"]),
                     "inf" if line["epsilon"] is None else line["epsilon"],
                     *(line.get("top1"), line["delta"], one.variant),
                     before + line["round"] * run.work_per_round,

@@ -14,11 +14,10 @@ from fedpriv.federation.workers.engine import (
     keep_engine_offline,
 )
 from fedpriv.runs.config.layers import gather
-from fedpriv.runs.engine.simulated import simulated
+from fedpriv.runs.engine.simulated import Simulation, described_trainer
 from fedpriv.runs.opening import open_run
 from fedpriv.runs.output.closing import closing_summary
 from fedpriv.runs.store.folder import new_folder_name
-from fedpriv.runs.tasks.text.task import described_trainer
 from fedpriv.runs.train import train
 
 if TYPE_CHECKING:
@@ -50,5 +49,5 @@ def _simulate(grid: "Grid", run_config: Mapping[str, Any]) -> None:
     if not given.get("resume"):
         given.setdefault("out", new_folder_name())
     with open_run(given, own_task=False) as run:
-        finished = train(run, None, run.settings.data, simulated(EngineNodes(grid)))
+        finished = train(run, runtime=Simulation(EngineNodes(grid)))
         print(printable(closing_summary(finished)))

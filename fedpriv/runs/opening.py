@@ -2,55 +2,30 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from fedpriv.errors import InputError
-from fedpriv.runs.config.layers import complete, validate
-from fedpriv.runs.config.settings import INHERITED, NOISE_SETTINGS, TRANSIENT, Settings
-from fedpriv.runs.store.folder import Manifest, RunFolder
+from fedpriv.runs.config.fields import Trait
+from fedpriv.runs.config.groups import PrivacySettings
+from fedpriv.runs.config.settings import STORED, TRANSIENT, Settings, names_with
+from fedpriv.runs.store.folder import RunFolder
+from fedpriv.runs.store.manifest import Manifest
 from fedpriv.runs.store.moves import is_plainly_moved, moved_paths
-
-# Nobody expects these to carry over to a run that starts from another.
-_OF_ONE_RUN = {
-    *NOISE_SETTINGS,
-    *("init_round", "rounds", "schedule", "seed", "snapshot_every", "ledger_cap"),
-    *("public_rounds", "public_patience", "initialization"),
-}
-
-
-@dataclass(frozen=True)
-class OpenRun:
-    """A run's settings and description, with its folder unless it writes no files."""
-
-    settings: Settings
-    manifest: Manifest
-    folder: RunFolder | None
-    reverted: tuple[str, ...] = ()  # settings of the run that `init` names, now back at a default
-    moved: bool = False  # its settings have new paths, which the folder does not have yet
-
-    @property
-    def started(self) -> RunFolder | None:
-        """The folder, if it holds a state to continue from."""
-        return None if self.manifest.resolved is None else self.folder
-
-    @property
-    def finished(self) -> bool:
-        """Whether its summary is written."""
-        return self.folder is not None and self.folder.summary.exists()
-
-    def store_new_paths(self) -> None:
-        """Keep the paths of a run that has moved. Call this once they have proved right."""
-        if self.moved and self.folder is not None:
-            self.folder.write_manifest(self.manifest)
+from fedpriv.runs.store.run_store import FolderStore, RunStore, Status
+from fedpriv.runs.tasks.defaults import complete
+from fedpriv.runs.tasks.registry import family_for, family_of, manifest_fields, require_family
 
 
 @contextmanager
 def open_run(
-    given: Mapping[str, Any], *, own_task: bool, pretraining: bool = False
-) -> Iterator[OpenRun]:
-    """Hold the run's folder for the block. A new run that fails before it starts leaves none."""
+    given: Mapping[str, Any], *, own_task: bool = False, pretraining: bool = False
+) -> Iterator[RunStore]:
+    """Hold the run's folder for the block. A new run that fails before it starts leaves none.
+
+    `own_task` says that the caller has a Task object.
+    """
     out, resume = given.get("out"), given.get("resume", False)
     if resume and (out is None or not Path(out).is_dir()):
         where = "" if out is None else f": {out} is not a folder"
@@ -75,10 +50,12 @@ def open_run(
         run = None
         try:
             run = _new_run(given, own_task, pretraining, folder)
-            folder.write_manifest(run.manifest)
+            run.save_manifest()
             yield run
         except Exception as error:
-            has_trained = run is not None and (run.started or folder.public_phase.exists())
+            has_trained = run is not None and (
+                run.status is not Status.NEW or folder.public_phase.exists()
+            )
             if run is None or not (has_trained or folder.has_charged(run.manifest.id)):
                 folder.discard(keep_folder=existed)
             elif isinstance(error, InputError) and not has_trained and folder.vocabulary.exists():
@@ -96,93 +73,103 @@ def is_bare(given: Mapping[str, Any]) -> bool:
 
 def _new_run(
     given: Mapping[str, Any], own_task: bool, pretraining: bool, folder: RunFolder | None
-) -> OpenRun:
-    own_task, counted = own_task or "task" in given, set()
-    caveats, after_public, earlier = [], False, {}
+) -> RunStore:
+    parent = None
     if "init" in given:
-        parent = _manifest(RunFolder(given["init"]), own_task)
-        counted.update(parent.counted)
-        caveats, after_public = parent.caveats, "public" in parent.caveats
-        earlier = {} if parent.pretraining else parent.settings
-        has_used_them = own_task  # its public users, as against new ones
-        if not own_task:
-            inherited = _inherited(parent, given)
-            has_used_them = bool(inherited.get("public_users")) and "public_data" not in given
-            if name := _first_change(given, inherited):
-                raise InputError(
-                    f"`{name}` is {inherited[name]!r} in the run that `init` names; leave it out."
-                )
-            given = {**given, **inherited}
-        if has_used_them and not pretraining and "public_patience" not in given:
-            given = {"public_rounds": 0, **given}
-    settings = complete(given, own_task=own_task, after_public=after_public)
-    if folder is None and settings.snapshot_every is not None:
+        parent = RunFolder(given["init"]).read_manifest()
+        given = _starting_from(parent, given, own_task, pretraining)
+    caveats = [] if parent is None else parent.caveats
+    settings = complete(given, own_task=own_task, after_public="public" in caveats)
+    if folder is None and settings.training.snapshot_every is not None:
         raise InputError("`snapshot_every` writes into the run folder; give `out`.")
-    if settings.users is None and not pretraining:
-        counted.add("users")
-    if settings.weight_cap is not None and settings.total_weight is None and not pretraining:
-        counted.add("total_weight")
+    counted = set([] if parent is None else parent.counted)
+    if not pretraining:
+        counted |= _counted_in_data(settings.privacy)
     manifest = Manifest(
-        settings.model_dump(exclude=TRANSIENT),
-        own_task,
+        settings=settings.flat(STORED),
+        **manifest_fields(family_for(given, own_task=own_task)),
         counted=sorted(counted),
         pretraining=pretraining,
         caveats=caveats,
     )
-    reverted = tuple(
-        name
-        for name in Settings.model_fields
-        if name in earlier.keys() - given.keys() - _OF_ONE_RUN
-        and earlier[name] != manifest.settings[name]
+    run = (
+        RunStore(settings, manifest) if folder is None else FolderStore(settings, manifest, folder)
     )
-    return OpenRun(settings, manifest, folder, reverted)
+    if parent is not None and not parent.pretraining:
+        open_ones = parent.settings.keys() - given.keys() - names_with(Trait.NOT_CARRIED_OVER)
+        run.reverted_settings = [
+            name
+            for name, value in manifest.settings.items()
+            if name in open_ones and parent.settings[name] != value
+        ]
+    return run
+
+
+def _counted_in_data(privacy: PrivacySettings) -> set[str]:
+    """Return the constants that the run will count, since the user has not declared them."""
+    counted = set()
+    if privacy.users is None:
+        counted.add("users")
+    if privacy.weight_cap is not None and privacy.total_weight is None:
+        counted.add("total_weight")
+    return counted
+
+
+def _starting_from(
+    parent: Manifest, given: Mapping[str, Any], own_task: bool, pretraining: bool
+) -> dict[str, Any]:
+    """Return the given settings with those that a run takes over from the one that `init` names."""
+    inherited = _inherited(parent, given)
+    wanted = family_for({**given, **inherited}, own_task=own_task)
+    require_family(RunFolder(given["init"]), family_of(parent), wanted)
+    if name := _first_change(given, inherited):
+        raise InputError(
+            f"`{name}` is {inherited[name]!r} in the run that `init` names; leave it out."
+        )
+    given = {**given, **inherited}
+    # The model has already been pretrained on its public users, unless new ones can be named.
+    has_same_public_users = not parent.uses("public_data") or (
+        bool(inherited.get("public_users")) and "public_data" not in given
+    )
+    if has_same_public_users and not pretraining and "public_patience" not in given:
+        return {"public_rounds": 0, **given}
+    return given
 
 
 def _inherited(parent: Manifest, given: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings that a run must share with the one that it starts from."""
     paths = {name: given[name] for name in ("data", "vocabulary", "model") if name in given}
-    settings = validate(parent.settings | moved_paths(parent.settings, paths, is_plainly_moved))
-    names, data = set(INHERITED), given.get("data", [])
-    all_public = parent.pretraining and not settings.names_public
-    if all_public and settings.init is None:  # no private user has trained, or been scored on
+    moved = moved_paths(parent.settings, paths, is_plainly_moved)
+    earlier = Settings.from_flat(parent.settings | moved)
+    names, data = set(names_with(Trait.INHERITED)), given.get("data", [])
+    all_public = parent.pretraining and not earlier.public.names_public
+    if all_public and earlier.start.init is None:  # no private user has trained, or been scored on
         names -= {"held_out", "validation"}
-    if not all_public and (data == settings.data or set(data) & set(settings.data)):
+    is_same_data = data == earlier.reading.data or set(data) & set(earlier.reading.data)
+    if is_same_data and not all_public:
         names |= {"user_column", "public_users"}  # who is one user, and who is protected
-    return settings.model_dump(include=names)
+    return earlier.flat(names)
 
 
 def _resumed_run(
     given: Mapping[str, Any], own_task: bool, pretraining: bool, folder: RunFolder
-) -> OpenRun:
-    manifest = _manifest(folder, own_task or folder.read_manifest().settings["task"] is not None)
+) -> RunStore:
+    manifest = folder.read_manifest()
+    require_family(folder, family_of(manifest), family_for(manifest.settings, own_task=own_task))
     if manifest.pretraining != pretraining:
         command = "pretrain" if manifest.pretraining else "simulate"
         raise InputError(f"{folder.path} is a run of 'fedpriv {command}'; continue it with that.")
-    moved = moved_paths(manifest.settings, given)
-    manifest.settings |= moved
-    stored = validate(manifest.settings).model_dump(exclude=TRANSIENT)
-    resolved = manifest.resolved or {}
-    if name := _first_change(given, stored | resolved):
-        was = (stored | resolved)[name]
+    manifest = replace(manifest, settings=manifest.settings | moved_paths(manifest.settings, given))
+    fixed = manifest.run_settings.flat(STORED) | (manifest.resolved or {})
+    if name := _first_change(given, fixed):
+        was = "not set" if fixed[name] is None else repr(fixed[name])
         raise InputError(
-            f"`{name}` was {'not set' if was is None else repr(was)} in this run, and cannot "
-            "change on `resume`. Leave it out, or start a new run from this model with `init`."
+            f"`{name}` was {was} in this run, and cannot change on `resume`. Leave it out, or "
+            "start a new run from this model with `init`."
         )
     transient = {name: value for name, value in given.items() if name in TRANSIENT}
-    return OpenRun(validate(stored | transient), manifest, folder, moved=bool(moved))
-
-
-def _manifest(folder: RunFolder, own_task: bool) -> Manifest:
-    manifest = folder.read_manifest()
-    if manifest.own_task != own_task:
-        kind = (
-            "your own Task; pass it again"
-            if manifest.own_task
-            else "a next-word model; pass no Task"
-        )
-        raise InputError(f"{folder.path} trained {kind}.")
-    return manifest
+    return FolderStore(manifest.run_settings.changed(**transient), manifest, folder)
 
 
 def _first_change(given: Mapping[str, Any], fixed: Mapping[str, Any]) -> str | None:
-    return next((name for name in given if fixed.get(name, given[name]) != given[name]), None)
+    return next((name for name in given if name in fixed and fixed[name] != given[name]), None)

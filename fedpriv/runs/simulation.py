@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from fedpriv.errors import InputError
 from fedpriv.runs.config.layers import gather
 from fedpriv.runs.opening import open_run
+from fedpriv.runs.tasks.family import Inputs
 
 if TYPE_CHECKING:
     from fedpriv.runs.output.summary import Run
@@ -36,9 +37,9 @@ def simulate(
     if dataset is not None:
         given["data"] = [IN_MEMORY]
     with open_run(given, own_task=task is not None) as run:
-        if dataset is None and IN_MEMORY in run.settings.data:
+        if dataset is None and IN_MEMORY in run.settings.reading.data:
             raise InputError("This run read a datasets.Dataset; pass it again as `data`.")
         # Torch and Flower take seconds to load, so bad settings are refused before they do.
         from fedpriv.runs.train import train
 
-        return train(run, task, run.settings.data if dataset is None else [dataset])
+        return train(run, Inputs(task, dataset))

@@ -1,199 +1,157 @@
-"""Setting a run up, and taking it through its rounds."""
+"""A private run from end to end. docs/architecture.md follows it."""
 
-from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
-from typing import Any
 
-from fedpriv.accounting.accountants import Costs
-from fedpriv.accounting.ledger import Ledger
 from fedpriv.errors import InputError
-from fedpriv.federation.ftrl import DPFTRL
-from fedpriv.federation.strategy import DPFedAvg, DPFedSGD
+from fedpriv.federation.state import ServerState
 from fedpriv.federation.workers.launch import Workers
-from fedpriv.nextword.task import LstmTask
-from fedpriv.privacy.blt import History, Limits
+from fedpriv.privacy.release import Costs
 from fedpriv.runs.config.constants import require_same_population, resolve_constants
-from fedpriv.runs.config.layers import validate
-from fedpriv.runs.config.settings import Settings
-from fedpriv.runs.engine.private_rounds import run_rounds, score_last_round
+from fedpriv.runs.engine.loop import run_rounds
+from fedpriv.runs.engine.private_rounds import PrivateRounds, PrivateSetup
 from fedpriv.runs.engine.round_schedule import RoundSchedule
-from fedpriv.runs.engine.scoring import trial_score
-from fedpriv.runs.engine.simulated import Placement, Site, simulated
-from fedpriv.runs.opening import OpenRun
+from fedpriv.runs.engine.runtime import Runtime, Workload
+from fedpriv.runs.engine.scoring import score, trial_score
+from fedpriv.runs.engine.simulated import Simulation, workers_for
 from fedpriv.runs.output.cautions import warn_before_charging
 from fedpriv.runs.output.progress import Display
 from fedpriv.runs.output.summary import Run, finish
 from fedpriv.runs.output.tensorboard import event_log, require_tensorboard
-from fedpriv.runs.public.postprocessing import PublicPostprocessing
 from fedpriv.runs.public.use import PublicUse
-from fedpriv.runs.store.restore import State, load_state, open_ledger, start_run
-from fedpriv.runs.store.scope import scope_of
-from fedpriv.runs.store.secrets import HistoryFile
-from fedpriv.runs.tasks.text.data import open_sides
-from fedpriv.training.task import Task
-from fedpriv.training.trial import require_finite
+from fedpriv.runs.store.first_state import starting_point
+from fedpriv.runs.store.run_store import RunStore, Status
+from fedpriv.runs.tasks.family import Inputs
+from fedpriv.runs.tasks.registry import family_of
 
-_STRATEGY_SETTINGS = {
-    *("users", "users_per_round", "clip_norm", "noise_multiplier", "clipping", "estimator"),
-    *("weight_cap", "total_weight", "min_total_weight", "delta", "accountant", "seed"),
-    *("server_optimizer", "server_lr", "server_momentum", "diagnostics"),
-    *("clip_quantile", "clip_count_noise", "sampling"),
-}
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Setup:
-    """A run that is ready for its rounds."""
-
-    settings: Settings  # with the constants in `resolved`
-    resolved: dict[str, Any]
-    task: Task
-    state: State
-    public: PublicUse
-    site: Site
-    secrets: HistoryFile
-    course: RoundSchedule
+_NO_INPUTS = Inputs()
 
 
 def train(
-    run: OpenRun,
-    task: Task | None,
-    data: Sequence[Any],
-    place: Placement | None = None,
+    run: RunStore,
+    inputs: Inputs = _NO_INPUTS,
+    runtime: Runtime | None = None,
     display: Display | None = None,
     workers: Workers | None = None,
 ) -> Run:
-    """Train `task`, or the next-word model on `data`; by default on workers of our own.
+    """Take a run through the rounds that it has left; by default, simulated on its own workers.
 
-    If `place` puts the private users elsewhere, public ones train in this process.
+    If `runtime` has the private users elsewhere, public ones train in this process.
     """
-    given = run.settings
-    if given.tensorboard:
+    running = run.settings.running
+    if running.tensorboard:
         require_tensorboard(run.folder is not None)
-    if run.manifest.on_devices and place is None and not run.finished:
+    if run.manifest.on_devices and runtime is None and run.status is not Status.FINISHED:
         raise InputError("This run is on devices; continue it with 'fedpriv deploy run'.")
     with ExitStack() as stack:
-        display = display or stack.enter_context(Display(given.quiet))
+        display = display or stack.enter_context(Display(running.quiet))
         if workers is None:
-            count = given.workers if place is None else 0
-            workers = stack.enter_context(Workers(count, given.device, given.ray_address))
-        setup = _set_up(run, task, data, place or simulated(workers), display)
-        run.store_new_paths()
-        settings, state, course = setup.settings, setup.state, setup.course
-        done = state.checkpoint.round
-        last = done if run.finished else done + course.rounds_left(done)
-        state.ledger.require_room(course.costs(last - done))
-        if run.reverted:
-            display.say(
-                f"Warning: the run that this starts from had other values for "
-                f"{', '.join(run.reverted)}. To keep them, start from its config.toml."
-            )
-        display.say(
-            f"{settings.users:,} users, {settings.users_per_round:,g} a round, noise multiplier "
-            f"{settings.noise_multiplier:g}, {setup.site.backend} backend; "
-            f"round {last} will end at {course.expect(last - done)}"
-        )
-        if done == last:
-            scores = score_last_round(run, setup.task, state)
+            workers = stack.enter_context(workers_for(running) if runtime is None else Workers(0))
+        setup, state, public = _set_up(run, inputs, runtime or Simulation(workers), display)
+        run.keep_new_paths()
+        run.ledger.require_room(setup.schedule.costs(setup.schedule.rounds_left))
+        _announce(setup, display)
+        if setup.schedule.rounds_left == 0:  # it has finished, or a crash took its last round
+            scores = score(setup.task, setup.model)
+            run.save_late_scores(scores)
         else:
-            if run.started is None:
-                setup.public.prepare(workers, display)
-                is_new = isinstance(setup.task, LstmTask) and "public" not in run.manifest.caveats
-                if not is_new and run.manifest.initial_metrics is None:
-                    run.manifest.initial_metrics = trial_score(setup.task, state.model)
-            elif run.manifest.own_task:
-                trial_score(setup.task, state.model)
-            scores = _advance(run, setup, last, display)
-    if settings.mechanism == "ftrl":
-        setup.secrets.delete()
-    backend = "devices" if run.manifest.on_devices else setup.site.backend
-    return finish(run, settings, state, scores, backend)
+            state = public.pretrain(state, workers, display)
+            _try_evaluation(setup)
+            scores = _private_rounds(setup, state, display)
+    setup.secrets.delete()
+    backend = "devices" if run.manifest.on_devices else setup.clients.backend
+    return finish(run, setup.model, scores, backend)
 
 
-def planned_costs(run: OpenRun, display: Display, workers: Workers) -> Costs:
+def planned_costs(run: RunStore, display: Display, workers: Workers) -> Costs:
     """Return what a new run's rounds would be charged, refusing the same settings as `train`."""
-    setup = _set_up(run, None, run.settings.data, simulated(workers), display)
-    return setup.course.costs(setup.settings.rounds)
+    setup, _, _ = _set_up(run, _NO_INPUTS, Simulation(workers), display)
+    return setup.schedule.costs(run.settings.training.rounds)
 
 
 def _set_up(
-    run: OpenRun, task: Task | None, data: Sequence[Any], place: Placement, display: Display
-) -> _Setup:
-    given, ledger = run.settings, open_ledger(run)
-    if not run.finished:
+    run: RunStore, inputs: Inputs, runtime: Runtime, display: Display
+) -> tuple[PrivateSetup, ServerState, PublicUse]:
+    """Read the data, build the model, try the users and fix the constants."""
+    ledger, is_finished = run.ledger, run.status is Status.FINISHED
+    if not is_finished:
         warn_before_charging(run)
-    sides = open_sides(run, task, data, ledger, display)
-    task = sides.private()
+    display.stage("Preparing the data")
+    data = family_of(run.manifest).open_data(run, inputs, display.rows_read)
+    task = data.private_task()
 
     display.stage("Planning")
-    state = load_state(run, task, ledger)
-    public = PublicUse(run, sides, state)
-    site = place(given, task, state.model, sides.encoder)
-    private = sides.private_keys if site.keys is None else site.keys
-    guidance = None if run.finished else public.admit(private)
-    resolved = run.manifest.resolved or resolve_constants(
-        given, site.users, site.sizes, ledger.schedule()
+    model, state = starting_point(run, task)
+    public = PublicUse(run, data, model)
+    clients = runtime.prepare(
+        Workload(
+            settings=run.settings,
+            task=task,
+            model=model,
+            data=data,
+            has_rounds_left=not is_finished,
+        )
     )
-    settings = validate(given.model_dump() | resolved)
-    if run.started is not None and not run.manifest.on_devices:
-        require_same_population(given, resolved, site.users)
-    secrets = HistoryFile(site.secrets, run.manifest.id)
-    strategy = _strategy(run, settings, ledger, site, secrets, guidance)
-    return _Setup(
-        settings=settings,
-        resolved=resolved,
+    private_keys = data.private_keys if clients.keys is None else clients.keys
+    postprocessing = None if is_finished else public.admit(private_keys, state)
+    if run.status is Status.NEW:
+        sizes = clients.user_sizes()
+        constants = resolve_constants(run.settings, clients.users, sizes, ledger.costs())
+    else:
+        constants = run.manifest.constants
+        if not run.manifest.on_devices:
+            require_same_population(run.settings, constants, clients.users)
+    secrets = run.secret_store(constants.mechanism, clients.secrets_folder)
+    setup = PrivateSetup(
+        run=run,
+        constants=constants,
         task=task,
-        state=state,
-        public=public,
-        site=site,
+        model=model,
+        clients=clients,
         secrets=secrets,
-        course=RoundSchedule(settings, strategy, state.charged_rounds(run.manifest.id)),
+        schedule=RoundSchedule(run, constants, state.round, secrets),
+        postprocessing=postprocessing,
+    )
+    return setup, state, public
+
+
+def _announce(setup: PrivateSetup, display: Display) -> None:
+    constants, schedule = setup.constants, setup.schedule
+    if setup.run.reverted_settings:
+        display.say(
+            "Warning: the run that this starts from had other values for "
+            f"{', '.join(setup.run.reverted_settings)}. To keep them, start from its config.toml."
+        )
+    expected = schedule.total.expect(schedule.costs(schedule.rounds_left))
+    display.say(
+        f"{constants.users:,} users, {constants.users_per_round:,g} a round, noise multiplier "
+        f"{constants.noise_multiplier:g}, {setup.clients.backend} backend; "
+        f"round {schedule.last_round} will end at {expected}"
     )
 
 
-def _strategy(
-    run: OpenRun,
-    settings: Settings,
-    ledger: Ledger,
-    site: Site,
-    secrets: HistoryFile,
-    guidance: PublicPostprocessing | None,
-) -> DPFedAvg:
-    arguments = settings.model_dump(include=_STRATEGY_SETTINGS)
-    arguments |= {"ledger": ledger, "_population": site.population, "_run": run.manifest.id}
-    arguments |= {"_observer": site.observer, "_postprocess": guidance}
-    arguments["_scope"] = scope_of(run.manifest, diagnostics=settings.diagnostics)
-    if run.manifest.on_devices:
-        arguments["seed"] = None  # on devices a seed sets the first model, and never the noise
-    if settings.mechanism == "poisson":
-        return (DPFedSGD if settings.algorithm == "fedsgd" else DPFedAvg)(**arguments)
-    limits = Limits(**settings.model_dump(include={"min_separation", "max_participations"}))
-    if run.folder is None:
-        history = History(id=run.manifest.id)
-        return DPFTRL(limits=limits, history=history, store=lambda _: None, **arguments)
-    return DPFTRL(limits=limits, history=secrets.load(ledger), store=secrets.save, **arguments)
+def _try_evaluation(setup: PrivateSetup) -> None:
+    """Evaluate before the first charge, which shows a broken evaluation and the starting score."""
+    run = setup.run
+    if run.status is not Status.NEW:
+        if not setup.task.is_built_in:
+            trial_score(setup.task, setup.model)
+        return
+    knows_nothing = setup.task.starts_untrained and "public" not in run.manifest.caveats
+    if run.manifest.initial_metrics is None and not knows_nothing:
+        run.record(initial_metrics=trial_score(setup.task, setup.model))
 
 
-def _advance(run: OpenRun, setup: _Setup, last: int, display: Display) -> dict[str, float]:
-    """Run the rounds up to `last`, and return its scores."""
+def _private_rounds(setup: PrivateSetup, state: ServerState, display: Display) -> dict[str, float]:
+    """Run and show the rounds, and return the last one's scores."""
+    run, scores = setup.run, dict[str, float]()
     display.stage("Connecting")
-    state, grid, scores = setup.state, setup.site.connect(), dict[str, float]()
-    if run.started is None:
-        start_run(run, state, setup.resolved)
-    display.begin(state.checkpoint.round, last)
-    _require_worth_charging(setup, last)
-    with event_log(run.folder if run.settings.tensorboard else None, state.history) as log:
-        rounds = run_rounds(run, setup.course, grid, setup.task, state, setup.secrets, last)
-        for spent, scores in rounds:
-            display.round_done(state.checkpoint.round, spent, scores)
-            log(state.history[-1])
-            _require_worth_charging(setup, last)
+    rounds = PrivateRounds(setup)
+    if run.status is Status.NEW:
+        run.start(setup.model, state, setup.constants.flat())
+    display.begin(state.round, setup.schedule.last_round)
+    with event_log(run.folder if run.settings.running.tensorboard else None, run.history) as log:
+        for step in run_rounds(run, rounds, setup.model):
+            scores = dict(step.scores)
+            display.round_done(step.state.round, step.spent, scores)
+            log(run.history[-1])
     return scores
-
-
-def _require_worth_charging(setup: _Setup, last: int) -> None:
-    """Stop a private run that has diverged. An audit goes on, since that is one of its findings."""
-    latest, is_audit = setup.state.checkpoint, setup.site.observer is not None
-    if latest.round < last and setup.settings.noise_multiplier and not is_audit:
-        require_finite(latest.arrays, latest.round)

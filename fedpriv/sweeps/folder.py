@@ -1,11 +1,10 @@
 """A comparison's folder: its plan, its runs and what is drawn from them."""
 
-import json
 import re
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import ClassVar
 
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
@@ -16,11 +15,36 @@ from fedpriv.reports.results import Table
 from fedpriv.reports.runs import StoredRun
 from fedpriv.reports.series import Series
 from fedpriv.reports.tables import curves_csv
-from fedpriv.runs.store.folder import RunFolder, to_json
-from fedpriv.sweeps.plan import Plan
+from fedpriv.runs.store.documents import read_document, write_document
+from fedpriv.runs.store.folder import RunFolder
+from fedpriv.sweeps.plan import ComparisonPlan
 
-FORMAT, VERSION = "fedpriv-comparison", 1
 _IMAGE_FORMATS = ("png", "svg", "pdf")
+
+
+@dataclass(frozen=True)
+class _StoredSeries:
+    variant: str
+    level: str
+    runs: dict[str, str]
+
+
+@dataclass(frozen=True)
+class _Results:
+    """Where a finished comparison's runs are, by series and seed, and what goes with them."""
+
+    series: list[_StoredSeries]
+    notes: list[str]
+    tuning: Table
+
+
+@dataclass(frozen=True)
+class _Index:
+    """The content of comparison.json."""
+
+    FORMAT: ClassVar[str] = "fedpriv-comparison"
+    plan: ComparisonPlan
+    results: _Results | None = None
 
 
 class SweepFolder:
@@ -50,19 +74,15 @@ class SweepFolder:
             with suppress(OSError):
                 empty.rmdir()
 
-    def read_plan(self) -> Plan:
+    def read_plan(self) -> ComparisonPlan:
         """Return the plan that this comparison began with."""
-        try:
-            return Plan(**self._read()["plan"])
-        except (KeyError, TypeError):
-            raise self._damaged() from None
+        return self._read().plan
 
-    def write_plan(self, plan: Plan, results: dict[str, Any] | None = None) -> None:
+    def write_plan(self, plan: ComparisonPlan, results: _Results | None = None) -> None:
         """Store the plan, and once every run has finished, where its results are."""
-        content = {"format": FORMAT, "version": VERSION, "plan": asdict(plan), "results": results}
-        replace_file(self.index, to_json(content, indent=2).encode() + b"\n")
+        write_document(self.index, _Index(plan, results))
 
-    def write_results(self, plan: Plan, report: Report) -> None:
+    def write_results(self, plan: ComparisonPlan, report: Report) -> None:
         """Write the table, the figures and the page."""
         replace_file(self.path / "curves.csv", curves_csv(report.series))
         charts = Charts(report.series)
@@ -75,53 +95,32 @@ class SweepFolder:
             for kind, image in render(charts, shown, _IMAGE_FORMATS).items():
                 replace_file(self.path / f"{name}.{kind}", image)
         replace_file(self.page, html_page(report))
-        series = [
-            {
-                "variant": one.variant,
-                "level": one.level,
-                "runs": {
-                    seed: run.folder.path.relative_to(self.path).as_posix()
-                    for seed, run in one.runs.items()
-                },
-            }
-            for one in report.series
-        ]
-        self.write_plan(
-            plan, {"series": series, "notes": report.notes, "tuning": asdict(report.tuning)}
-        )
+        series = [_StoredSeries(one.variant, one.level, self._paths(one)) for one in report.series]
+        self.write_plan(plan, _Results(series, list(report.notes), report.tuning))
 
     def read_report(self) -> Report:
         """Return the report of a finished comparison, with its runs read anew."""
-        results = self._read().get("results")
+        results = self._read().results
         if results is None:
             raise InputError(
                 f"{self.path} is unfinished. Continue it with 'fedpriv compare', or report on "
                 f"the folders in {self.path / 'runs'}."
             )
-        try:
-            series = [
-                Series(variant=one["variant"], level=one["level"], runs=self._runs(one["runs"]))
-                for one in results["series"]
-            ]
-            notes, tuning = results["notes"], Table(**results["tuning"])
-        except (KeyError, TypeError, AttributeError):
-            raise self._damaged() from None
-        return Report(title=self.read_plan().title, series=series, notes=notes, tuning=tuning)
+        series = [
+            Series(variant=one.variant, level=one.level, runs=self._runs(one.runs))
+            for one in results.series
+        ]
+        title = self.read_plan().title
+        return Report(title=title, series=series, notes=results.notes, tuning=results.tuning)
+
+    def _paths(self, series: Series) -> dict[str, str]:
+        return {
+            str(seed): run.folder.path.relative_to(self.path).as_posix()
+            for seed, run in series.runs.items()
+        }
 
     def _runs(self, paths: dict[str, str]) -> dict[int, StoredRun]:
         return {int(seed): StoredRun.read(RunFolder(self.path / p)) for seed, p in paths.items()}
 
-    def _read(self) -> dict[str, Any]:
-        try:
-            content: dict[str, Any] = json.loads(self.index.read_bytes())
-            is_ours, version = content["format"] == FORMAT, content["version"]
-        except (ValueError, KeyError, TypeError):
-            is_ours = False
-        if not is_ours:
-            raise self._damaged()
-        if version != VERSION:
-            raise InputError(f"{self.path} has format version {version}; upgrade fedpriv.")
-        return content
-
-    def _damaged(self) -> InputError:
-        return InputError(f"{self.index} is damaged; restore it from a copy.")
+    def _read(self) -> _Index:
+        return read_document(self.index, _Index, "Restore it from a copy.")

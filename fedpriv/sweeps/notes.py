@@ -10,13 +10,13 @@ from fedpriv.accounting.total import Total
 from fedpriv.reports.runs import StoredRun
 from fedpriv.reports.series import Series
 from fedpriv.sweeps import tuning
-from fedpriv.sweeps.plan import Plan
+from fedpriv.sweeps.plan import ComparisonPlan
 
 _TUNING_IS_EXTRA = "Tuning is not counted in any run's ε."
 
 
 def sweep_notes(
-    plan: Plan, series: Sequence[Series], trials: int, varied: Collection[str]
+    plan: ComparisonPlan, series: Sequence[Series], trials: int, varied: Collection[str]
 ) -> list[str]:
     """Say what the runs' ε do not add up to, and how their settings were chosen."""
     runs = [run for one in series for run in one.runs.values()]
@@ -31,27 +31,29 @@ def sweep_notes(
         alone += " Whoever is public in one run is not protected by any."
     if "held_out" in find_caveats([charge for run in runs for charge in run.ledger]):
         alone += " Whoever one run holds out is not protected by any."
-    if runs[0].settings.seed is not None:
+    if runs[0].settings.running.seed is not None:
         alone += " They are seeded, so no ε holds against someone who knows the seed."
     alone += _shared_total(runs)
     notes = [alone, f"{_how_tuned(plan, series, trials, varied)} {_TUNING_IS_EXTRA}"]
-    if short := sum(run.rounds < run.settings.rounds for run in runs):
+    if short := sum(run.rounds < run.settings.training.rounds for run in runs):
         notes.append(f"{short} of the runs ended early, having paid for rounds that were cut off.")
     return notes
 
 
 def _shared_total(runs: Sequence[StoredRun]) -> str:
-    path, *others = {run.settings.ledger for run in runs}
+    path, *others = {run.settings.privacy.ledger for run in runs}
     if others:
         return " No one ledger holds all of them."
     if path is None:
         return ""
-    total = Total.of(Ledger(path), runs[-1].guarantee.delta, runs[-1].settings.accountant)
+    total = Total.of(Ledger(path), runs[-1].guarantee.delta, runs[-1].settings.privacy.accountant)
     stands = f" The shared ledger, with all of them and any tuning, stands at {total.guarantee}."
     return " ".join([stands, *total.notes, total.describe_cap()])
 
 
-def _how_tuned(plan: Plan, series: Sequence[Series], trials: int, varied: Collection[str]) -> str:
+def _how_tuned(
+    plan: ComparisonPlan, series: Sequence[Series], trials: int, varied: Collection[str]
+) -> str:
     each = "variant" if plan.own_variants else "algorithm"
     preset = {} if trials else tuning.preset_values(plan, next(plan.cells())) or {}
     knobs = [knob for knob in tuning.KNOBS if knob in {*varied, *preset} - plan.shared.keys()]
@@ -59,12 +61,16 @@ def _how_tuned(plan: Plan, series: Sequence[Series], trials: int, varied: Collec
         return f"Nothing was tuned here: each {each} has its given or default settings."
     effort = f"Each {each} has its own {', '.join(knobs)}, from"
     kinds = {cell.private for cell in plan.cells()}
-    places = ["at the middle budget"] * (True in kinds) + ["without noise"] * (False in kinds)
+    places = []
+    if True in kinds:
+        places.append("at the middle budget")
+    if False in kinds:
+        places.append("without noise")
     levels = " and as many ".join(places)
     if trials:
         scored = (
             "by the task's own evaluation, the same that is reported"
-            if series[0].first.own_task
+            if not series[0].first.manifest.uses("validation")
             else "on validation users, who neither train nor are reported on"
         )
         return f"{effort} {trials} trials {levels}, scored {scored}."

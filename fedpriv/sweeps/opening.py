@@ -5,16 +5,19 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from fedpriv.errors import InputError
-from fedpriv.runs.config.layers import complete
+from fedpriv.runs.config.settings import PATH_SETTINGS
 from fedpriv.runs.store.folder import RunFolder
-from fedpriv.runs.store.moves import PATH_SETTINGS, moved_paths
+from fedpriv.runs.store.moves import moved_paths
+from fedpriv.runs.tasks.defaults import complete
 from fedpriv.sweeps.folder import SweepFolder
-from fedpriv.sweeps.plan import Plan, read_plan
+from fedpriv.sweeps.plan import ComparisonPlan, read_plan
 from fedpriv.sweeps.tuning import trial_count
 
 
 @contextmanager
-def open_sweep(plan: Plan, folder: SweepFolder, *, resume: bool) -> Iterator[Plan]:
+def open_sweep(
+    plan: ComparisonPlan, folder: SweepFolder, *, resume: bool
+) -> Iterator[ComparisonPlan]:
     """Hold the folder for the block, and yield the plan to follow.
 
     A folder with the same plan is continued. With `resume` the plan need not be given again.
@@ -36,7 +39,7 @@ def open_sweep(plan: Plan, folder: SweepFolder, *, resume: bool) -> Iterator[Pla
         if "ledger_cap" in cell.given and not cell.private:
             raise InputError("No `ledger_cap` admits a run without noise; add --no-baseline.")
         if "init" not in cell.given:  # which settles some settings only when it is read
-            complete(cell.given, own_task="task" in cell.given)
+            complete(cell.given)
     trial_count(plan)
     with place.claimed():
         if is_new := not folder.index.exists():
@@ -49,7 +52,7 @@ def open_sweep(plan: Plan, folder: SweepFolder, *, resume: bool) -> Iterator[Pla
             raise
 
 
-def _relocated(stored: Plan, given: Plan) -> Plan:
+def _relocated(stored: ComparisonPlan, given: ComparisonPlan) -> ComparisonPlan:
     """Return the stored plan, with the paths of whatever has moved since."""
     variants = {
         name: changes | moved_paths(changes, given.variants.get(name, {}))
@@ -59,7 +62,7 @@ def _relocated(stored: Plan, given: Plan) -> Plan:
     return replace(stored, shared=shared, variants=variants)
 
 
-def _adds_nothing(given: Plan, stored: Plan) -> bool:
+def _adds_nothing(given: ComparisonPlan, stored: ComparisonPlan) -> bool:
     """Say whether a plan is the default one, but for paths that the stored plan has too."""
     rest = {
         name: value

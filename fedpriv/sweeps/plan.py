@@ -12,6 +12,8 @@ from fedpriv.reports.results import format_value
 from fedpriv.runs.config.layers import clean, overlay
 from fedpriv.runs.config.settings import NOISE_SETTINGS, TRANSIENT
 from fedpriv.runs.config.toml_files import flatten, read_toml
+from fedpriv.runs.tasks.family import TaskFamily
+from fedpriv.runs.tasks.registry import family_for
 
 Values = dict[str, Any]
 
@@ -35,13 +37,18 @@ class Cell:
         return ", ".join(filter(None, (self.variant, self.level)))
 
     @property
+    def family(self) -> TaskFamily:
+        """The kind of task that it trains."""
+        return family_for(self.given)
+
+    @property
     def private(self) -> bool:
         """Whether its runs add noise."""
         return all(self.given.get(name) != 0 for name in NOISE_SETTINGS)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Plan:
+class ComparisonPlan:
     """The part of a comparison that cannot change once it has begun."""
 
     title: str
@@ -67,8 +74,8 @@ class Plan:
 
 def read_plan(
     config: str | os.PathLike[str] | None, flags: Mapping[str, Any]
-) -> tuple[Plan, Values]:
-    """Return the plan of a configuration and flags, and the settings of this sitting."""
+) -> tuple[ComparisonPlan, Values]:
+    """Return the plan of a configuration and flags, and the settings that are not stored."""
     path = Path(config or "")
     document = {} if config is None else read_toml(path)
     sweep, variants, group = (
@@ -92,18 +99,19 @@ def read_plan(
         if name in in_flags or name in TRANSIENT | {"seed"}:
             raise InputError(f"{path} varies `{name}`, which must be the same for all runs here.")
     if named and all(changes.keys() & NOISE_SETTINGS for changes in named.values()):
-        for name in filter(flags.get, ("epsilons", "baseline", *NOISE_SETTINGS)):
-            raise InputError(f"Every variant in {path} sets its own noise; leave out `{name}`.")
+        for name in ("epsilons", "baseline", *sorted(NOISE_SETTINGS)):
+            if flags.get(name):
+                raise InputError(f"Every variant in {path} sets its own noise; leave out `{name}`.")
     algorithms = [shared["algorithm"]] if "algorithm" in shared else list(_ALGORITHMS)
     names = (_ALGORITHMS[algorithm] for algorithm in algorithms)
     seeds, trials = options.get("seeds", _DEFAULT_SEEDS), options.get("trials")
     require_count("seeds", seeds)
     require_count("trials", trials or 0, least=0)
-    plan = Plan(
+    plan = ComparisonPlan(
         title=str(options.get("title") or (path.stem if named else " against ".join(names))),
-        shared={k: v for k, v in shared.items() if k not in TRANSIENT | set(NOISE_SETTINGS)},
+        shared={k: v for k, v in shared.items() if k not in TRANSIENT | NOISE_SETTINGS},
         variants=named or {_ALGORITHMS[name]: {"algorithm": name} for name in algorithms},
-        levels=_levels(options, {name: shared[name] for name in NOISE_SETTINGS if name in shared}),
+        levels=_levels(options, {name: shared[name] for name in NOISE_SETTINGS & shared.keys()}),
         seeds=seeds,
         trials=trials,
         own_variants=bool(named),

@@ -7,21 +7,21 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-from fedpriv.accounting.accountants import Costs
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.errors import InputError
+from fedpriv.privacy.release import Costs
 from fedpriv.sweeps import tuning
-from fedpriv.sweeps.plan import Cell, Plan, Values
+from fedpriv.sweeps.plan import Cell, ComparisonPlan, Values
 
 _NEED_FILES = ("ledger", "ledger_cap", "snapshot_every")
 
 
-def check_plan(plan: Plan, trials: int, costs: Callable[[Values], Costs]) -> None:
+def check_plan(plan: ComparisonPlan, trials: int, costs: Callable[[Values], Costs]) -> None:
     """Refuse a plan with a run that `costs` refuses, or that a shared ledger's cap cuts short."""
 
     def repeated(cell: Cell, times: int, tuned: bool) -> tuple[Values, Costs]:
         given = cell.given | (tuning.reserve(cell) if tuned else {})
-        if given.get("vocabulary") == "private":  # even a rehearsal would have to pay for it
+        if given.get("vocabulary") == "private":  # even a dry run would have to pay for it
             return given, {}
         once = costs({name: value for name, value in given.items() if name not in _NEED_FILES})
         return given, {cost: count * times for cost, count in once.items()}
@@ -50,7 +50,7 @@ def _require_room(path: Path, planned: list[tuple[Values, Costs]]) -> None:
     # A refused plan must not create the ledger, whose cap could never change.
     ledger = Ledger(path if path.is_file() else None, cap=cap)
     try:
-        ledger.require_room(sum((Counter(schedule) for _, schedule in planned), Counter()))
+        ledger.require_room(sum((Counter(costs) for _, costs in planned), Counter()))
     except InputError as error:
         raise InputError(
             f"{error} That counts all of the comparison, so fewer `seeds`, `epsilons` or `trials` "

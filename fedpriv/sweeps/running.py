@@ -4,37 +4,37 @@ import itertools
 import math
 from functools import partial
 
-from fedpriv.accounting.accountants import Costs
 from fedpriv.errors import InputError
 from fedpriv.federation.workers.launch import Workers
+from fedpriv.privacy.release import Costs
 from fedpriv.reports.page import Report
 from fedpriv.reports.results import Table, format_value
 from fedpriv.reports.runs import StoredRun
-from fedpriv.reports.series import Series, score_title
-from fedpriv.runs.config.layers import complete, validate
-from fedpriv.runs.config.settings import ONLY_FINAL_SCORES
-from fedpriv.runs.engine.simulated import Placement, recipe_of, simulated
+from fedpriv.reports.series import Series
+from fedpriv.runs.config.settings import ONLY_FINAL_SCORES, PATH_SETTINGS, Settings
+from fedpriv.runs.engine.private_rounds import DivergenceError
+from fedpriv.runs.engine.runtime import Runtime, recipe_of
+from fedpriv.runs.engine.simulated import Simulation, workers_for
 from fedpriv.runs.opening import open_run
 from fedpriv.runs.output.progress import Display, format_scores
 from fedpriv.runs.store.folder import RunFolder
-from fedpriv.runs.store.moves import PATH_SETTINGS
-from fedpriv.runs.store.restore import open_ledger
+from fedpriv.runs.tasks.defaults import complete
+from fedpriv.runs.tasks.registry import metric_named
 from fedpriv.runs.train import planned_costs, train
 from fedpriv.sweeps import tuning
 from fedpriv.sweeps.folder import SweepFolder
 from fedpriv.sweeps.notes import sweep_notes
-from fedpriv.sweeps.plan import Cell, Plan, Values
+from fedpriv.sweeps.plan import Cell, ComparisonPlan, Values
 from fedpriv.sweeps.preflight import check_plan
-from fedpriv.training.trial import DivergenceError
 
 
-def run_sweep(plan: Plan, folder: SweepFolder, sitting: Values) -> Report:
+def run_sweep(plan: ComparisonPlan, folder: SweepFolder, transient: Values) -> Report:
     """Make the runs that are missing, and write the results."""
-    running = validate(sitting)
-    workers = Workers(running.workers, running.device, running.ray_address)
+    running = Settings.from_flat(transient).running
+    workers = workers_for(running)
     with Display(running.quiet) as display:
         with workers:
-            report = _Sweep(plan, folder, sitting, workers, display).report()
+            report = _Sweep(plan, folder, transient, workers, display).report()
         display.heading = ""
         display.stage("Drawing the figures")
         folder.write_results(plan, report)
@@ -43,9 +43,14 @@ def run_sweep(plan: Plan, folder: SweepFolder, sitting: Values) -> Report:
 
 class _Sweep:
     def __init__(
-        self, plan: Plan, folder: SweepFolder, sitting: Values, workers: Workers, display: Display
+        self,
+        plan: ComparisonPlan,
+        folder: SweepFolder,
+        transient: Values,
+        workers: Workers,
+        display: Display,
     ) -> None:
-        self._plan, self._folder, self._sitting = plan, folder, sitting
+        self._plan, self._folder, self._transient = plan, folder, transient
         self._workers, self._display = workers, display
         self._trials = tuning.trial_count(plan)
         self._log = Table(["Run", *tuning.KNOBS, "Score"], [])
@@ -74,8 +79,10 @@ class _Sweep:
         return Report(title=plan.title, series=series, notes=notes, tuning=self._log)
 
     def _costs(self, given: Values) -> Costs:
-        where = {name: self._sitting[name] for name in self._sitting.keys() & {"device", "backend"}}
-        with open_run(given | where, own_task=False) as run:
+        where = {
+            name: self._transient[name] for name in self._transient.keys() & {"device", "backend"}
+        }
+        with open_run(given | where) as run:
             return planned_costs(run, self._display, self._workers)
 
     def _tune(self) -> dict[tuple[str, bool], Values]:
@@ -100,16 +107,18 @@ class _Sweep:
         number, start = len(self._log.rows) + 1, tuning.starting_point(cell)
         self._varied.update(name for name in point if point[name] != start[name])
         given = cell.given | point | tuning.reserve(cell) | ONLY_FINAL_SCORES
-        if "task" not in given:
+        if "score_on" in cell.family.settings:
             given["score_on"] = "validation"
         folder = self._folder.run_folder("tuning", number, cell.label)
         heading = f"Trial {number}/{cells * self._trials}"
         # The trial before the first charge is exact, so it must not steer the search. Every
         # point therefore gets the same one, at the starting point.
-        recipe = recipe_of(complete(cell.given, own_task="task" in cell.given))
-        place = simulated(self._workers, trial_recipe=recipe)
+        settings = complete(cell.given)
+        runtime = Simulation(
+            self._workers, trial_recipe=recipe_of(settings.training, settings.privacy)
+        )
         try:
-            run = self._run(folder, given, heading, f"{cell.label}, {format_value(point)}", place)
+            run = self._run(folder, given, heading, f"{cell.label}, {format_value(point)}", runtime)
         except DivergenceError:  # the search has stepped too far
             knobs = (format_value(given.get(knob)) for knob in tuning.KNOBS)
             self._log.rows.append([cell.label, *knobs, "diverged"])
@@ -117,8 +126,9 @@ class _Sweep:
         if not run.scores:
             raise InputError("There is nothing to score the trials on; set `trials` to 0.")
         name = tuning.criterion(list(run.scores))
-        self._log.header[-1] = score_title(name)
-        knobs = (format_value(getattr(run.settings, knob)) for knob in tuning.KNOBS)
+        self._log.header[-1] = metric_named(name).title
+        used = run.settings.flat()
+        knobs = (format_value(used[knob]) for knob in tuning.KNOBS)
         self._log.rows.append([cell.label, *knobs, f"{run.scores[name]:.4g}"])
         return tuning.merit(run.scores)
 
@@ -128,15 +138,15 @@ class _Sweep:
         given: Values,
         heading: str,
         label: str,
-        place: Placement | None = None,
+        runtime: Runtime | None = None,
     ) -> StoredRun:
         """Return a finished run, making or continuing it if need be."""
         earlier = folder.summary.exists()
         if not earlier:
             self._display.heading = heading
             where = {"out": str(folder.path), "resume": folder.path.exists()}
-            with open_run(given | self._sitting | where, own_task=False) as run:
-                train(run, None, run.settings.data, place, self._display, self._workers)
+            with open_run(given | self._transient | where) as run:
+                train(run, runtime=runtime, display=self._display, workers=self._workers)
         else:
             self._reopen(folder, given)
         stored = StoredRun.read(folder)
@@ -147,6 +157,6 @@ class _Sweep:
     def _reopen(self, folder: RunFolder, given: Values) -> None:
         """Check that a finished run's shared ledger still has it, and note any new paths."""
         paths = {name: given[name] for name in PATH_SETTINGS if name in given}
-        with open_run(paths | {"out": str(folder.path), "resume": True}, own_task=False) as run:
-            open_ledger(run)
-            run.store_new_paths()
+        with open_run(paths | {"out": str(folder.path), "resume": True}) as run:
+            len(run.ledger)  # opening it makes the check
+            run.keep_new_paths()

@@ -6,34 +6,23 @@ from collections.abc import Callable, Iterator, Sequence
 
 from fedpriv.errors import InputError
 from fedpriv.federation.optimizers import DEFAULT_SERVER_LR
-from fedpriv.reports.series import higher_is_better
-from fedpriv.runs.config.layers import complete
-from fedpriv.runs.config.settings import group
-from fedpriv.runs.tasks.text.presets import QUICK_TUNED
-from fedpriv.sweeps.plan import Cell, Plan, Values
+from fedpriv.runs.tasks.defaults import complete
+from fedpriv.runs.tasks.registry import metric_named
+from fedpriv.sweeps.plan import Cell, ComparisonPlan, Values
 
 KNOBS = {"client_lr": 3.0, "server_lr": 2.0, "clip_norm": 3.0}  # each with its first step
 TRIALS = 7  # the start, and a step each way for each knob
 _VALIDATION = 0.1
 
 
-def preset_values(plan: Plan, cell: Cell) -> Values | None:
-    """Return the result of the search that ships with the quick preset, where it applies."""
-    others = cell.given.keys() & {
-        "data",
-        "task",
-        "model",
-        "init",
-        "server_optimizer",
-        *group("Public data"),
-    }
-    choices = (cell.given.get("preset", "quick"), cell.given.get("mechanism", "poisson"))
-    if plan.own_variants or others or choices != ("quick", "poisson"):
+def preset_values(plan: ComparisonPlan, cell: Cell) -> Values | None:
+    """Return the values that were tuned beforehand for the cell's preset, where they apply."""
+    if plan.own_variants:
         return None
-    return QUICK_TUNED[cell.given["algorithm"], cell.private]
+    return cell.family.tuned_values(cell.given, private=cell.private)
 
 
-def trial_count(plan: Plan) -> int:
+def trial_count(plan: ComparisonPlan) -> int:
     """Return the trials for each variant: by default none, unless two untuned algorithms meet."""
     cells = list(plan.cells())
     if any("init" in cell.given for cell in cells):
@@ -46,7 +35,7 @@ def trial_count(plan: Plan) -> int:
     return TRIALS if untuned and len(plan.variants) > 1 else 0
 
 
-def tuning_cells(plan: Plan) -> list[Cell]:
+def tuning_cells(plan: ComparisonPlan) -> list[Cell]:
     """Return each variant at its middle budget and without noise, if anything is left to tune."""
     groups: dict[tuple[str, bool], list[Cell]] = {}
     for cell in plan.cells():
@@ -57,15 +46,17 @@ def tuning_cells(plan: Plan) -> list[Cell]:
 
 def reserve(cell: Cell) -> Values:
     """Return the setting that keeps the users who score the trials out of every run's training."""
-    return {} if "task" in cell.given else {"validation": cell.given.get("validation", _VALIDATION)}
+    if "validation" not in cell.family.settings:
+        return {}
+    return {"validation": cell.given.get("validation", _VALIDATION)}
 
 
 def starting_point(cell: Cell) -> Values:
     """Return the knobs that the user left open, at the preset's values."""
-    settings = complete(cell.given, own_task="task" in cell.given)
-    start = settings.model_dump(include=set(KNOBS))
-    start["server_lr"] = settings.server_lr or DEFAULT_SERVER_LR[settings.server_optimizer]
-    if settings.clipping == "none" or settings.noise_std:  # then it would change ε, or nothing
+    settings = complete(cell.given)
+    training, privacy, start = settings.training, settings.privacy, settings.flat(KNOBS)
+    start["server_lr"] = training.server_lr or DEFAULT_SERVER_LR[training.server_optimizer]
+    if privacy.clipping == "none" or privacy.noise_std:  # then it would change ε, or nothing
         del start["clip_norm"]
     return {name: start[name] for name in KNOBS if name in start and name not in cell.given}
 
@@ -78,7 +69,7 @@ def criterion(scores: Sequence[str]) -> str:
 def merit(scores: dict[str, float]) -> float:
     """Return a trial's score, with higher better and a diverged run the worst."""
     name = criterion(list(scores))
-    value = scores[name] if higher_is_better(name) else -scores[name]
+    value = scores[name] if metric_named(name).higher_is_better else -scores[name]
     return -math.inf if math.isnan(value) else value
 
 

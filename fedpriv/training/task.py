@@ -32,6 +32,8 @@ class Task:
     """
 
     public: Sequence[Any] | Mapping[Any, Any] | None = None
+    is_built_in = False  # fedpriv's own models and data need only a short trial
+    starts_untrained = False  # if so, a run does not report the score of its first model
 
     def __init__(
         self,

@@ -17,7 +17,6 @@ from numpy.typing import NDArray
 from fedpriv.errors import InputError, warn
 from fedpriv.privacy.clipping import Update
 from fedpriv.training.failures import describe_error, is_worker_failure
-from fedpriv.training.layout import Arrays
 from fedpriv.training.recipe import HealthCheck, Recipe, Train, Trainer
 
 _MOST_SEEN = 10_000  # users, in the search for enough who have examples
@@ -27,11 +26,7 @@ _JITTER = 1e-3  # of a gradient: a GPU adds up in a different order every time
 _ROUNDING = 1e-6  # of the weights
 
 
-class DivergenceError(InputError):
-    """A released model is not finite. Unlike the trial's findings, that may be stored."""
-
-
-class Witness(NamedTuple):
+class SoundUser(NamedTuple):
     """A user who trains without fault. A worker that cannot train them is itself at fault."""
 
     user: int
@@ -63,7 +58,7 @@ def try_users(
     users: int,
     sample: int,
     who: str,
-) -> Witness:
+) -> SoundUser:
     """Train `sample` of the users and discard the results; warn if some fail, refuse if most do.
 
     `train` is the trainer's `update`, wherever it is to run. `who` names these users in messages.
@@ -91,16 +86,7 @@ def try_users(
             "examples. They still fill the cohorts; check the task's data."
         )
     user = min(found.trained, key=trainer.examples)  # the quickest, and the least likely to fail
-    return Witness(user, partial(_check_health, start, user, recipe))
-
-
-def require_finite(arrays: Arrays, number: int) -> None:
-    """Refuse to go on from a round whose model no user can train. That model is no secret."""
-    if not all(np.isfinite(array).all() for array in arrays.values()):
-        raise DivergenceError(
-            f"The model is not finite after round {number}, so further rounds would be charged "
-            "for nothing. Start a new run with a lower `server_lr` or `clip_norm`."
-        )
+    return SoundUser(user, partial(_check_health, start, user, recipe))
 
 
 def _train_sample(

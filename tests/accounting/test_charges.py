@@ -34,7 +34,17 @@ def step(number):
     influence = COLUMN[number]
     limits = {"min_separation": 10, "max_participations": 1}
     facts = {"id": "mechanism", "step": number, "noise_multiplier": 2.0, **limits}
-    return replace(ROUND, sampling_rate=1.0, noise_multiplier=2 / influence, ftrl=facts)
+    return replace(
+        ROUND, sampling_rate=1.0, noise_multiplier=2 / influence, mechanism="ftrl", details=facts
+    )
+
+
+def line_of(release):
+    """Return a release as the documented format has it."""
+    fields = asdict(release)
+    del fields["mechanism"]
+    fields["ftrl"] = fields.pop("details")
+    return fields
 
 
 def write_ledger(path, releases, cap=None, **more):
@@ -95,7 +105,7 @@ def test_one_charge_qualifies_the_whole_total_and_its_cap(second, caveats, holds
 
 
 def test_a_ledger_of_the_first_release_accepts_charges_and_says_what_is_unknown(tmp_path):
-    old = [asdict(ROUND), asdict(replace(ROUND, seeded=True))]
+    old = [line_of(ROUND), line_of(replace(ROUND, seeded=True))]
     path = write_ledger(tmp_path / "ledger", old, cap={"epsilon": 8, "delta": 1e-5})
     Ledger(path).charge(ROUND)
     total = Total.of(Ledger(path), 1e-5, "rdp")
@@ -115,8 +125,8 @@ UNKNOWN = [
     {"noise_multiplier": "2"},
     {"extra_delta": -1e-6},
     {"kind": "basis"},
-    {"ftrl": step(0).ftrl},  # but sampled
-    {"ftrl": step(0).ftrl | {"bands": 4}, "sampling_rate": 1.0},
+    {"mechanism": "ftrl", "details": step(0).details},  # but sampled
+    {"mechanism": "ftrl", "details": step(0).details | {"bands": 4}, "sampling_rate": 1.0},
 ]
 
 
@@ -127,7 +137,7 @@ def test_an_unknown_release_is_neither_charged_nor_given_an_epsilon(change, tmp_
         ledger.charge(replace(ROUND, **change))
     assert len(Ledger(tmp_path / "new")) == 0
     with pytest.raises(InputError, match="line 2: No accountant here knows"):
-        Ledger(write_ledger(tmp_path / "later", [asdict(ROUND) | change]))
+        Ledger(write_ledger(tmp_path / "later", [line_of(replace(ROUND, **change))]))
 
 
 @pytest.mark.parametrize(
@@ -136,7 +146,7 @@ def test_an_unknown_release_is_neither_charged_nor_given_an_epsilon(change, tmp_
 )
 def test_a_later_versions_line_asks_for_an_upgrade(release, more, tmp_path):
     with pytest.raises(InputError, match=r"does not know.*upgrade"):
-        Ledger(write_ledger(tmp_path / "later", [asdict(ROUND) | release], **more))
+        Ledger(write_ledger(tmp_path / "later", [line_of(ROUND) | release], **more))
 
 
 @pytest.mark.parametrize("cost", [(2.0, 1.0), (0.1, float("nan")), (0.1, 1.0, 1e-9, 4)])
@@ -164,7 +174,7 @@ def test_steps_that_an_old_ledger_holds_twice_cost_no_less_than_the_truth(
 ):
     numbers = [*range(10), *list(range(5, 10)) * restores]
     cap = {"epsilon": 4, "delta": 1e-5}
-    ledger = Ledger(write_ledger(tmp_path / "old", [asdict(step(n)) for n in numbers], cap))
+    ledger = Ledger(write_ledger(tmp_path / "old", [line_of(step(n)) for n in numbers], cap))
     # The worst user takes part in step 5 of every history.
     worst = np.sqrt((restores + 1) * np.sum(COLUMN[:5] ** 2))
     assert gaussian_epsilon(worst / 2, 1e-5) == pytest.approx(truth, abs=1e-3)

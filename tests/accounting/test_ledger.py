@@ -90,7 +90,7 @@ def test_reused_releases_are_included_once_each(path):
     ledger.charge(RELEASE)
     ledger.include([*Ledger(path), *Ledger(path)])
     ledger.include(Ledger(path))
-    assert ledger.schedule() == {(0.01, 1.0): 4}
+    assert ledger.costs() == {(0.01, 1.0): 4}
 
 
 @pytest.mark.parametrize("look", [len, list, Ledger.schedule])
@@ -113,7 +113,7 @@ def test_a_shared_ledger_is_charged_first_and_its_cap_binds_the_run(tmp_path):
         InputError, match=r": \d+\.\d% of it is left, and this needs \d+\.\d%"
     ) as refusal:
         own.require_room({unsampled.cost: 1})
-    assert f"{1 - shared.cap.used(shared.schedule()):.1%} of it" in str(refusal.value)
+    assert f"{1 - shared.cap.used(shared.costs()):.1%} of it" in str(refusal.value)
     with pytest.raises(InputError, match="cap of"):
         own.charge(unsampled)
     assert len(own) == 1

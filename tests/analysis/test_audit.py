@@ -193,7 +193,7 @@ SMALL_FAULTS = {
         {"clipping": "adaptive", "clip_count_noise": 2.5}, "noise", 0.8,
     ),
     "less noise under DP-FTRL": (
-        altered(blt, "gaussian_noise", lambda noise: 0.8 * noise), FTRL, "noise", 0.8
+        altered(mechanism, "gaussian_noise", lambda noise: 0.8 * noise), FTRL, "noise", 0.8
     ),
     "DP-FTRL's steps charged too little": (
         altered(blt.Limits, "influence", lambda influence: 0.8 * influence), FTRL, "noise", 0.8

@@ -10,6 +10,7 @@ import typer
 
 import fedpriv
 from fedpriv.cli.main import app
+from fedpriv.runs.engine.private_rounds import PrivateRounds
 
 HEADLINE = ["--users=763430", "--users-per-round=5000", "--rounds=5000", "--delta=1e-9"]
 
@@ -145,7 +146,7 @@ def test_bad_input_gets_one_message_status_2_and_no_run(cli, tmp_path, arguments
 
 
 def test_any_other_failure_gets_status_1(cli, tiny, flags, monkeypatch):
-    monkeypatch.setattr("fedpriv.runs.engine.private_rounds.train_round", lambda *_: 1 / 0)
+    monkeypatch.setattr(PrivateRounds, "step", lambda *_: 1 / 0)
     status, _, err = cli("simulate", *flags(tiny))
     assert status == 1
     assert "ZeroDivisionError" in err

@@ -22,7 +22,7 @@ import typer
 import fedpriv
 from fedpriv.cli.main import app
 from fedpriv.deploy.device_folder import DeviceFolder
-from fedpriv.runs.engine import private_rounds as rounds
+from fedpriv.runs.engine.private_rounds import PrivateRounds
 
 PHRASES = ["what is your name", "i want to go home", "thank you very much", "how are you today"]
 MODEL = "--vocabulary=words.txt --embedding-size=4 --state-size=4 --seed=0 --workers=0 --quiet"
@@ -86,10 +86,10 @@ def _write_files():
     for name, users in (("chat", 40), ("public", 20)):
         rows = [f"{name}{u},{PHRASES[(u + i) % 4]}" for u in range(users) for i in range(3)]
         Path(f"{name}.csv").write_text("\n".join(["user,text", *rows]))
-    real = rounds.train_round
+    real = PrivateRounds.step
     for out, flags in INTERRUPTED.items():
         steps = iter([real, real, mock.Mock(side_effect=KeyboardInterrupt)])
-        cut = mock.patch.object(rounds, "train_round", lambda *a, steps=steps: next(steps)(*a))
+        cut = mock.patch.object(PrivateRounds, "step", lambda *a, steps=steps: next(steps)(*a))
         with cut, suppress(click.Abort):
             _command(f"simulate {RUN} {flags} --out={out}")
     for line in FINISHED:

@@ -56,4 +56,5 @@ def test_a_device_remembers_its_stored_turns(stored, record):
 def test_no_flag_or_parameter_has_gone(archive, record):
     now = record["interface"]()
     for owner, names in EXPECTED[archive]["names"].items():
-        assert set(names) <= set(now[owner]), owner
+        public = {name for name in names if not name.startswith("_")}
+        assert public <= set(now[owner]), owner

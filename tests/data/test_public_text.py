@@ -13,7 +13,8 @@ from fedpriv.data.prepare import prepare
 from fedpriv.data.vocabulary import SENTENCE_START, Vocabulary, unpack
 from fedpriv.nextword.sequences import Passages
 from fedpriv.runs.config.settings import Settings
-from fedpriv.runs.tasks.public_users import public_passages
+from fedpriv.runs.tasks.text.models import Lstm
+from fedpriv.runs.tasks.text.passages import public_passages
 
 TEXTS = ["one, two", "three one two"]
 WORDS, IDS = Vocabulary(["one", "two", "three"]), [3, 4, 5, 3, 4]
@@ -54,8 +55,8 @@ def test_authors_are_kept_where_there_are_some_and_a_misspelt_column_is_refused(
 def test_passages_hold_every_word_once_and_authors_are_held_out_whole(tmp_path):
     rows = "".join(f"u{n},{'one two three ' * (n + 1)}\n" for n in range(12))
     (path := tmp_path / "chat.csv").write_text("user,text\n" + rows)
-    store, settings = read(path), Settings(tokens_per_user=4, unroll=4)
-    public = public_passages(store, store.keys.argsort(), len(WORDS), settings, None)
+    store, settings = read(path), Settings.from_flat({"tokens_per_user": 4, "unroll": 4})
+    public = public_passages(store, store.keys.argsort(), len(WORDS), Lstm(settings), None)
     passages = public.everyone().data
     assert isinstance(passages, Passages)
     assert sum(int((targets > 0).sum()) for _, targets in passages) == 3 * sum(range(1, 13))

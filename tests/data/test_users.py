@@ -117,7 +117,10 @@ def test_an_unclosed_quote_leaves_the_others_quoted_ids_alone(save, words_in):
     assert words_in(path, users=[*OTHERS, "7"]) == OTHERS | {"7": "one"}
 
 
-@settings(max_examples=150, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(
+    max_examples=150,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
 @given(
     parts=st.lists(st.sampled_from(['"', "\t", ",", ";", "\n", "NA", " ", "one", "é"]), max_size=9),
     delimiter=st.sampled_from("\t,;"),

@@ -15,6 +15,8 @@ from fedpriv.deploy.running import scoring_data
 from fedpriv.deploy.server_folder import ServerFolder
 from fedpriv.nextword.shape import ModelShape
 from fedpriv.privacy.clipping import Clipping
+from fedpriv.runs.store.manifest import Manifest
+from fedpriv.runs.tasks.text.lstm_shape import describe_model
 from fedpriv.training.recipe import Recipe
 
 SHAPE = ModelShape(vocabulary=5, embedding=4, state=4, unroll=3, input_scale=1)
@@ -111,7 +113,7 @@ def test_a_deadline_that_devices_would_miss_is_warned_of(deploy):
     [({"data": []}, "Chit-Chat"), ({"data": ["a.csv"]}, "a.csv"), ({"task": "my:task"}, "my:task")],
 )
 def test_a_run_can_name_the_data_that_it_scores_on(settings, name):
-    assert name in scoring_data(settings)
+    assert name in scoring_data(Manifest(settings=settings, own_task=False))
 
 
 def test_a_device_enforces_the_limits_from_its_own_record(deploy, tmp_path):
@@ -134,7 +136,7 @@ def local(tmp_path, *paths, user=None, least=1):
     text = local_data.LocalText(
         paths=paths, options=ReadOptions(), user=user, cache=tmp_path / "cache"
     )
-    return text(local_data.describe_model(SHAPE, Vocabulary(["a", "b"]), least, 100))
+    return text(describe_model(SHAPE, Vocabulary(["a", "b"]), least, 100))
 
 
 def test_all_plain_text_is_the_one_users_and_is_read_anew(tmp_path):

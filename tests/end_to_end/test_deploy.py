@@ -10,7 +10,7 @@ from safetensors.torch import load_file
 
 import fedpriv
 from fedpriv.deploy.services import free_port
-from fedpriv.runs.store.folder import read_records
+from fedpriv.runs.store.records import read_records
 
 pytestmark = pytest.mark.skipif(
     not (shutil.which("nginx") or shutil.which("/usr/sbin/nginx")), reason="needs nginx"

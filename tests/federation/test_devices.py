@@ -15,20 +15,19 @@ from torch import nn
 import fedpriv
 from fedpriv.data.vocabulary import Vocabulary
 from fedpriv.deploy.device_folder import DeviceFolder
-from fedpriv.deploy.local_data import describe_model
 from fedpriv.deploy.server_folder import ServerFolder
 from fedpriv.federation import wire
 from fedpriv.federation.client import create_client_app
-from fedpriv.federation.ftrl import DPFTRL
 from fedpriv.federation.messages import instruction, to_record
 from fedpriv.federation.populations.devices import Devices
 from fedpriv.federation.populations.greeting import greet
-from fedpriv.federation.stepping import train_round
 from fedpriv.federation.workers.grids import OwnGrid
 from fedpriv.nextword.shape import ModelShape
-from fedpriv.privacy.blt import History, Limits
+from fedpriv.privacy.blt import DpFtrl, Limits
 from fedpriv.privacy.clipping import Clipping
+from fedpriv.runs.tasks.text.lstm_shape import describe_model
 from fedpriv.training.recipe import Recipe
+from tests.serving import serve_round
 
 # Recorded from the first release, for honest([30, 40], examples=3). It must never change.
 RELEASED = json.loads(Path(__file__).with_name("released_messages.json").read_text())
@@ -78,12 +77,11 @@ def floats(*values):
     return np.array(values, "<f4").tobytes()
 
 
-def one_round(fleet, kind=fedpriv.DPFedAvg, recipe=RECIPE, **changes):
-    users = len(fleet.devices)
-    settings = {"users": users, "users_per_round": users, "clip_norm": 1.0, "noise_multiplier": 0}
-    strategy = kind(**settings | changes, _population=Devices(lambda: fleet.devices, recipe, ""))
-    arrays, _ = train_round(strategy, fleet, 1, {"weight": np.zeros((1, 2), np.float32)})
-    return arrays["weight"][0] * users, strategy
+def one_round(fleet, recipe=RECIPE, **changes):
+    users, start = len(fleet.devices), {"weight": np.zeros((1, 2), np.float32)}
+    population = Devices(lambda: fleet.devices, recipe, "")
+    served = serve_round(population, fleet, start, **{"users": users} | changes)
+    return served.arrays["weight"][0] * users, served
 
 
 @pytest.mark.parametrize(("clipping", "more"), [("flat", {}), ("adaptive", {"within": False})])
@@ -135,10 +133,8 @@ def test_no_reply_moves_the_model_past_the_bound_or_changes_the_noise(device, mo
 @pytest.mark.parametrize(("bit", "within"), [(True, 1), (False, 0), (7, 0.5), ("yes", 0.5)])
 def test_only_a_real_bit_is_a_vote(bit, within):
     fleet = Fleet([says(update=floats(0, 0), within=bit)])
-    _, strategy = one_round(fleet, clipping="adaptive", clip_count_noise=1e-9)
-    assert strategy.mechanism.clipping.clip_norm == pytest.approx(
-        math.exp(0.1 - 0.2 * within), 1e-5
-    )
+    _, served = one_round(fleet, clipping="adaptive", clip_count_noise=1e-9)
+    assert served.clip_norm == pytest.approx(math.exp(0.1 - 0.2 * within), 1e-5)
 
 
 def test_the_roster_is_sampled_whoever_is_online():
@@ -152,7 +148,7 @@ def test_ftrl_asks_only_enrolled_devices_that_are_online_and_tells_them_the_limi
     owner = Owner(admit=lambda ftrl, fingerprint: told.append(ftrl))
     fleet = Fleet([honest([1.0, 0.0], owner=owner)] * 5, online=[2, 4, 77])
     limits = Limits(min_separation=3, max_participations=2)
-    one_round(fleet, DPFTRL, limits=limits, history=History(id="m"), store=lambda _: None)
+    one_round(fleet, mechanism=DpFtrl(**vars(limits)))
     assert fleet.asked == [2, 4]
     assert told[0] == {"id": "m", "step": 0, "noise_multiplier": 0, **vars(limits)}
 
@@ -174,17 +170,15 @@ def is_filler(reply):
 
 
 def released_round(mechanism, device, recipe=RECIPE):
-    """Run the round that was recorded, and return its messages' fleet and its strategy."""
+    """Run the round that was recorded, and return its messages' fleet and its served."""
     fleet, settings = Fleet([device]), {"noise_multiplier": 1.0, "seed": 0}
     if mechanism == "poisson":
         recipe = replace(recipe, batch_size=2, single_step=False, l2_penalty=0.5)
         settings |= {"clipping": "adaptive", "clip_count_noise": 1.0, "weight_cap": 4}
     else:
-        limits = Limits(min_separation=3, max_participations=2)
-        settings |= {"kind": DPFTRL, "limits": limits, "history": History(id="m")}
-        settings |= {"store": lambda _: None}
-    total, strategy = one_round(fleet, recipe=recipe, **settings)
-    return fleet, total, strategy.mechanism.clipping.clip_norm
+        settings["mechanism"] = DpFtrl(min_separation=3, max_participations=2)
+    total, served = one_round(fleet, recipe=recipe, **settings)
+    return fleet, total, served.clip_norm
 
 
 @dataclass(frozen=True, kw_only=True)

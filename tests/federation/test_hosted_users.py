@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 import torch
 
-import fedpriv
 from fedpriv.federation.populations.hosted_users import HostedUsers, Probe
-from fedpriv.federation.stepping import train_round
 from fedpriv.federation.workers.grids import Node, OwnGrid, error_reply
 from fedpriv.privacy.clipping import Clipping
 from fedpriv.training.recipe import Recipe
+from tests.serving import serve_round
 
 USERS = 12
 RECIPE = Recipe(
@@ -62,19 +61,15 @@ class Mortal(OwnGrid):
                 yield from [self.nodes[message.metadata.dst_node_id].answer(message)] * self.copies
 
 
-def contributions(grid, witness=None, **settings):
-    probe = None if witness is None else Probe(witness, {"w": np.ones(USERS, np.float32)}, RECIPE)
-    strategy = fedpriv.DPFedAvg(
-        users=USERS,
-        users_per_round=USERS,
-        clip_norm=1.0,
-        noise_multiplier=0,
-        _population=HostedUsers(USERS, lambda user: 1 + user, RECIPE, probe=probe),
-        **settings,
+def contributions(grid, probe_user=None, **settings):
+    probe = (
+        None if probe_user is None else Probe(probe_user, {"w": np.ones(USERS, np.float32)}, RECIPE)
     )
-    arrays, _ = train_round(strategy, grid, 1, {"w": np.zeros(USERS, np.float32)})
-    assert len(strategy.ledger) == 1
-    return (arrays["w"] * USERS).round(4).tolist()
+    population = HostedUsers(USERS, lambda user: 1 + user, RECIPE, probe=probe)
+    start = {"w": np.zeros(USERS, np.float32)}
+    served = serve_round(population, grid, start, users=USERS, **settings)
+    assert len(served.ledger) == 1
+    return (served.arrays["w"] * USERS).round(4).tolist()
 
 
 def test_every_user_counts_once_and_the_work_is_shared_evenly():
@@ -160,14 +155,14 @@ class Replacing(Mortal):
 
 @pytest.mark.parametrize("error", WORKER_ERRORS, ids=repr)
 def test_a_user_who_breaks_a_worker_erases_nobody_else(error):
-    found = contributions(Replacing(lambda: Breakable(error)), witness=0)
+    found = contributions(Replacing(lambda: Breakable(error)), probe_user=0)
     assert found == [0 if user == 7 else 0.5 for user in range(USERS)]
 
 
 @pytest.mark.parametrize("error", WORKER_ERRORS, ids=repr)
 def test_a_broken_worker_that_nothing_replaces_stops_the_run(error):
     with pytest.raises(RuntimeError, match="cannot train"):
-        contributions(Mortal(Breakable(error)), witness=0)
+        contributions(Mortal(Breakable(error)), probe_user=0)
 
 
 def test_the_probes_own_user_cannot_stop_the_run_by_failing_on_a_later_model():
@@ -177,7 +172,7 @@ def test_the_probes_own_user_cannot_stop_the_run_by_failing_on_a_later_model():
                 raise MemoryError
             return super().update(start, user, recipe, rng)
 
-    assert contributions(Mortal(FailsLater()), witness=0) == [0] + [0.5] * 11
+    assert contributions(Mortal(FailsLater()), probe_user=0) == [0] + [0.5] * 11
 
 
 @pytest.mark.parametrize("method", ["update", "examples"])
@@ -191,10 +186,10 @@ def test_a_passing_lack_of_memory_costs_no_user(method):
         return real(*arguments)
 
     setattr(trainer, method, fragile)
-    assert contributions(Mortal(trainer), witness=0) == [0.5] * USERS
+    assert contributions(Mortal(trainer), probe_user=0) == [0.5] * USERS
 
 
 def test_a_users_own_error_costs_no_second_attempt():
     grid = Mortal(OwnCoordinate(lambda user: 0.5 * user / user))
-    assert contributions(grid, witness=1) == [0] + [0.5] * 11
+    assert contributions(grid, probe_user=1) == [0] + [0.5] * 11
     assert len(grid.shards) == 3

@@ -15,8 +15,10 @@ REFERENCES = {
 def test_server_optimizers_match_torchs_with_the_update_as_negative_gradient(kind):
     weights = torch.zeros(5, dtype=torch.float64)
     reference, ours, model = REFERENCES[kind](weights), ServerOptimizer(kind, 0.3, 0.8), np.zeros(5)
+    state = {}
     for update in np.random.default_rng(0).normal(size=(6, 5)):
         weights.grad = torch.from_numpy(-update)
         reference.step()
-        model += ours.step(update)
+        change, state = ours.step(update, state)
+        model += change
     assert model == pytest.approx(weights.numpy())

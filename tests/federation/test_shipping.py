@@ -13,7 +13,7 @@ def test_users_given_as_slices_of_one_tensor_do_not_each_carry_all_of_it(regress
     assert packed.open().examples(99) == 500
 
 
-def test_a_worker_that_fails_its_rehearsal_never_starts(regression, tmp_path):
+def test_a_worker_that_fails_its_health_check_never_starts(regression, tmp_path):
     packed = pack(
         regression().trainer(nn.Linear(2, 1)),
         lambda _: (tmp_path / "absent").read_text(),

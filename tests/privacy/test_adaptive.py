@@ -9,11 +9,12 @@ from fedpriv import InputError, Ledger
 from fedpriv.privacy.adaptive import QuantileTracker
 from fedpriv.privacy.clipping import ClippedSum, Clipping
 from fedpriv.privacy.estimators import FixedDenominator
+from fedpriv.privacy.parameters import RoundParameters
 from fedpriv.privacy.randomness import Randomness
-from fedpriv.privacy.round import Round, RoundParameters
+from tests.serving import open_round
 
 
-def mechanism(users=100, noise_multiplier=1.0, clip_norm=0.1, quantile=0.5):
+def parameters(users=100, noise_multiplier=1.0, clip_norm=0.1, quantile=0.5):
     return RoundParameters(
         sampling_rate=1.0,
         noise_multiplier=noise_multiplier,
@@ -30,11 +31,11 @@ def run(current, norms, rounds, size=1):
     """Return each round's released average, and the ledger."""
     ledger, averages = Ledger(), []
     for _ in range(rounds):
-        one = Round(current, ledger.charge, len(norms), [size])
+        one = open_round(current, ledger.charge, len(norms), [size])
         for norm in norms:
             one.sum.add(np.full(size, norm / math.sqrt(size)), 1.0)
         averages.append(one.finish())
-        current = one.successor
+        current = one.next_parameters
     return averages, ledger
 
 
@@ -43,34 +44,34 @@ def bounds(ledger):
 
 
 def test_the_update_gets_more_noise_than_the_ledger_is_charged_for():
-    release = mechanism().release
+    release = parameters().release
     assert release.noise_multiplier == 1.0
     assert release.noise_std == pytest.approx(1.00504 * 0.1 / 100, rel=1e-5)
 
 
 def test_a_count_that_costs_everything_is_explained():
     with pytest.raises(InputError, match="clip_count_noise"):
-        mechanism(users=10, noise_multiplier=1.1)
+        parameters(users=10, noise_multiplier=1.1)
 
 
 @pytest.mark.parametrize(("quantile", "expected"), [(0.5, 1.0), (0.8, 1.6)])
 def test_the_bound_finds_the_quantile(quantile, expected):
-    _, ledger = run(mechanism(quantile=quantile), np.linspace(0, 2, 100), 130)
+    _, ledger = run(parameters(quantile=quantile), np.linspace(0, 2, 100), 130)
     assert bounds(ledger)[:2] == pytest.approx([0.1, 0.1 * math.exp(0.2 * (quantile - 0.05))], 0.05)
     assert bounds(ledger)[-20:].mean() == pytest.approx(expected, rel=0.06)
 
 
 def test_each_rounds_noise_and_clipping_use_the_bound_that_was_charged():
-    averages, ledger = run(mechanism(users=20), [1.0] * 20, 4, size=100_000)
+    averages, ledger = run(parameters(users=20), [1.0] * 20, 4, size=100_000)
     assert np.all(np.diff(bounds(ledger)) > 0.005)
     for average, bound in zip(averages, bounds(ledger), strict=True):
         assert average.std() == pytest.approx(bound / 20 / math.sqrt(1 - 1 / 4), rel=0.012)
-    averages, ledger = run(mechanism(users=20, noise_multiplier=0), [1.0] * 20, 4)
+    averages, ledger = run(parameters(users=20, noise_multiplier=0), [1.0] * 20, 4)
     assert np.concatenate(averages) == pytest.approx(bounds(ledger), rel=1e-5)
 
 
 def test_the_count_is_noised_at_its_scale_even_if_nobody_answers():
-    _, ledger = run(mechanism(), [], 2500)
+    _, ledger = run(parameters(), [], 2500)
     noise = np.diff(np.log(bounds(ledger))) / -0.2 * 100
     assert stats.kstest(noise / 5, "norm").pvalue > 1e-6
     assert noise.std() == pytest.approx(5, rel=0.07)

@@ -6,11 +6,13 @@ import pytest
 from scipy.linalg import toeplitz
 
 import fedpriv
-from fedpriv.privacy.blt import DECAYS, SCALES, BltRound, History, Limits
+from fedpriv.privacy.blt import DECAYS, SCALES, DpFtrl, Limits
 from fedpriv.privacy.clipping import Clipping
 from fedpriv.privacy.estimators import FixedDenominator
+from fedpriv.privacy.mechanism import Candidates, RunSize, Secrets
+from fedpriv.privacy.parameters import RoundParameters
 from fedpriv.privacy.randomness import Randomness
-from fedpriv.privacy.round import RoundParameters
+from fedpriv.privacy.round import Round
 
 LIMITS = Limits(min_separation=3, max_participations=2)
 
@@ -20,19 +22,24 @@ def strategy_matrix(rounds):
     return np.tril(toeplitz(column))
 
 
-def steps(rounds, size=1, users=12, store=lambda _: None):
+def steps(rounds, size=1, users=12, secrets=None):
     """Return the finished rounds of cohorts of 4 with noise of size 0.5, and the ledger."""
-    mechanism = RoundParameters(
+    parameters = RoundParameters(
         sampling_rate=4 / users,
         noise_multiplier=2.0,
         clipping=Clipping(1.0),
         estimator=FixedDenominator(users),
         randomness=Randomness(0),
     )
-    ledger, history, keys = fedpriv.Ledger(), History(id="a"), np.arange(users, dtype=np.uint64)
-    arguments = {"limits": LIMITS, "history": history, "size": 4, "store": store}
+    ledger, secrets, mechanism = (
+        fedpriv.Ledger(),
+        secrets or Secrets(id="a"),
+        DpFtrl(**vars(LIMITS)),
+    )
+    keys = np.arange(users, dtype=np.uint64)[::-1]
+    candidates = Candidates(count=users, users_per_round=4, keys=keys)
     opened = [
-        BltRound(mechanism, ledger.charge, [size], candidates=keys[::-1], **arguments)
+        Round(mechanism, parameters, ledger.charge, candidates, [size], secrets)
         for _ in range(rounds)
     ]
     return opened, ledger
@@ -86,14 +93,11 @@ def test_plan_solves_for_each_unknown(unknown):
     assert found.max_participations == -(-found.rounds // found.min_separation)
 
 
-def test_the_history_is_stored_with_the_rounds_turns_before_anyone_is_asked():
-    stored = []
-    steps(
-        2,
-        store=lambda history: stored.append(
-            (history.step, history.counts.sum(), len(history.keys))
-        ),
-    )
+def test_the_secrets_have_the_rounds_turns_as_soon_as_it_is_opened():
+    secrets, stored = Secrets(id="a"), []
+    for _ in range(2):
+        steps(1, secrets=secrets)
+        stored.append((secrets.step, secrets.arrays["counts"].sum(), len(secrets.arrays["keys"])))
     assert stored == [(1, 4, 12), (2, 8, 12)]
 
 
@@ -105,19 +109,19 @@ def test_the_ledger_shows_each_step_unsampled_at_its_own_multiplier():
 @pytest.mark.parametrize(
     ("given", "chosen"),
     [
-        ((100, 9.5, 25, None, None), (10, 3)),
-        ((5, 5, 0, None, None), (1, 1)),
-        ((100, 10, 25, 4, 2), (4, 2)),
+        ((RunSize(100, 9.5, 25), {}), (10, 3)),
+        ((RunSize(5, 5, 0), {}), (1, 1)),
+        ((RunSize(100, 10, 25), {"min_separation": 4, "max_participations": 2}), (4, 2)),
     ],
 )
 def test_default_limits_are_the_tightest_that_fill_every_cohort(given, chosen):
-    assert tuple(vars(Limits.choose(*given)).values()) == chosen
+    assert tuple(vars(DpFtrl.fit(*given)).values()) == chosen
 
 
 def test_impossible_limits_and_lengths_are_refused():
-    for limits in ((0, None), (None, 0)):
+    for limit in ("min_separation", "max_participations"):
         with pytest.raises(fedpriv.InputError):
-            Limits.choose(100, 10, 25, *limits)
+            DpFtrl.fit(RunSize(100, 10, 25), {limit: 0})
     with pytest.raises(fedpriv.InputError):
         Limits(min_separation=0, max_participations=1)
     assert LIMITS.influence(10**6 - 1, 1) > 0

@@ -7,7 +7,6 @@ from matplotlib.figure import Figure
 import fedpriv
 from fedpriv.reports.page import report_of_runs
 from fedpriv.reports.panels import Charts, fitted
-from fedpriv.runs.engine import private_rounds as rounds
 from fedpriv.runs.store.checkpoint import Checkpoint
 from fedpriv.runs.store.folder import RunFolder
 
@@ -57,9 +56,9 @@ def test_an_unfinished_run_shows_what_its_ledger_has_spent(cli, crash, regressio
     assert "Seeded" in page
 
 
-def test_a_run_without_a_stored_round(cli, crash, regression, tmp_path):
+def test_a_run_without_a_stored_round(cli, crash_before_round, regression, tmp_path):
     settings = RUN | {"noise_multiplier": 1, "out": tmp_path / "run"}
-    assert crash(rounds, "train_round", 1, lambda: fedpriv.simulate(regression(), **settings))
+    assert crash_before_round(1, lambda: fedpriv.simulate(regression(), **settings))
     assert cli("report", "run")[0] == 0
     assert "<td>0<" in (tmp_path / "run/report.html").read_text("utf-8")
 

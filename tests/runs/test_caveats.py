@@ -10,7 +10,6 @@ import pytest
 
 import fedpriv
 from fedpriv.errors import InputWarning
-from fedpriv.runs.engine import private_rounds as rounds
 from fedpriv.runs.output import plot
 from fedpriv.sweeps import folder
 
@@ -187,8 +186,8 @@ def test_files_named_one_by_one_are_said_to_reveal_ids(simulate, statement):
         assert not [file for file in Path(out).iterdir() if b"person1" in file.read_bytes()]
 
 
-def test_an_older_copy_of_a_run_says_that_it_is_one(simulate, statement, crash):
-    assert crash(rounds, "train_round", 2, lambda: simulate("run", **SHARED))
+def test_an_older_copy_of_a_run_says_that_it_is_one(simulate, statement, crash_before_round):
+    assert crash_before_round(2, lambda: simulate("run", **SHARED))
     shutil.copytree("run", "copy")
     simulate("run", **SHARED, resume=True)
     assert "1 more releases of this run" in statement("copy")[1]

@@ -1,18 +1,30 @@
+import ast
 import re
+import runpy
+from dataclasses import fields
+from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from fedpriv import InputError
-from fedpriv.runs.config.layers import complete, gather
-from fedpriv.runs.config.settings import Settings
+from fedpriv.data.origin import ReadOptions
+from fedpriv.privacy.registry import MECHANISMS
+from fedpriv.runs.config.fields import Trait
+from fedpriv.runs.config.layers import gather
+from fedpriv.runs.config.settings import FIELDS, Settings, names_with
+from fedpriv.runs.tasks.defaults import complete
+from fedpriv.runs.tasks.registry import FAMILIES
+
+PROJECT = Path(__file__).parents[2]
 
 
 @pytest.fixture
 def settle(tmp_path):
     def run(toml="", encoding="utf-8", **flags):
         (tmp_path / "run.toml").write_text(toml, encoding)
-        return complete(gather(tmp_path / "run.toml", flags), own_task=False)
+        return SimpleNamespace(**complete(gather(tmp_path / "run.toml", flags)).flat())
 
     return run
 
@@ -63,7 +75,35 @@ def test_text_settings_are_refused_for_an_own_task():
         complete({"tokens_per_user": 5}, own_task=True)
 
 
-def test_the_manual_describes_every_setting_as_the_program_does():
-    manual = (Path(__file__).parents[2] / "docs" / "configuration.md").read_text()
-    for name, field in Settings.model_fields.items():
-        assert re.search(rf"^\| `{name}` \|.*{re.escape(field.description)}", manual, re.MULTILINE)
+def test_the_manuals_table_of_settings_is_up_to_date():
+    page = (PROJECT / "docs/configuration.md").read_text("utf-8")
+    with_table = runpy.run_path(PROJECT / "docs/settings_table.py")["with_table"]
+    assert page == with_table(page), "Run python docs/settings_table.py"
+    assert all(f"| `{name}` |" in page for name in FIELDS)
+
+
+@cache
+def attributes_read():
+    """Return each `group.name` in the source, with the last word before the dot as the group."""
+    found = set()
+    for path in (PROJECT / "fedpriv").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Attribute):
+                found.add((re.split(r"[._]", ast.unparse(node.value))[-1], node.attr))
+    return found
+
+
+@pytest.mark.parametrize("group", fields(Settings), ids=lambda group: group.name)
+def test_no_setting_is_accepted_and_never_read(group):
+    # These two kinds are handed on whole, to something with a field of the same name.
+    handed_on = {option.name for option in fields(ReadOptions)}
+    handed_on |= {name for kind in MECHANISMS.values() for name in kind.field_names()}
+    # `resume` and `preset` are read while the settings are still flat.
+    handed_on |= {"resume", "preset"}
+    holders = (group.name, "settings", "self")
+    read = {name for holder, name in attributes_read() if holder in holders}
+    assert group.type.names() - read - handed_on == set()
+
+
+def test_every_setting_of_a_task_has_a_family_that_reads_it():
+    assert names_with(Trait.OF_TASK) == set().union(*(family.settings for family in FAMILIES))

@@ -12,12 +12,10 @@ import torch
 from torch import nn
 
 import fedpriv
-from fedpriv.privacy import blt
 from fedpriv.privacy import round as mechanism
-from fedpriv.runs import train as training
-from fedpriv.runs.engine import private_rounds as rounds
 from fedpriv.runs.output import plot
 from fedpriv.runs.store.checkpoint import Checkpoint
+from fedpriv.runs.store.run_store import RunStore
 
 RUN = {"rounds": 2, "users_per_round": 10, "accountant": "rdp", "workers": 0, "seed": 0}
 RUN |= {"noise_multiplier": 1, "eval_every": 1}
@@ -33,8 +31,7 @@ def draws(monkeypatch):
         drawn.append(tuple(noise := real(*given)))
         return noise
 
-    for module in (mechanism, blt):
-        monkeypatch.setattr(module, "gaussian_noise", recorded)
+    monkeypatch.setattr(mechanism, "gaussian_noise", recorded)
     return drawn
 
 
@@ -113,9 +110,9 @@ def damaged(content):
 
 
 @pytest.mark.parametrize("name", ["ledger.jsonl", "checkpoint.safetensors", "metrics.jsonl"])
-def test_a_file_cut_or_corrupted_anywhere(regression, tmp_path, crash, draws, name):
+def test_a_file_cut_or_corrupted_anywhere(regression, tmp_path, crash_before_round, draws, name):
     settings, task, original = RUN | {"rounds": 3}, regression(), tmp_path / "original"
-    assert crash(rounds, "train_round", 3, lambda: fedpriv.simulate(task, **settings, out=original))
+    assert crash_before_round(3, lambda: fedpriv.simulate(task, **settings, out=original))
     before, whole, refusals = list(draws), fedpriv.simulate(task, **settings), 0
     for number, content in enumerate(damaged((original / name).read_bytes())):
         out = shutil.copytree(original, tmp_path / str(number))
@@ -136,11 +133,11 @@ def test_a_file_cut_or_corrupted_anywhere(regression, tmp_path, crash, draws, na
 
 
 def test_an_older_checkpoint_gets_fresh_noise_and_an_older_ledger_with_it_is_refused(
-    regression, tmp_path, crash, draws
+    regression, tmp_path, crash, crash_before_round, draws
 ):
     out, settings = tmp_path / "run", RUN | {"rounds": 3, "resume": True, "out": tmp_path / "run"}
     out.mkdir()
-    assert crash(rounds, "train_round", 2, lambda: fedpriv.simulate(regression(), **settings))
+    assert crash_before_round(2, lambda: fedpriv.simulate(regression(), **settings))
     backup = shutil.copytree(out, tmp_path / "backup")
     assert crash(Checkpoint, "save", 2, lambda: fedpriv.simulate(regression(), **settings))
     ledger = (out / "ledger.jsonl").read_bytes()
@@ -153,9 +150,9 @@ def test_an_older_checkpoint_gets_fresh_noise_and_an_older_ledger_with_it_is_ref
     assert len(set(draws)) == len(draws) == run.summary["charged_rounds"] == 5
 
 
-def test_a_lost_shared_ledger_is_not_started_afresh(regression, tmp_path, crash):
+def test_a_lost_shared_ledger_is_not_started_afresh(regression, tmp_path, crash_before_round):
     settings = RUN | {"out": tmp_path / "run", "ledger": tmp_path / "all"}
-    assert crash(rounds, "train_round", 2, lambda: fedpriv.simulate(regression(), **settings))
+    assert crash_before_round(2, lambda: fedpriv.simulate(regression(), **settings))
     header = settings["ledger"].read_text().partition("\n")[0]
     settings["ledger"].write_text(f"{header}\n")
     with pytest.raises(fedpriv.InputError, match="has lost"):
@@ -167,7 +164,7 @@ def test_a_lost_shared_ledger_is_not_started_afresh(regression, tmp_path, crash)
 
 def test_a_private_vocabulary_is_never_used_without_its_charge(tiny, tmp_path, crash):
     settings = tiny | {"vocabulary": "private", "vocabulary_epsilon": 30, "out": tmp_path / "run"}
-    assert crash(training, "start_run", 1, lambda: fedpriv.simulate(**settings))
+    assert crash(RunStore, "start", 1, lambda: fedpriv.simulate(**settings))
     (tmp_path / "run/ledger.jsonl").unlink()
     with pytest.raises(fedpriv.InputError, match="lacks the private vocabulary's charge"):
         fedpriv.simulate(**settings, resume=True)
@@ -202,10 +199,12 @@ class Wide(nn.Linear):
         ({"mechanism": "ftrl"}, 2_000_000),  # which is enough for all but its secrets
     ],
 )
-def test_resuming_on_a_full_disk_charges_nothing(regression, tmp_path, crash, more, room):
+def test_resuming_on_a_full_disk_charges_nothing(
+    regression, tmp_path, crash_before_round, more, room
+):
     settings = RUN | more | {"out": tmp_path / "run", "quiet": True}
     task = regression(model=Wide)
-    assert crash(rounds, "train_round", 1, lambda: fedpriv.simulate(task, **settings))
+    assert crash_before_round(1, lambda: fedpriv.simulate(task, **settings))
     for _ in range(3):
         with pytest.raises(OSError, match="too large"), files_up_to(room):
             fedpriv.simulate(task, **settings, resume=True)

@@ -1,17 +1,18 @@
-"""DP-FTRL in simulations, and the rehearsal of devices that come and go."""
+"""DP-FTRL in simulations, and the simulation of devices that come and go."""
 
 import shutil
 
 import numpy as np
 import pytest
 import torch
+from safetensors.numpy import load_file
 from torch import nn
 
 import fedpriv
 from fedpriv.accounting.gaussian import gaussian_epsilon
 from fedpriv.errors import InputWarning
+from fedpriv.federation.populations.hosted_users import HostedUsers
 from fedpriv.privacy.blt import DECAYS, SCALES
-from fedpriv.runs.engine import private_rounds as rounds
 from fedpriv.runs.output import plot
 from fedpriv.runs.store.checkpoint import Checkpoint
 
@@ -41,7 +42,7 @@ def tally(users=12):
 
 
 def mechanisms(run):
-    return len({charge.release.ftrl["id"] for charge in run.ledger})
+    return len({charge.release.details["id"] for charge in run.ledger})
 
 
 def test_a_run_spends_what_plan_says_and_keeps_to_its_limits():
@@ -55,10 +56,12 @@ def test_a_run_spends_what_plan_says_and_keeps_to_its_limits():
     assert turns.tolist() == [[1] * 12]
 
 
-def test_secrets_stay_outside_the_run_folder_and_go_when_it_ends(crash, state, tmp_path):
+def test_secrets_stay_outside_the_run_folder_and_go_when_it_ends(
+    crash_before_round, state, tmp_path
+):
     settings = RUN | {"noise_multiplier": 1, "seed": 0}
     whole, settings["out"] = fedpriv.simulate(tally(), **settings), tmp_path / "run"
-    assert crash(rounds, "train_round", 4, lambda: fedpriv.simulate(tally(), **settings))
+    assert crash_before_round(4, lambda: fedpriv.simulate(tally(), **settings))
     (secrets,) = state.iterdir()
     assert (secrets.stat().st_mode & 0o777, state.stat().st_mode & 0o777) == (0o600, 0o700)
     assert not any(b"buffers" in path.read_bytes() for path in settings["out"].iterdir())
@@ -75,20 +78,20 @@ def test_a_round_lost_in_a_crash_keeps_its_charge_and_its_turns(crash, tmp_path)
     settings = RUN | TALLY | {"out": tmp_path / "run", "max_participations": 1}
     assert crash(Checkpoint, "save", 3, lambda: fedpriv.simulate(tally(), **settings))
     run = fedpriv.simulate(tally(), **settings, resume=True)
-    assert [charge.release.ftrl["step"] for charge in run.ledger] == list(range(7))
+    assert [charge.release.details["step"] for charge in run.ledger] == list(range(7))
     assert sorted((run.model.weight * 4)[0].tolist()) == [0] * 4 + [1] * 8
 
 
 @pytest.mark.parametrize("fault", ["lost", "damaged", "older"])
 def test_without_its_buffers_a_run_composes_a_new_mechanism_within_budget(
-    crash, state, tmp_path, fault
+    crash_before_round, state, tmp_path, fault
 ):
     settings = RUN | {"epsilon": 3, "out": tmp_path / "run", "max_participations": 1}
-    assert crash(rounds, "train_round", 3, lambda: fedpriv.simulate(tally(), **settings))
+    assert crash_before_round(3, lambda: fedpriv.simulate(tally(), **settings))
     (secrets,) = state.iterdir()
     shutil.copy(secrets, tmp_path / "copy")
     settings["resume"] = True
-    assert crash(rounds, "train_round", 2, lambda: fedpriv.simulate(tally(), **settings))
+    assert crash_before_round(2, lambda: fedpriv.simulate(tally(), **settings))
     secrets.write_bytes(
         (tmp_path / "copy").read_bytes() if fault == "older" else secrets.read_bytes()[:-1] + b"!"
     )
@@ -99,12 +102,12 @@ def test_without_its_buffers_a_run_composes_a_new_mechanism_within_budget(
     assert run.summary["rounds"] == 3  # a new mechanism's first step alone would pass the budget
 
 
-def test_a_new_mechanism_is_charged_from_its_first_step(crash, state, tmp_path):
+def test_a_new_mechanism_is_charged_from_its_first_step(crash_before_round, state, tmp_path):
     settings = RUN | {"noise_multiplier": 1, "out": tmp_path / "run"}
-    assert crash(rounds, "train_round", 3, lambda: fedpriv.simulate(tally(), **settings))
+    assert crash_before_round(3, lambda: fedpriv.simulate(tally(), **settings))
     shutil.rmtree(state)
     run = fedpriv.simulate(tally(), **settings, resume=True)
-    assert [charge.release.ftrl["step"] for charge in run.ledger] == [0, 1, 0, 1, 2, 3]
+    assert [charge.release.details["step"] for charge in run.ledger] == [0, 1, 0, 1, 2, 3]
     assert any("2 DP-FTRL mechanisms" in note for note in run.summary["notes"])
 
 
@@ -134,10 +137,12 @@ def test_day_and_night_thin_a_sample_but_ftrl_takes_whoever_is_awake():
     assert recruited.tolist() == awake.clamp(max=20).tolist()
 
 
-def test_restoring_a_backup_begins_a_new_mechanism_in_the_shared_ledger(crash, state, tmp_path):
+def test_restoring_a_backup_begins_a_new_mechanism_in_the_shared_ledger(
+    crash_before_round, state, tmp_path
+):
     limits = {"users_per_round": 1, "max_participations": 1, "delta": 1e-5, "noise_multiplier": 2}
     settings = RUN | limits | {"rounds": 10, "out": tmp_path / "run", "ledger": tmp_path / "all"}
-    assert crash(rounds, "train_round", 6, lambda: fedpriv.simulate(tally(), **settings))
+    assert crash_before_round(6, lambda: fedpriv.simulate(tally(), **settings))
     for folder in (settings["out"], state):
         shutil.copytree(folder, f"{folder}-backup")
     totals = []
@@ -155,16 +160,18 @@ def test_restoring_a_backup_begins_a_new_mechanism_in_the_shared_ledger(crash, s
     assert (totals[1] >= 3.801, totals[2] >= 4.805) == (True, True)
 
 
-def test_the_secrets_of_another_copy_of_the_run_are_not_continued(crash, state, tmp_path):
+def test_the_secrets_of_another_copy_of_the_run_are_not_continued(
+    crash_before_round, state, tmp_path
+):
     def simulate(out, **given):
         return fedpriv.simulate(tally(), **RUN, noise_multiplier=2, out=tmp_path / out, **given)
 
-    assert crash(rounds, "train_round", 3, lambda: simulate("first"))
+    assert crash_before_round(3, lambda: simulate("first"))
     shutil.copytree(tmp_path / "first", tmp_path / "second")
     shutil.copytree(state, tmp_path / "backup")
     for out in ("first", "second"):
         shutil.copytree(tmp_path / "backup", state, dirs_exist_ok=True)
-        assert crash(rounds, "train_round", 3, lambda out=out: simulate(out, resume=True))
+        assert crash_before_round(3, lambda out=out: simulate(out, resume=True))
     assert mechanisms(simulate("first", resume=True)) == 2
 
 
@@ -180,3 +187,10 @@ def test_limits_that_leave_cohorts_empty_get_a_warning():
 def test_settings_under_which_hardly_anyone_counts_get_a_warning(change):
     with pytest.warns(InputWarning, match=f"`{next(iter(change))}`"):
         fedpriv.simulate(tally(), rounds=1, noise_multiplier=1, workers=0, **change)
+
+
+def test_the_secrets_are_on_disk_before_anyone_is_asked(crash, state, tmp_path):
+    settings = RUN | {"noise_multiplier": 1, "out": tmp_path / "run"}
+    assert crash(HostedUsers, "instruct", 2, lambda: fedpriv.simulate(tally(), **settings))
+    (secrets,) = state.iterdir()
+    assert load_file(secrets)["counts"].sum() == 2 * RUN["users_per_round"]

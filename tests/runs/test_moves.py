@@ -8,7 +8,6 @@ import pytest
 
 import fedpriv
 from fedpriv.errors import InputWarning
-from fedpriv.runs.engine import private_rounds as rounds
 from fedpriv.runs.output import plot
 from fedpriv.sweeps import folder
 
@@ -35,8 +34,8 @@ def settings(cli, tiny, corpus):
 
 
 @pytest.fixture
-def interrupted(settings, crash):
-    assert crash(rounds, "train_round", 3, lambda: fedpriv.simulate(**settings))
+def interrupted(settings, crash_before_round):
+    assert crash_before_round(3, lambda: fedpriv.simulate(**settings))
 
 
 def resume(**given):
@@ -84,9 +83,9 @@ def test_a_run_starts_from_one_that_has_moved(settings):
 
 
 @pytest.mark.parametrize("whole_command", [True, False])
-def test_a_comparison_goes_on_after_a_move(cli, flags, settings, crash, whole_command):
+def test_a_comparison_goes_on_after_a_move(cli, flags, settings, crash_before_round, whole_command):
     options = ["--seeds=1", "--trials=0", "--no-baseline"]
-    assert crash(rounds, "train_round", 6, lambda: cli("compare", *flags(settings), *options))
+    assert crash_before_round(6, lambda: cli("compare", *flags(settings), *options))
     shutil.move("old", "new")
     again = [*flags(settings | paths("new")), *options]
     if not whole_command:

@@ -5,8 +5,8 @@ import pytest
 
 import fedpriv
 from fedpriv.data.holdout import user_key
-from fedpriv.runs import train as training
-from fedpriv.runs.tasks.text import task as text
+from fedpriv.runs.store.run_store import RunStore
+from fedpriv.runs.tasks.text import vocabulary as text_vocabulary
 
 
 @pytest.fixture
@@ -48,13 +48,13 @@ def test_a_vocabulary_is_paid_for_once_by_a_run_and_those_that_continue_it(setti
 
 
 @pytest.mark.parametrize(
-    ("module", "step", "charges"), [(text, "save_words", 2), (training, "start_run", 1)]
+    ("module", "step", "charges"), [(text_vocabulary, "save_words", 2), (RunStore, "start", 1)]
 )
 def test_a_vocabulary_is_charged_again_only_if_it_was_lost(
     settings, monkeypatch, module, step, charges
 ):
     with monkeypatch.context() as patch:
-        patch.setattr(module, step, lambda *_: 1 / 0)
+        patch.setattr(module, step, lambda *_, **__: 1 / 0)
         with pytest.raises(ZeroDivisionError):
             fedpriv.simulate(**settings)
     run = fedpriv.simulate(**settings, resume=True)

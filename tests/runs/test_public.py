@@ -10,9 +10,10 @@ from torch import nn
 
 import fedpriv
 from fedpriv.data.holdout import user_key
-from fedpriv.runs.config.settings import group
+from fedpriv.runs.config.groups import PublicSettings
 from fedpriv.runs.public import rounds as public_rounds
-from fedpriv.runs.store.folder import PUBLIC_LOSS, read_records
+from fedpriv.runs.public.rounds import PublicRounds
+from fedpriv.runs.store.records import PUBLIC_LOSS, read_records
 
 RUN = {"rounds": 2, "users_per_round": 10, "workers": 0, "accountant": "rdp", "quiet": True}
 MODEL = {"vocabulary_size": 300, "embedding_size": 8, "state_size": 12, "workers": 0}
@@ -116,7 +117,7 @@ def test_an_interrupted_public_phase_continues_where_it_was(regression, crash, t
     settings = RUN | {"noise_multiplier": 1, "public_rounds": 5, "public_users_per_round": 3}
     settings |= {"server_optimizer": "adam", "seed": 1, "out": tmp_path}
     whole = fedpriv.simulate(task, **settings | {"out": None})
-    assert crash(public_rounds, "load_arrays", 4, lambda: fedpriv.simulate(task, **settings))
+    assert crash(PublicRounds, "step", 4, lambda: fedpriv.simulate(task, **settings))
     assert len(read_records(tmp_path / "public/metrics.jsonl")) == 3
     resumed = fedpriv.simulate(task, out=tmp_path, resume=True, workers=0)
     assert weights(resumed) == pytest.approx(weights(whole), rel=1e-6)
@@ -203,9 +204,7 @@ def test_a_public_phase_remembers_its_users_when_the_data_change(crash, tiny, tm
     (public := tmp_path / "public.csv").write_text("user,text\nann,go home\nbob,thank you\n")
     (private := tmp_path / "private.jsonl").write_bytes(Path(tiny["data"]).read_bytes())
     settings = tiny | {"data": private, "public_data": public, "out": tmp_path / "run"}
-    assert crash(
-        public_rounds, "load_arrays", 2, lambda: fedpriv.simulate(**settings, public_rounds=3)
-    )
+    assert crash(PublicRounds, "step", 2, lambda: fedpriv.simulate(**settings, public_rounds=3))
     public.write_text("user,text\nbob,thank you\n")
     private.write_text(private.read_text() + '{"user": "ann", "text": "go home"}\n')
     with pytest.raises(fedpriv.InputError, match=BOTH_SIDES):
@@ -287,7 +286,7 @@ def test_a_folder_from_before_public_data_resumes_and_is_built_on(tiny, tmp_path
     old = fedpriv.simulate(**tiny, out=tmp_path / "old")
     manifest = json.loads((old.out / "run.json").read_text())
     del manifest["pretraining"]
-    for name in group("Public data"):
+    for name in PublicSettings.names():
         del manifest["settings"][name]
     (old.out / "run.json").write_text(json.dumps(manifest))
     assert fedpriv.simulate(out=old.out, resume=True, workers=0).epsilon == old.epsilon

@@ -7,7 +7,6 @@ import torch
 from torch import nn
 
 import fedpriv
-from fedpriv.runs.engine import private_rounds as rounds
 from fedpriv.runs.output import plot
 from fedpriv.runs.store.checkpoint import Checkpoint
 from fedpriv.runs.store.folder import RunFolder
@@ -46,16 +45,18 @@ def test_a_crash_at_any_write_resumes_with_every_released_round_charged(
 
 
 @pytest.mark.parametrize("optimizer", ["momentum", "adam"])
-def test_resuming_between_rounds_gives_the_uninterrupted_model(tiny, tmp_path, crash, optimizer):
+def test_resuming_between_rounds_gives_the_uninterrupted_model(
+    tiny, tmp_path, crash_before_round, optimizer
+):
     settings = tiny | {"seed": 0, "server_optimizer": optimizer}
     whole = fedpriv.simulate(**settings)
-    assert crash(rounds, "train_round", 3, lambda: fedpriv.simulate(**settings, out=tmp_path))
+    assert crash_before_round(3, lambda: fedpriv.simulate(**settings, out=tmp_path))
     resumed = fedpriv.simulate(out=tmp_path, resume=True, workers=0)
     assert resumed.history == whole.history
     assert torch.equal(resumed.model.embedding, whole.model.embedding)
 
 
-def test_frozen_weights_survive_a_resume(regression, tmp_path, crash):
+def test_frozen_weights_survive_a_resume(regression, tmp_path, crash_before_round):
     built = []
 
     def model():
@@ -63,7 +64,7 @@ def test_frozen_weights_survive_a_resume(regression, tmp_path, crash):
         return built[-1]
 
     task = regression(model=model)
-    assert crash(rounds, "train_round", 2, lambda: fedpriv.simulate(task, **NOISY, out=tmp_path))
+    assert crash_before_round(2, lambda: fedpriv.simulate(task, **NOISY, out=tmp_path))
     resumed = fedpriv.simulate(task, out=tmp_path, resume=True, workers=0)
     assert torch.equal(resumed.model[0].weight, built[0][0].weight)
 
@@ -90,17 +91,17 @@ def test_a_resumed_run_stops_at_its_budget_and_says_why(regression, tmp_path, cr
 
 
 def test_resuming_on_other_data_is_refused_or_keeps_the_declared_constants(
-    regression, tmp_path, crash
+    regression, tmp_path, crash_before_round
 ):
     counted = NOISY | {"out": tmp_path / "counted"}
-    assert crash(rounds, "train_round", 2, lambda: fedpriv.simulate(regression(), **counted))
+    assert crash_before_round(2, lambda: fedpriv.simulate(regression(), **counted))
     with pytest.raises(fedpriv.InputError, match="began with 20 training users"):
         fedpriv.simulate(regression(users=23), **counted, resume=True)
     tmp_path /= "declared"
     declared = NOISY | {"out": tmp_path, "users": 20}
-    assert crash(rounds, "train_round", 2, lambda: fedpriv.simulate(regression(), **declared))
+    assert crash_before_round(2, lambda: fedpriv.simulate(regression(), **declared))
     run = fedpriv.simulate(regression(users=23), out=tmp_path, resume=True, workers=0)
-    assert run.ledger.schedule() == {(0.5, 1.0): 4}
+    assert run.ledger.costs() == {(0.5, 1.0): 4}
 
 
 def shorten(path):
@@ -149,10 +150,10 @@ def test_a_run_is_never_overwritten_or_run_twice_at_once(regression, tmp_path):
     assert len(logged(tmp_path)) == 4
 
 
-def test_a_run_started_from_an_interrupted_one_gets_its_latest_model(regression, tmp_path, crash):
-    assert crash(
-        rounds, "train_round", 2, lambda: fedpriv.simulate(regression(), **NOISY, out=tmp_path)
-    )
+def test_a_run_started_from_an_interrupted_one_gets_its_latest_model(
+    regression, tmp_path, crash_before_round
+):
+    assert crash_before_round(2, lambda: fedpriv.simulate(regression(), **NOISY, out=tmp_path))
     child = fedpriv.simulate(regression(), **NOISY, init=tmp_path, server_lr=1e-9)
     latest = Checkpoint.load(tmp_path / "checkpoint.safetensors").arrays["weight"]
     assert child.model.weight.detach().numpy() == pytest.approx(latest, abs=1e-6)

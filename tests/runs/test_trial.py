@@ -10,8 +10,7 @@ from torch import nn
 
 import fedpriv
 from fedpriv.errors import InputWarning
-from fedpriv.runs.engine import private_rounds as rounds
-from fedpriv.runs.engine import simulated as sites
+from fedpriv.runs.engine import simulated
 
 pytestmark = pytest.mark.filterwarnings("error::fedpriv.errors.InputWarning")
 RUN = {"rounds": 2, "users_per_round": 5, "noise_multiplier": 1, "accountant": "rdp", "workers": 0}
@@ -95,11 +94,13 @@ def test_mostly_empty_users_get_a_warning(regression):
         fedpriv.simulate(regression(data=users(4, 4, *[0] * 18)), **RUN)
 
 
-def test_an_evaluation_that_raises_is_refused_also_on_resume(regression, refused, tmp_path, crash):
+def test_an_evaluation_that_raises_is_refused_also_on_resume(
+    regression, refused, tmp_path, crash_before_round
+):
     broken = regression(evaluate=lambda net: {}["\x1baccuracy"])
     refused("evaluate fails with KeyError", broken)
     settings = RUN | {"out": tmp_path / "resumed"}
-    assert crash(rounds, "train_round", 2, lambda: fedpriv.simulate(regression(), **settings))
+    assert crash_before_round(2, lambda: fedpriv.simulate(regression(), **settings))
     with pytest.raises(fedpriv.InputError, match="evaluate fails"):
         fedpriv.simulate(broken, **settings, resume=True)
     assert len(fedpriv.Ledger(tmp_path / "resumed/ledger.jsonl")) == 1
@@ -143,7 +144,7 @@ def test_a_gpus_jitter_is_not_taken_for_state(regression, settings):
 
 def test_a_finished_run_opens_without_a_trial(regression, tmp_path, monkeypatch):
     run = fedpriv.simulate(regression(), **RUN, out=tmp_path)
-    monkeypatch.delattr(sites, "try_users")
+    monkeypatch.delattr(simulated, "try_users")
     assert fedpriv.simulate(regression(), out=tmp_path, resume=True).epsilon == run.epsilon
 
 

@@ -7,7 +7,6 @@ from unittest.mock import Mock
 import pytest
 
 import fedpriv
-from fedpriv.runs.engine import private_rounds as rounds
 from fedpriv.runs.output import plot
 from fedpriv.runs.store.checkpoint import Checkpoint
 from fedpriv.sweeps import folder, running
@@ -82,10 +81,10 @@ def test_tuning_that_cannot_be_done_is_left_out_unless_it_was_asked_for(cli, sma
 
 @pytest.mark.parametrize("resume", [True, False])
 def test_an_interrupted_comparison_repeats_no_finished_run(
-    cli, small, crash, no_figures, tmp_path, resume
+    cli, small, crash_before_round, no_figures, tmp_path, resume
 ):
     arguments = small(noise_multiplier=1, seeds=1, trials=0, ledger="all.jsonl")
-    assert crash(rounds, "train_round", 6, lambda: cli("compare", *arguments))
+    assert crash_before_round(6, lambda: cli("compare", *arguments))
     assert cli("report", "out")[0] == 2
     (first,) = (tmp_path / "out/runs").glob("001-*")
     first.rename(first.with_name("001-in-other-words"))
@@ -168,7 +167,9 @@ def test_a_run_that_lost_a_round_keeps_its_final_score_in_the_curve(
     assert (places[-1], values[:, -1].mean()) == (3, series.final("perplexity").mean)
 
 
-def test_after_ctrl_c_the_command_to_continue_keeps_the_sittings_flags(cli, small, monkeypatch):
+def test_after_ctrl_c_the_command_to_continue_keeps_the_flags_that_no_folder_stores(
+    cli, small, monkeypatch
+):
     monkeypatch.setattr(running, "train", Mock(side_effect=KeyboardInterrupt))
     err = cli("compare", *small(epsilon=8), "--quiet")[2]
     assert "fedpriv compare --workers=0 --quiet --resume --out " in err

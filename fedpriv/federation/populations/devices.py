@@ -33,7 +33,7 @@ class Devices:
         self._keys = sorted(self._roster())
         return len(self._keys)
 
-    def available(self, grid: Grid, number: int) -> tuple[NDArray[np.intp], NDArray[np.uint64]]:
+    def online(self, grid: Grid, number: int) -> tuple[NDArray[np.intp], NDArray[np.uint64]]:
         """Return the enrolled devices that are online, and their keys."""
         online = set(grid.get_node_ids())
         self._keys = sorted(online.intersection(self._roster()))
@@ -45,12 +45,13 @@ class Devices:
         shard = Shard(
             task=self._task,
             users=[0],
-            recipe=replace(self._recipe, clipping=private.mechanism.clipping),
+            recipe=replace(self._recipe, clipping=private.parameters.clipping),
             weight_cap=opened.weight_cap,
             local_seed=private.local_seed,
         )
-        content = wire.write_instruction(shard, opened.arrays, private.release.ftrl)
-        self._awaited = {self._keys[user] for user in private.cohort}
+        limits = private.mechanism.limits_for_devices(private.release)
+        content = wire.write_instruction(shard, opened.arrays, limits)
+        self._awaited = {self._keys[user] for user in opened.cohort}
         group = str(opened.config["server-round"])
         return [instruction(RecordDict(dict(content)), key, group) for key in self._awaited]
 

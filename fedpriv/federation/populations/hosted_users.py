@@ -69,7 +69,7 @@ class HostedUsers:
         self._nodes = nodes
         return self._users
 
-    def available(self, grid: Grid, number: int) -> tuple[NDArray[np.intp], NDArray[np.uint64]]:
+    def online(self, grid: Grid, number: int) -> tuple[NDArray[np.intp], NDArray[np.uint64]]:
         """Return the users who are awake in a round, and their keys."""
         self.count(grid)
         users = np.flatnonzero(self._availability.online(self._keys, number))
@@ -82,7 +82,7 @@ class HostedUsers:
     def instruct(self, opened: OpenRound) -> list[Message]:
         """Give each node about the same amount of work."""
         number, seed = int(str(opened.config["server-round"])), opened.private.local_seed
-        cohort = opened.private.cohort.tolist()
+        cohort = opened.cohort.tolist()
         present = [u for u in cohort if self._availability.answers(self._key(u), number, seed)]
         shares = _balance(present, self._cost, len(self._nodes))
         return self._dispatch(opened, [_Attempt(users) for users in shares if users])
@@ -134,7 +134,7 @@ class HostedUsers:
             shard = Shard(
                 task=self._task,
                 users=attempt.users,
-                recipe=replace(self._recipe, clipping=opened.private.mechanism.clipping),
+                recipe=replace(self._recipe, clipping=opened.private.parameters.clipping),
                 weight_cap=opened.weight_cap,
                 local_seed=opened.private.local_seed,
             )

@@ -1,4 +1,4 @@
-"""How a strategy reaches its users."""
+"""How the server reaches its users."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -18,6 +18,7 @@ class OpenRound:
     """A round that has been charged and sampled, and awaits its replies."""
 
     private: Round
+    cohort: NDArray[np.intp]  # the users' positions in the population
     grid: Grid
     arrays: ArrayRecord
     config: ConfigRecord
@@ -32,15 +33,11 @@ class Population(Protocol):
     def count(self, grid: Grid) -> int:
         """Return how many users this round samples from."""
 
+    def online(self, grid: Grid, number: int) -> tuple[NDArray[np.intp], NDArray[np.uint64]]:
+        """In the place of `count`, return the users who are online, and their lasting keys."""
+
     def instruct(self, opened: OpenRound) -> list[Message]:
         """Return the messages that ask the cohort to train."""
 
     def collect(self, opened: OpenRound, replies: Iterable[Message]) -> None:
         """Add each sampled user's update to the round's sum, at most once."""
-
-
-class Roster(Population, Protocol):
-    """A population whose users keep their keys from round to round, as DP-FTRL needs."""
-
-    def available(self, grid: Grid, number: int) -> tuple[NDArray[np.intp], NDArray[np.uint64]]:
-        """In the place of `count`, return the users who are online in a round, and their keys."""

@@ -8,8 +8,9 @@ import numpy as np
 from flwr.app import Array, ArrayRecord, Message, RecordDict
 from flwr.common import log
 from flwr.serverapp import Grid
+from numpy.typing import NDArray
 
-from fedpriv.errors import warn
+from fedpriv.errors import InputError, warn
 from fedpriv.federation.messages import instruction, read_array
 from fedpriv.federation.populations.population import OpenRound
 from fedpriv.privacy.clipping import Update, user_weight
@@ -46,9 +47,13 @@ class UserNodes:
             )
         return len(self._nodes)
 
+    def online(self, grid: Grid, number: int) -> tuple[NDArray[np.intp], NDArray[np.uint64]]:
+        """Refuse: a node that connects again gets a new id, so its turns could not be counted."""
+        raise InputError("This mechanism needs users with lasting ids, which plain nodes lack.")
+
     def instruct(self, opened: OpenRound) -> list[Message]:
         """Return the message that Flower's FedAvg would send, for each sampled node."""
-        nodes = [self._nodes[user] for user in opened.private.cohort]
+        nodes = [self._nodes[user] for user in opened.cohort]
         content = RecordDict({self._arrays_key: opened.arrays, self._config_key: opened.config})
         group = str(opened.config["server-round"])
         self._sent = {node: instruction(RecordDict(dict(content)), node, group) for node in nodes}

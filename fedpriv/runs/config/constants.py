@@ -2,103 +2,135 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import asdict
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, fields, replace
+from functools import partial
+from typing import Any, Self
 
-from fedpriv.accounting.accountants import Costs, Guarantee, default_delta
-from fedpriv.accounting.planning import calibrate_noise, planned_cost, warn_of_empty_places
+from fedpriv.accounting.accountants import Guarantee, default_delta
+from fedpriv.accounting.planning import calibrate_noise, fit_mechanism
 from fedpriv.errors import InputError, warn
-from fedpriv.privacy.blt import Limits
 from fedpriv.privacy.clipping import user_weight
 from fedpriv.privacy.estimators import ExactAverage, choose_estimator
+from fedpriv.privacy.mechanism import Mechanism, RunSize
+from fedpriv.privacy.registry import given_options, mechanism_named
+from fedpriv.privacy.release import Costs
+from fedpriv.runs.config.fields import Trait
+from fedpriv.runs.config.groups import OutageSettings, PrivacySettings
 from fedpriv.runs.config.schedule import rounds_by_noise
-from fedpriv.runs.config.settings import Settings
+from fedpriv.runs.config.settings import Settings, names_with
 
 _DEFAULT_SHARE, _DEFAULT_MOST = 0.11, 200  # of users in a round
 
 
-def population_constants(settings: Settings, population: int) -> dict[str, Any]:
-    """Return the number of users, the cohort and δ.
+@dataclass(frozen=True, kw_only=True)
+class Constants:
+    """The values that depend on the population or on the budget. They never change on a resume."""
+
+    users: int
+    users_per_round: float
+    delta: float
+    total_weight: float
+    mechanism: Mechanism
+    noise_multiplier: float
+    projected_users_per_round: float | None = None
+
+    @classmethod
+    def from_flat(cls, values: Mapping[str, Any], mechanism: str) -> Self:
+        """Return the constants that `flat` gave, for the mechanism of this name."""
+        own = {name: values[name] for name in values.keys() & {f.name for f in fields(cls)}}
+        return cls(**own, mechanism=mechanism_named(mechanism).from_facts(values))
+
+    def flat(self) -> dict[str, Any]:
+        """Return the values by the names of their settings, as `resolved` in run.json has them."""
+        values = asdict(self)
+        values |= values.pop("mechanism")
+        return {name: value for name, value in values.items() if value is not None}
+
+
+def mechanism_options(privacy: PrivacySettings) -> dict[str, Any]:
+    """Return what the user gave of the mechanism's own settings, refusing another's."""
+    options = privacy.model_dump(include=set(names_with(Trait.OF_MECHANISM)))
+    return given_options(privacy.mechanism, options)
+
+
+def run_size(settings: Settings, population: int) -> RunSize:
+    """Return the number of users, the cohort and the rounds.
 
     What the user declared is used as it is: only then does the noise not depend on who is in the
     data.
     """
-    users = settings.users or population
+    users = settings.privacy.users or population
     if not population / 2 <= users <= population * 2:
         raise InputError(
             f"`users` is declared as {users:,}, which is off by more than a factor of two. "
             "Declare about the real number of training users; 'fedpriv plan' projects ε for "
             "any other."
         )
-    cohort = settings.users_per_round or min(math.ceil(_DEFAULT_SHARE * users), _DEFAULT_MOST)
-    if cohort > users:
+    default = min(math.ceil(_DEFAULT_SHARE * users), _DEFAULT_MOST)
+    cohort, least_words = settings.training.users_per_round or default, settings.text.min_tokens
+    if cohort > users and least_words > 1:
         raise InputError(
             f"`users_per_round` is {cohort:,g}, but there are only {users:,} training users with "
-            f"at least {settings.min_tokens:,} tokens. Lower it, or lower `min_tokens`."
-            if settings.min_tokens > 1
-            else f"`users_per_round` is {cohort:,g}; give at most the {users:,} training users."
+            f"at least {least_words:,} tokens. Lower it, or lower `min_tokens`."
         )
-    delta = settings.delta or default_delta(users)
-    return {"users": users, "users_per_round": cohort, "delta": delta}
+    if cohort > users:
+        raise InputError(
+            f"`users_per_round` is {cohort:,g}; give at most the {users:,} training users."
+        )
+    return RunSize(users, cohort, settings.training.rounds)
 
 
-def require_same_population(settings: Settings, resolved: dict[str, Any], population: int) -> None:
+def run_delta(privacy: PrivacySettings, size: RunSize) -> float:
+    """Return the δ that the user gave, or else the default for so many users."""
+    return privacy.delta or default_delta(size.users)
+
+
+def require_same_population(settings: Settings, constants: Constants, population: int) -> None:
     """Refuse to resume on data that have visibly changed.
 
     Only the number of users is compared: a run folder must hold no fingerprint of private data.
     """
-    population_constants(settings, population)
-    if settings.users is None and population != resolved["users"]:
+    run_size(settings, population)
+    if settings.privacy.users is None and population != constants.users:
         raise InputError(
-            f"This run began with {resolved['users']:,} training users, and its data now have "
+            f"This run began with {constants.users:,} training users, and its data now have "
             f"{population:,}. Restore the data, or start a new run from its model with `init`."
         )
 
 
 def resolve_constants(
-    settings: Settings, population: int, sizes: Iterable[float], spent: Costs
-) -> dict[str, Any]:
-    """Return all the settings that depend on the population or on the budget.
+    settings: Settings, population: int, user_sizes: Iterable[float], spent: Costs
+) -> Constants:
+    """Derive the constants for so many users, after the ledger has `spent` this.
 
-    `sizes` are the users' amounts of data, and are read only if they are needed.
+    `user_sizes` are the users' amounts of data, and are read only if they are needed.
     """
-    constants = population_constants(settings, population)
-    total_weight = settings.total_weight or constants["users"]
-    if settings.total_weight is None and settings.weight_cap is not None:
-        total_weight = math.fsum(user_weight(size, settings.weight_cap) for size in sizes)
-    constants["total_weight"] = total_weight
-    limits = None
-    if settings.mechanism == "ftrl":
-        population_and_run = (constants["users"], constants["users_per_round"], settings.rounds)
-        limits = Limits.choose(
-            *population_and_run, settings.min_separation, settings.max_participations
-        )
-        constants |= asdict(limits)
-        warn_of_empty_places(limits.filled_share(*population_and_run))
-    _warn_of_tiny_steps(settings, constants)
-    constants["noise_multiplier"] = noise = _noise_multiplier(settings, constants, spent, limits)
-    if settings.projected_users is not None and noise > 0:
-        cohort = settings.projected_users_per_round or round(
-            constants["users_per_round"] / noise, 6
-        )
-        if cohort > settings.projected_users:
-            raise InputError(
-                f"The projection needs {cohort:,.0f} users a round, which is more than "
-                "`projected_users`. Raise that, or lower `projected_users_per_round`."
-            )
-        constants["projected_users_per_round"] = cohort
-    return constants
+    privacy, size = settings.privacy, run_size(settings, population)
+    total_weight = privacy.total_weight or size.users
+    if privacy.total_weight is None and privacy.weight_cap is not None:
+        total_weight = math.fsum(user_weight(amount, privacy.weight_cap) for amount in user_sizes)
+    _warn_of_tiny_steps(size, total_weight, settings.outages)
+    mechanism = fit_mechanism(mechanism_named(privacy.mechanism), size, mechanism_options(privacy))
+    noise_multiplier = _noise_multiplier(privacy, size, total_weight, mechanism, spent)
+    return Constants(
+        users=size.users,
+        users_per_round=size.users_per_round,
+        delta=run_delta(privacy, size),
+        total_weight=total_weight,
+        mechanism=mechanism,
+        noise_multiplier=noise_multiplier,
+        projected_users_per_round=_projected_cohort(privacy, size, noise_multiplier),
+    )
 
 
-def _warn_of_tiny_steps(settings: Settings, constants: dict[str, Any]) -> None:
-    if constants["total_weight"] > 2 * constants["users"]:
+def _warn_of_tiny_steps(size: RunSize, total_weight: float, outages: OutageSettings) -> None:
+    if total_weight > 2 * size.users:
         warn(
             "`total_weight` is far above the number of users, though nobody weighs more than 1, "
             "so the model's steps shrink in proportion. Declare about the real total."
         )
-    answering = constants["users"] * settings.availability * (1 - settings.dropout)
-    if answering < 1:
+    if size.users * outages.availability * (1 - outages.dropout) < 1:
         warn(
             "With this `availability` and `dropout`, less than one user is expected to answer in a "
             "round, and every round is charged in full."
@@ -106,20 +138,29 @@ def _warn_of_tiny_steps(settings: Settings, constants: dict[str, Any]) -> None:
 
 
 def _noise_multiplier(
-    settings: Settings, constants: dict[str, Any], spent: Costs, limits: Limits | None
+    privacy: PrivacySettings, size: RunSize, total_weight: float, mechanism: Mechanism, spent: Costs
 ) -> float:
-    rate = constants["users_per_round"] / constants["users"]
-    if settings.epsilon is not None:
-        counts = rounds_by_noise(settings.schedule, None, 0, settings.rounds)
-        scheduled = Counter({(rate, z): n for z, n in counts.items() if z is not None})
-        budget = Guarantee(settings.epsilon, constants["delta"], settings.accountant)
-        return calibrate_noise(
-            Counter(spent) + scheduled,
-            lambda z: planned_cost(rate, z, counts[None], limits),
-            budget,
+    if privacy.epsilon is None:
+        estimator = choose_estimator(privacy.estimator, total_weight, privacy.min_total_weight)
+        if not privacy.noise_std or isinstance(estimator, ExactAverage):
+            return privacy.noise_multiplier or 0.0
+        return privacy.noise_std / estimator.sensitivity(size.sampling_rate, privacy.clip_norm)
+    # Rounds whose noise the schedule sets have a known cost, and the others get what is left.
+    rounds = rounds_by_noise(privacy.schedule, None, 0, size.rounds)
+    unscheduled, committed = replace(size, rounds=rounds.pop(None, 0)), Counter(spent)
+    for noise, count in rounds.items():
+        committed.update(mechanism.total_cost(replace(size, rounds=count), noise or 0.0))
+    budget = Guarantee(privacy.epsilon, run_delta(privacy, size), privacy.accountant)
+    return calibrate_noise(committed, partial(mechanism.total_cost, unscheduled), budget)
+
+
+def _projected_cohort(privacy: PrivacySettings, size: RunSize, noise: float) -> float | None:
+    if privacy.projected_users is None or noise == 0:
+        return None
+    cohort = privacy.projected_users_per_round or round(size.users_per_round / noise, 6)
+    if cohort > privacy.projected_users:
+        raise InputError(
+            f"The projection needs {cohort:,.0f} users a round, which is more than "
+            "`projected_users`. Raise that, or lower `projected_users_per_round`."
         )
-    weights = (constants["total_weight"], settings.min_total_weight)
-    estimator = choose_estimator(settings.estimator, *weights)
-    if not settings.noise_std or isinstance(estimator, ExactAverage):
-        return settings.noise_multiplier or 0.0
-    return settings.noise_std / estimator.sensitivity(rate, settings.clip_norm)
+    return cohort

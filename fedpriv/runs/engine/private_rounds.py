@@ -1,111 +1,126 @@
-"""The rounds of a simulation. Each is charged, computed, stored, and only then shown."""
+"""A private round of a run: from one state, through the server, to the next."""
 
-import json
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Protocol
 
-from fedpriv.accounting.accountants import Guarantee
-from fedpriv.durable import reserved_space
-from fedpriv.federation.optimizers import STATE_VECTORS
-from fedpriv.federation.stepping import train_round
+import numpy as np
+from torch import nn
+
+from fedpriv.errors import InputError
+from fedpriv.federation.optimizers import ServerOptimizer
+from fedpriv.federation.secret_store import SecretStore
+from fedpriv.federation.server import Server, nonprivate_diagnostics
+from fedpriv.federation.state import ServerState
+from fedpriv.privacy.clipping import Update
+from fedpriv.privacy.parameters import RoundParameters
+from fedpriv.runs.config.constants import Constants
+from fedpriv.runs.engine.loop import Step
 from fedpriv.runs.engine.round_schedule import RoundSchedule
+from fedpriv.runs.engine.runtime import Clients
 from fedpriv.runs.engine.scoring import score
-from fedpriv.runs.opening import OpenRun
-from fedpriv.runs.store.checkpoint import Checkpoint, save_model
-from fedpriv.runs.store.folder import append_record, to_json, write_records
-from fedpriv.runs.store.restore import State, keep_snapshot
-from fedpriv.runs.store.secrets import HistoryFile
+from fedpriv.runs.store.run_store import RunStore
+from fedpriv.runs.store.scope import scope_of
 from fedpriv.training.constraints import keep_constraints
-from fedpriv.training.parameters import load_arrays
 from fedpriv.training.task import Task
 
-if TYPE_CHECKING:
-    from flwr.serverapp import Grid
+
+class DivergenceError(InputError):
+    """A released model is not finite. Unlike the trial's findings, that may be stored."""
 
 
-def run_rounds(
-    run: OpenRun,
-    course: RoundSchedule,
-    grid: "Grid",
-    task: Task,
-    state: State,
-    secrets: HistoryFile,
-    last: int,
-) -> Iterator[tuple[Guarantee, dict[str, float]]]:
-    """Advance `state` to round `last`, yielding each stored round's ε and any scores."""
-    strategy, settings, folder = course.strategy, run.settings, run.folder
-    strategy.optimizer.state = dict(state.checkpoint.optimizer)
-    if state.checkpoint.adapted_clip_norm is not None:
-        strategy.mechanism = strategy.mechanism.with_clip_norm(state.checkpoint.adapted_clip_norm)
-    for number in range(state.checkpoint.round + 1, last + 1):
-        varying = course.advance()
-        # A round whose result could not be stored must not be charged.
-        with reserved_space(folder.path if folder else None, _bytes_to_store(run, state)):
-            if folder is not None and settings.mechanism == "ftrl":
-                secrets.require_space(_parameters(state), (run.manifest.resolved or {})["users"])
-            arrays, diagnostics = train_round(strategy, grid, number, state.checkpoint.arrays)
-        task.constrain(arrays)
-        keep_constraints(state.model, arrays)
-        evaluating = number % settings.eval_every == 0 or number == last
-        scores, failure = {}, None
-        if evaluating:
-            load_arrays(state.model, arrays)
-            try:
-                scores = score(task, state.model)
-            except Exception as error:
-                failure = error  # the round is paid for, so it is stored first
-        spent, mechanism = strategy.guarantee(), strategy.mechanism
-        record = json.loads(to_json({"round": number, **vars(spent), **varying, **scores}))
-        checkpoint = Checkpoint(
-            round=number,
-            charges=len(state.ledger),
-            arrays=arrays,
-            optimizer=strategy.optimizer.state,
-            record=record,
-            adapted_clip_norm=mechanism.clipping.clip_norm if mechanism.tracker else None,
+class Postprocessing(Protocol):
+    """Changes a noised average, which costs no privacy."""
+
+    def apply(self, average: Update, state: ServerState, parameters: RoundParameters) -> Update:
+        """Return the average to step with, in the round that follows `state`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class PrivateSetup:
+    """A private run that is ready for its rounds, none of which is charged yet."""
+
+    run: RunStore
+    constants: Constants
+    task: Task
+    model: nn.Module
+    clients: Clients
+    secrets: SecretStore
+    schedule: RoundSchedule
+    postprocessing: Postprocessing | None
+
+
+class PrivateRounds:
+    """The stepper of a private run. Creating it connects to the clients."""
+
+    def __init__(self, setup: PrivateSetup) -> None:
+        self._setup, run = setup, setup.run
+        self._grid = setup.clients.connect()
+        scope = scope_of(run.manifest, diagnostics=run.settings.running.diagnostics)
+        self._server = Server(
+            mechanism=setup.constants.mechanism,
+            population=setup.clients.population,
+            users_per_round=setup.constants.users_per_round,
+            weight_cap=run.settings.privacy.weight_cap,
+            charge=partial(run.ledger.charge, run=run.manifest.id, scope=scope),
+            secrets=setup.secrets,
         )
-        store_round(run, state, checkpoint, evaluated=evaluating)
-        if folder is not None and diagnostics:
-            append_record(folder.diagnostics, {"round": number, **diagnostics})
-        if failure is not None:
-            raise failure
-        yield spent, scores
+        training = run.settings.training
+        self._optimizer = ServerOptimizer(
+            training.server_optimizer, training.server_lr, training.server_momentum
+        )
 
+    def is_done(self, state: ServerState) -> bool:
+        """Say whether the schedule has no round left."""
+        return state.round >= self._setup.schedule.last_round
 
-def _parameters(state: State) -> int:
-    return sum(array.size for array in state.checkpoint.arrays.values())
+    def step(self, state: ServerState) -> Step:
+        """Charge the next round, collect its noised average, and step the model."""
+        setup, settings = self._setup, self._setup.run.settings
+        self._require_worth_charging(state)
+        parameters = setup.schedule.parameters(state)
+        opened, replies = self._server.start_round(
+            parameters, state.round + 1, state.arrays, self._grid
+        )
+        spent = setup.schedule.total.so_far()  # the accountant works while the nodes do
+        average = self._server.close_round(opened, replies)
+        setup.clients.observe(opened, average)
+        if setup.postprocessing is not None:
+            average = setup.postprocessing.apply(average, state, parameters)
 
+        after = state.after(average, self._optimizer, setup.schedule.lr_factor(state))
+        setup.task.constrain(after.arrays)
+        keep_constraints(setup.model, after.arrays)
+        if parameters.tracker is not None:
+            adapted = opened.private.next_parameters.clipping.clip_norm
+            after = replace(after, adapted_clip_norm=adapted)
 
-def _bytes_to_store(run: OpenRun, state: State) -> int:
-    """Return the most that a round's new files take, while the old ones are still there."""
-    if run.folder is None:
-        return 0
-    checkpoint = run.folder.checkpoint.stat().st_size
-    if not state.checkpoint.optimizer:  # the first round adds the optimiser's state
-        checkpoint += 8 * STATE_VECTORS[run.settings.server_optimizer] * _parameters(state)
-    copies = 2 if run.settings.snapshot_every else 1
-    return copies * checkpoint + run.folder.model.stat().st_size
+        varying = {}
+        if settings.privacy.schedule or parameters.tracker is not None:
+            release = parameters.release
+            varying = {"clip_norm": release.clip_norm, "noise_multiplier": release.noise_multiplier}
+        diagnostics = nonprivate_diagnostics(opened.private) if settings.running.diagnostics else {}
+        return Step(
+            state=after,
+            is_last=self.is_done(after),
+            spent=spent,
+            constants=varying,
+            diagnostics=diagnostics,
+        )
 
+    def evaluate(self, model: nn.Module) -> dict[str, float]:
+        """Return the task's scores."""
+        return score(self._setup.task, model)
 
-def store_round(run: OpenRun, state: State, checkpoint: Checkpoint, *, evaluated: bool) -> None:
-    """Make a round the state's latest. If it was evaluated, `state.model` has its weights."""
-    state.checkpoint, record = checkpoint, checkpoint.record or {}
-    if run.folder is not None:
-        checkpoint.save(run.folder.checkpoint)
-        append_record(run.folder.metrics, record)
-        if evaluated:
-            save_model(run.folder.model, state.model)
-        keep_snapshot(run, checkpoint)
-    state.history.append(record)
-
-
-def score_last_round(run: OpenRun, task: Task, state: State) -> dict[str, float]:
-    """Evaluate a run that has no round left, as one does whose last was lost in a crash."""
-    scores = score(task, state.model)
-    if run.folder is not None and state.history:
-        state.history[-1] |= json.loads(to_json(scores))
-        state.checkpoint = replace(state.checkpoint, record=state.history[-1])
-        state.checkpoint.save(run.folder.checkpoint)
-        write_records(run.folder.metrics, state.history)
-    return scores
+    def _require_worth_charging(self, state: ServerState) -> None:
+        """Refuse a round for a model that no user can train, or whose secrets would not fit."""
+        constants = self._setup.constants
+        size = constants.mechanism.secret_bytes(state.coordinates, constants.users)
+        self._setup.secrets.require_space(size)
+        if constants.noise_multiplier == 0 or not self._setup.clients.stops_on_divergence:
+            return
+        if not all(np.isfinite(array).all() for array in state.arrays.values()):
+            raise DivergenceError(
+                f"The model is not finite after round {state.round}, so further rounds would be "
+                "charged for nothing. Start a new run with a lower `server_lr` or `clip_norm`."
+            )

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from fedpriv.errors import InputError
-from fedpriv.runs.store.folder import RESERVED
+from fedpriv.runs.store.records import RESERVED
 from fedpriv.training.failures import describe_error
 from fedpriv.training.task import Task
 

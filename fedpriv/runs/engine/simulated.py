@@ -1,135 +1,123 @@
-"""Where a run's users are. A simulation's are here; `fedpriv.deploy` has the devices'."""
+"""Simulated users, many of whom share each node."""
 
-from collections.abc import Callable, Iterable
+import json
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
-from torch import nn
 
-from fedpriv.data.vocabulary import Encoder
 from fedpriv.federation.populations.availability import Availability
 from fedpriv.federation.populations.hosted_users import HostedUsers, Probe
-from fedpriv.federation.populations.population import Roster
-from fedpriv.federation.strategy import Observer
-from fedpriv.federation.workers.launch import Nodes
-from fedpriv.nextword.task import NextWordTask
-from fedpriv.privacy.clipping import Clipping
-from fedpriv.runs.config.settings import Settings
-from fedpriv.runs.store.folder import RunFolder
-from fedpriv.runs.store.public_ids import Keys
+from fedpriv.federation.workers.launch import Nodes, Workers
+from fedpriv.runs.config.fields import Trait
+from fedpriv.runs.config.groups import OutageSettings, RunningSettings
+from fedpriv.runs.config.settings import Settings, names_with
+from fedpriv.runs.engine.runtime import Clients, Runtime, Workload, recipe_of
 from fedpriv.runs.store.secrets import state_folder
-from fedpriv.runs.tasks.text.task import describe_task
+from fedpriv.runs.tasks.registry import family_for
 from fedpriv.training.cohort import user_size
 from fedpriv.training.constraints import check_padding
 from fedpriv.training.layout import Layout
 from fedpriv.training.local import TorchTrainer
 from fedpriv.training.lost_state import check_lost_state
 from fedpriv.training.parameters import to_arrays
-from fedpriv.training.recipe import Recipe, Trainer
-from fedpriv.training.task import Task
-from fedpriv.training.trial import Witness, try_users
+from fedpriv.training.recipe import HealthCheck, Recipe, Trainer
+from fedpriv.training.trial import try_users
 
 if TYPE_CHECKING:
     from flwr.serverapp import Grid
 
 _TRIAL_USERS = 100  # a fault of 3% of all users shows in 19 of 20 such samples
-_TRIAL_WRITERS = 8  # prepared text is never malformed, so only the settings are on trial
+_BUILT_IN_TRIAL_USERS = 8  # their data are never malformed, so only the settings are on trial
 
 
-@dataclass(frozen=True, kw_only=True)
-class Site:
-    """A population, and the way to it."""
+@dataclass(frozen=True)
+class Simulation(Runtime):
+    """Trains a task's own users on some nodes, after a trial of a few of them."""
 
-    users: int
-    sizes: Iterable[float]  # of their data; read only if the total weight is needed
-    population: Roster
-    backend: str
-    connect: Callable[[], "Grid"]
-    secrets: Path  # a folder for what must outlast a sitting but never be shared
-    observer: Observer | None = None
-    keys: Keys | None = None  # of its users, if they are not those of the run's data
+    nodes: Nodes
+    who: str = "user"  # what messages call one of them
+    trial_recipe: Recipe | None = None  # by default the run's own
 
-
-# Gets the settings, the task, its model, and the next-word task's encoder.
-Placement = Callable[[Settings, Task, nn.Module, Encoder | None], Site]
-
-
-def simulated(
-    nodes: Nodes,
-    who: str = "user",
-    trial_recipe: Recipe | None = None,
-) -> Placement:
-    """Return the placement of a task's own users on nodes that are given their trainer.
-
-    `who` is what messages call one of these users. The trial follows `trial_recipe`, if that is
-    given, in the place of the run's own.
-    """
-
-    def place(settings: Settings, task: Task, model: nn.Module, encoder: Encoder | None) -> Site:
-        trainer, recipe = (
-            task.trainer(model, settings.backend, settings.device),
-            recipe_of(settings),
+    def prepare(self, workload: Workload) -> Clients:
+        """Return the users, unless most of those tried fail."""
+        settings, task = workload.settings, workload.task
+        trainer = task.trainer(workload.model, settings.running.backend, settings.running.device)
+        recipe = recipe_of(settings.training, settings.privacy)
+        probe, health_check = None, None
+        if workload.has_rounds_left:
+            probe, health_check = self._trial(workload, trainer, self.trial_recipe or recipe)
+        population = HostedUsers(
+            len(task.data),
+            partial(user_size, trainer),
+            recipe,
+            _describe(workload),
+            trainer.key,
+            availability_of(settings.outages),
+            probe,
         )
-        users, size = len(task.data), partial(user_size, trainer)
-        probe, health_check, description = None, None, ""
-        if settings.out is None or not RunFolder(settings.out).summary.exists():  # not finished
-            tried = trial_recipe or recipe
-            witness, health_check = _trial(task, model, trainer, tried, who, nodes)
-            probe = Probe(witness, to_arrays(model), tried)
-        if isinstance(task, NextWordTask) and encoder is not None:
-            description = describe_task(task, encoder, settings)
-        availability = availability_of(settings)
-        return Site(
-            users=users,
-            sizes=map(size, range(users)),
-            population=HostedUsers(
-                users, size, recipe, description, trainer.key, availability, probe
-            ),
-            backend=trainer.backend,
-            connect=partial(nodes.grid, trainer, health_check),
-            secrets=state_folder(),
-        )
+        return _SimulatedClients(len(task.data), population, self.nodes, trainer, health_check)
 
-    return place
+    def _trial(
+        self, workload: Workload, trainer: Trainer, recipe: Recipe
+    ) -> tuple[Probe, HealthCheck]:
+        """Warn of, or refuse, whatever would keep the task's users from training."""
+        task, arrays = workload.task, to_arrays(workload.model)
+        layout = Layout.of(arrays)
+        train = trainer.update if task.is_built_in else self.nodes.isolated(trainer)
+        sample = _BUILT_IN_TRIAL_USERS if task.is_built_in else _TRIAL_USERS
+        start = layout.flatten(arrays, np.float32)
+        sound = try_users(trainer, train, start, recipe, len(task.data), sample, self.who)
+        if isinstance(trainer, TorchTrainer) and not task.is_built_in:
+            check_lost_state(*trainer.first_step(sound.user, recipe))
+            check_padding(workload.model, lambda: layout.split(sound.health_check(trainer)))
+        return Probe(sound.user, arrays, recipe), sound.health_check
 
 
-def availability_of(settings: Settings) -> Availability:
+class _SimulatedClients(Clients):
+    def __init__(
+        self,
+        users: int,
+        population: HostedUsers,
+        nodes: Nodes,
+        trainer: Trainer,
+        health_check: HealthCheck | None,
+    ) -> None:
+        self.users, self.population = users, population
+        self.backend, self.secrets_folder = trainer.backend, state_folder()
+        self._nodes, self._trainer, self._health_check = nodes, trainer, health_check
+
+    def user_sizes(self) -> Iterator[float]:
+        return (user_size(self._trainer, user) for user in range(self.users))
+
+    def connect(self) -> "Grid":
+        return self._nodes.grid(self._trainer, self._health_check)
+
+
+def availability_of(outages: OutageSettings) -> Availability:
     """Return when a simulation's users sleep and drop out."""
     return Availability(
-        share=settings.availability,
-        rounds_per_day=settings.rounds_per_day,
-        dropout=settings.dropout,
+        share=outages.availability, rounds_per_day=outages.rounds_per_day, dropout=outages.dropout
     )
 
 
-def _trial(
-    task: Task, model: nn.Module, trainer: Trainer, recipe: Recipe, who: str, nodes: Nodes
-) -> Witness:
-    """Warn of, or refuse, whatever would keep the task's users from training."""
-    arrays, is_text = to_arrays(model), isinstance(task, NextWordTask)
-    layout = Layout.of(arrays)
-    start = layout.flatten(arrays, np.float32)
-    sample = _TRIAL_WRITERS if is_text else _TRIAL_USERS
-    train = trainer.update if is_text else nodes.isolated(trainer)
-    witness = try_users(trainer, train, start, recipe, len(task.data), sample, who)
-    if isinstance(trainer, TorchTrainer) and not is_text:
-        check_lost_state(*trainer.first_step(witness.user, recipe))
-        check_padding(model, lambda: layout.split(witness.health_check(trainer)))
-    return witness
+def _describe(workload: Workload) -> str:
+    """Return what `described_trainer` needs on this machine. It includes no secret."""
+    data = None if workload.data is None else workload.data.describe_for_nodes()
+    return json.dumps([workload.settings.flat(names_with(Trait.FOR_NODES)), data])
 
 
-def recipe_of(settings: Settings) -> Recipe:
-    """Return what each sampled user is asked to do."""
-    single_step = settings.algorithm == "fedsgd"
-    return Recipe(
-        client_lr=settings.client_lr,
-        batch_size=None if single_step and settings.fedsgd_data == "all" else settings.batch_size,
-        local_epochs=settings.local_epochs,
-        single_step=single_step,
-        clipping=Clipping(settings.clip_norm, settings.clipping),
-        clip_every_batch=settings.clip_every_batch,
-        l2_penalty=settings.l2_penalty,
-    )
+@lru_cache(maxsize=1)
+def described_trainer(description: str) -> Trainer:
+    """Return the trainer for a node that Flower's engine has started."""
+    values, data = json.loads(description)
+    settings = Settings.from_flat(values)
+    task = family_for(values).task_on_node(data, settings)
+    return task.trainer(task.model(), settings.running.backend, settings.running.device)
+
+
+def workers_for(running: RunningSettings) -> Workers:
+    """Return the workers that the settings ask for. They start when they are first needed."""
+    return Workers(running.workers, running.device, running.ray_address)

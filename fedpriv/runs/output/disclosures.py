@@ -5,10 +5,10 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from fedpriv.accounting.accountants import MOST_PRIVATE_EPSILON, Guarantee, is_private
-from fedpriv.accounting.caveats import RECORDED, common_neighbours, find_caveats
+from fedpriv.accounting.caveats import RECORDED, common_neighbours, find_caveats, mechanism_titles
 from fedpriv.accounting.ledger import Ledger
-from fedpriv.runs.config.layers import validate
-from fedpriv.runs.store.folder import Manifest, RunFolder
+from fedpriv.runs.store.folder import RunFolder
+from fedpriv.runs.store.manifest import Manifest
 from fedpriv.runs.store.scope import scoped_charges, stored_scope
 
 FILE_NAMES = (
@@ -50,35 +50,38 @@ def disclosures(
     manifest: Manifest, ledger: Ledger, folder: RunFolder | None, epsilon: float, *, evaluated: bool
 ) -> Iterator[str]:
     """Yield what a reader of the run's ε also needs to know."""
-    settings, constants = validate(manifest.settings), manifest.resolved or {}
+    settings, constants = manifest.run_settings, manifest.constants
+    privacy = settings.privacy
     releases, caveats = [charge.release for charge in ledger], run_caveats(manifest, ledger, folder)
     if epsilon == math.inf:
         yield "NOT PRIVATE: a release behind this model had no noise, or δ is too small."
     elif not is_private(epsilon):
         yield f"NOT PRIVATE: an ε above {MOST_PRIVATE_EPSILON:g} promises nothing."
     yield from caveats.values()
-    if settings.schedule or settings.clipping == "adaptive":
+    if privacy.schedule or privacy.clipping == "adaptive":
         yield "The clip norm and the noise changed during the run; the ledger has every round's."
-    if settings.init_round is not None and settings.ledger is None:
+    if settings.start.init_round is not None and privacy.ledger is None:
         yield "Other forks of the same run are not counted; one shared ledger would add them."
     if any(release.kind == "vocabulary" for release in releases):
         yield "ε and δ include the private vocabulary."
-    if len(mechanisms := {release.ftrl["id"] for release in releases if release.ftrl}) > 1:
-        yield f"ε composes {len(mechanisms)} DP-FTRL mechanisms, each with its own limits."
+    histories = {charge.release.history[0]: charge for charge in ledger if charge.release.history}
+    if len(histories) > 1:
+        titles = mechanism_titles(histories.values())
+        yield f"ε composes {len(histories)} {titles} mechanisms, each with its own limits."
     if "devices" in caveats and any(release.sampling_rate < 1 for release in releases):
         yield "ε does not hold against anyone who saw the cohorts, as in the server's traffic."
     if any(release.kind == "basis" for release in releases):
         yield "The basis was computed from private users' exact updates."
-    if "public" in caveats and settings.ledger is not None:
+    if "public" in caveats and privacy.ledger is not None:
         yield "The shared ledger's ε does not hold for public users, whatever other runs did."
-    if constants["delta"] > 1 / constants["users"]:
+    if constants.delta > 1 / constants.users:
         yield "δ is above 1 / users, which allows a whole user's data to be exposed."
-    if evaluated and manifest.own_task:
+    if evaluated and not manifest.uses("held_out"):
         yield "Whoever's data the task evaluates on is not protected."
     elif evaluated:
-        scored = "validation and evaluation" if settings.validation else "evaluation"
+        scored = "validation and evaluation" if settings.holdout.validation else "evaluation"
         yield f"The users held out for {scored} are not protected."
-    elif settings.preset is not None:
+    elif manifest.uses("held_out"):
         yield "Nothing was evaluated on held-out users."
     yield "Tuning and other runs on these users are not counted in this run's own ε."
 

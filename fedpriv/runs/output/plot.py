@@ -9,8 +9,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from fedpriv.accounting.accountants import format_delta
+from fedpriv.privacy.registry import mechanism_named
 from fedpriv.privacy.release import ZERO_OUT
-from fedpriv.runs.store.folder import PUBLIC_LOSS, RESERVED
+from fedpriv.runs.store.records import PUBLIC_LOSS, RESERVED
+from fedpriv.runs.tasks.registry import metric_named
 
 
 def plot_run(history: Sequence[Mapping[str, Any]], summary: Mapping[str, Any]) -> bytes:
@@ -34,12 +36,14 @@ def plot_run(history: Sequence[Mapping[str, Any]], summary: Mapping[str, Any]) -
     elif summary["neighbours"] == ZERO_OUT:
         right.set_title("Privacy spent, for zeroing a user's updates")
     name = {"fedavg": "DP-FedAvg", "fedsgd": "DP-FedSGD"}[summary["algorithm"]]
-    if summary["mechanism"] == "ftrl":
-        name = "DP-FTRL"
-    last = "last " * (len({line.get("noise_multiplier") for line in history}) > 1)
+    mechanism = mechanism_named(summary["mechanism"])
+    if not mechanism.independent_rounds:  # which is what those two names stand for
+        name = mechanism.title
+    varies = len({line.get("noise_multiplier") for line in history}) > 1
     figure.suptitle(
         f"{name}: {summary['users_per_round']:,g} of {summary['users']:,} users a round, "
-        f"{last}noise multiplier {summary['noise_multiplier']:g}" + " (seeded)" * summary["seeded"]
+        f"{'last ' if varies else ''}noise multiplier {summary['noise_multiplier']:g}"
+        f"{' (seeded)' if summary['seeded'] else ''}"
     )
     return _render(figure, summary["rounds"])
 
@@ -48,7 +52,7 @@ def plot_pretraining(history: Sequence[Mapping[str, Any]]) -> bytes:
     """Return a PNG with the scores, and beside them any loss that was watched for a plateau."""
     checks = {line["round"]: line[PUBLIC_LOSS] for line in history if line.get(PUBLIC_LOSS)}
     figure = Figure(figsize=(10 if checks else 6, 4), dpi=130, layout="constrained")
-    panels = figure.subplots(1, 1 + bool(checks), sharex=True, squeeze=False)[0]
+    panels = figure.subplots(1, 2 if checks else 1, sharex=True, squeeze=False)[0]
     _plot_scores(panels[0], [{n: v for n, v in x.items() if n != PUBLIC_LOSS} for x in history])
     if checks:
         panels[1].plot(list(checks), list(checks.values()), "C3.-")
@@ -69,26 +73,26 @@ def _render(figure: Figure, rounds: int) -> bytes:
 
 
 def _plot_scores(axes: Axes, history: Sequence[Mapping[str, Any]]) -> None:
-    names = list(dict.fromkeys(name for line in history for name in line))
-    labels = {name: name.replace("$", r"\$") for name in names if name not in RESERVED}
+    names = dict.fromkeys(name for line in history for name in line if name not in RESERVED)
+    metrics = {name: metric_named(name) for name in names}
+    baselines = [name for name in metrics if metrics[name].is_baseline]
     axes.set(title="Evaluation")
-    if "baseline_top1" in labels:
-        labels = {f"top{k}": f"top-{k}" for k in (5, 3, 1)} | {
-            "baseline_top1": "most frequent word"
-        }
+    if baselines:  # then the accuracies are shown against them, and the other scores are left out
+        accuracies = [n for n in metrics if metrics[n].is_fraction and n not in baselines]
+        metrics = {name: metrics[name] for name in (*reversed(accuracies), *baselines)}
         axes.set(title="Accuracy on held-out users")
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    for name, label in labels.items():
+    for name, metric in metrics.items():
         points = [(line["round"], line[name]) for line in history if line.get(name) is not None]
-        style = "k:" if name == "baseline_top1" else ".-"
+        style, label = "k:" if metric.is_baseline else ".-", metric.label.replace("$", r"\$")
         axes.plot([x for x, _ in points], [y for _, y in points], style, label=label)
-    if not labels:
+    if not metrics:
         _caption(axes, "Nothing was evaluated")
         return
     axes.legend(
         frameon=False, ncols=4, loc="upper center", bbox_to_anchor=(0.5, -0.15), columnspacing=1
     )
-    if "baseline_top1" in labels:
+    if baselines:
         axes.set_ylim(bottom=0)
 
 

@@ -8,17 +8,19 @@ from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn
 
 from fedpriv.accounting.accountants import Guarantee, format_epsilon
 from fedpriv.errors import printable
+from fedpriv.runs.tasks.registry import metric_named
 
 _ROWS_A_LINE = 1_000_000
 
 
 def format_scores(scores: Mapping[str, Any], most: int | None = None) -> str:
-    """Return metrics as a phrase, with the next-word accuracies as percentages."""
-    phrases = [
-        f"top-{name[3:]} {value:.1%}" if name in ("top1", "top3", "top5") else f"{name} {value:.4g}"
-        for name, value in scores.items()
-        if name != "baseline_top1" and value is not None
-    ]
+    """Return the model's scores as a phrase, with fractions as percentages."""
+    phrases = []
+    for name, value in scores.items():
+        metric = metric_named(name)
+        if value is not None and not metric.is_baseline:
+            number = f"{value:.1%}" if metric.is_fraction else f"{value:.4g}"
+            phrases.append(f"{metric.label} {number}")
     return ", ".join(phrases[:most])
 
 

@@ -10,27 +10,30 @@ from typing import Any
 from fedpriv.accounting.accountants import Guarantee, account, default_delta
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.privacy.release import Release
-from fedpriv.runs.store.folder import Manifest
+from fedpriv.runs.store.manifest import Manifest
 
 
-def project(manifest: Manifest, ledger: Ledger) -> dict[str, Any] | None:
-    """Return the projection that the run's settings ask for, if any, from its ledger."""
-    values = manifest.settings | (manifest.resolved or {})
-    users, cohort = values.get("projected_users"), values.get("projected_users_per_round")
+def projected_epsilon(manifest: Manifest, ledger: Ledger) -> dict[str, Any] | None:
+    """Return the projected ε that the run's settings ask for, if any, from its ledger."""
+    privacy, constants = manifest.run_settings.privacy, manifest.constants
+    users = privacy.projected_users
+    cohort = constants.projected_users_per_round or privacy.projected_users_per_round
     if users is None or cohort is None:
         return None
-    schedule: Counter[tuple[float, ...]] = Counter()
-    own = [_divisor(charge.release) for charge in ledger if charge.run == manifest.id][-1:]
+    own = [charge.release for charge in ledger if charge.run == manifest.id]
+    costs: Counter[tuple[float, ...]] = Counter()
     for charge in ledger:
+        release = charge.release
         # An earlier run's rounds keep their true cost, unless they had this run's cohort.
-        alike = charge.run == manifest.id or [_divisor(charge.release)] == own
-        rate, noise, *_ = cost = charge.release.cost
-        if charge.release.kind == "round" and alike:
-            cost = (cohort / users, noise * cohort / (rate * values["users"]))
-        schedule[cost] += 1
+        is_alike = charge.run == manifest.id or (own and _divisor(release) == _divisor(own[-1]))
+        if release.kind == "round" and is_alike:
+            noise = release.noise_multiplier * cohort / (release.sampling_rate * constants.users)
+            costs[cohort / users, noise] += 1
+        else:
+            costs[release.cost] += 1
     extra = sum(charge.release.extra_delta for charge in ledger)  # as of a private vocabulary
-    delta = manifest.settings["delta"] or default_delta(users) + extra
-    guarantee = account(schedule, delta, values["accountant"])
+    delta = privacy.delta or default_delta(users) + extra
+    guarantee = account(costs, delta, privacy.accountant)
     return {
         "users": users,
         "users_per_round": cohort,
@@ -45,15 +48,15 @@ def _divisor(release: Release) -> str:
     return f"{release.sampling_rate:.6g} {scale:.6g}"
 
 
-def describe_projection(projection: dict[str, Any]) -> str:
-    """Return the projection as a phrase that says what it is."""
+def describe_projected_epsilon(projection: dict[str, Any]) -> str:
+    """Return the projected ε as a phrase that says what it is."""
     guarantee = Guarantee(
-        *(projection[key] for key in ("projected_epsilon", "delta", "accountant"))
+        projection["projected_epsilon"], projection["delta"], projection["accountant"]
     )
-    loose: bool = guarantee.delta > 1 / projection["users"]
-    return (
+    text = (
         f"projected {guarantee}, had {projection['users_per_round']:,.0f} of "
         f"{projection['users']:,} users trained each round with the same noise"
-        + " (δ is above 1 / users)"
-        * loose
     )
+    if guarantee.delta > 1 / projection["users"]:
+        text += " (δ is above 1 / users)"
+    return text

@@ -1,7 +1,8 @@
 """What a finished run returns, and what it must disclose."""
 
-from collections.abc import Iterator
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,24 +10,10 @@ from torch import nn
 
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.accounting.total import Total
-from fedpriv.durable import replace_file
-from fedpriv.runs.config.settings import Settings
-from fedpriv.runs.opening import OpenRun
 from fedpriv.runs.output.disclosures import disclosures, privacy_facts
-from fedpriv.runs.output.projected_epsilon import project
-from fedpriv.runs.store.checkpoint import save_model
-from fedpriv.runs.store.folder import to_json
-from fedpriv.runs.store.restore import State
-
-_RELEASE_FACTS = (
-    "sampling_rate",
-    "noise_multiplier",
-    "noise_std",
-    "clip_norm",
-    "clipping",
-    "estimator",
-)
-TEXT_SCORES = ("top1", "top3", "top5", "perplexity", "baseline_top1")
+from fedpriv.runs.output.projected_epsilon import projected_epsilon
+from fedpriv.runs.store.run_store import RunStore
+from fedpriv.runs.tasks.registry import family_of, summary_scores
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -47,81 +34,76 @@ class Run:
         return f"Run(epsilon={self.epsilon}, delta={self.delta:g}, metrics={self.metrics})"
 
 
-def finish(
-    run: OpenRun,
-    settings: Settings,
-    state: State,
-    scores: dict[str, float],
-    backend: str,
-) -> Run:
-    """Sum the run up, and write its last files. `settings` include the derived constants."""
-    spent = state.ledger.guarantee(settings.delta or 0.0, settings.accountant)
-    charged, cohort = state.charged_rounds(run.manifest.id), settings.users_per_round or 0.0
-    *_, release = (charge.release for charge in state.ledger if charge.run == run.manifest.id)
+def finish(run: RunStore, model: nn.Module, scores: dict[str, float], backend: str) -> Run:
+    """Sum the run up, and write its last files."""
+    settings, manifest, ledger = run.settings, run.manifest, run.ledger
+    privacy, constants = settings.privacy, manifest.constants
+    spent = ledger.guarantee(constants.delta, privacy.accountant)
+    last = [charge.release for charge in ledger if charge.run == manifest.id][-1]
+    cohort = float(constants.users_per_round)
     shared = None
-    if settings.ledger is not None:
-        shared = Total.of(Ledger(settings.ledger), spent.delta, settings.accountant)
+    if privacy.ledger is not None:
+        shared = Total.of(Ledger(privacy.ledger), spent.delta, privacy.accountant)
     summary: dict[str, Any] = {
-        "algorithm": settings.algorithm,
-        "users": settings.users,
+        "algorithm": settings.training.algorithm,
+        "users": constants.users,
         "users_per_round": int(cohort) if cohort.is_integer() else cohort,
-        "rounds": state.checkpoint.round,
-        "charged_rounds": charged,
-        "imported_releases": sum(charge.run != run.manifest.id for charge in state.ledger),
-        "private_vocabulary": any(charge.release.kind == "vocabulary" for charge in state.ledger),
-        **{name: getattr(release, name) for name in _RELEASE_FACTS},
-        "mechanism": settings.mechanism,
-        **{
-            name: value
-            for name, value in (release.ftrl or {}).items()
-            if name not in ("id", "step")
-        },
-        "parameters": sum(array.size for array in state.checkpoint.arrays.values()),
-        **privacy_facts(run.manifest, state.ledger, run.folder, spent),
+        "rounds": run.checkpoint.round,
+        "charged_rounds": run.charged_rounds(),
+        "imported_releases": sum(charge.run != manifest.id for charge in ledger),
+        "private_vocabulary": any(charge.release.kind == "vocabulary" for charge in ledger),
+        "sampling_rate": last.sampling_rate,
+        "noise_multiplier": last.noise_multiplier,
+        "noise_std": last.noise_std,
+        "clip_norm": last.clip_norm,
+        "clipping": last.clipping,
+        "estimator": last.estimator,
+        "mechanism": last.mechanism,
+        **last.constants,
+        "parameters": run.checkpoint.coordinates,
+        **privacy_facts(manifest, ledger, run.folder, spent),
         **(_shared_facts(shared) if shared else {}),
-        "projection": project(run.manifest, state.ledger),
-        **{name: scores.get(name) for name in TEXT_SCORES},
+        "projection": projected_epsilon(manifest, ledger),
+        **summary_scores(scores),
         "metrics": scores,
-        "initial_metrics": run.manifest.initial_metrics,
+        "initial_metrics": manifest.initial_metrics,
         "backend": backend,
-        "out": settings.out,
+        "out": settings.running.out,
     }
-    notes = disclosures(
-        run.manifest, state.ledger, run.folder, spent.epsilon, evaluated=bool(scores)
-    )
-    summary["notes"] = [*_remarks(settings, summary), *notes]
-    if shared is not None:
-        further = [note for note in shared.notes if note not in summary["notes"]]
-        summary["notes"] += [f"Shared ledger. {n}" for n in (*further, shared.describe_cap())]
-    if run.folder is not None:
-        from fedpriv.runs.output.plot import plot_run
-
-        save_model(run.folder.model, state.model)
-        replace_file(run.folder.summary, to_json(summary, indent=2).encode() + b"\n")
-        replace_file(run.folder.plot, plot_run(state.history, summary))
+    summary["notes"] = _notes(run, summary, shared)
+    run.finish(model, summary, partial(_plot, run.history, summary))
     return Run(
-        model=state.model.eval(),
+        model=model.eval(),
         **vars(spent),
         metrics=scores,
-        history=state.history,
+        history=run.history,
         summary=summary,
-        ledger=state.ledger,
+        ledger=ledger,
         out=run.folder.path if run.folder else None,
     )
 
 
-def _remarks(settings: Settings, summary: dict[str, Any]) -> Iterator[str]:
-    if summary["rounds"] < settings.rounds:
-        yield (
-            f"Stopped after {summary['rounds']} of {settings.rounds} rounds: interrupted rounds "
-            "stay charged, and another would exceed the budget."
+def _notes(run: RunStore, summary: Mapping[str, Any], shared: Total | None) -> list[str]:
+    notes, planned = [], run.settings.training.rounds
+    if summary["rounds"] < planned:
+        notes.append(
+            f"Stopped after {summary['rounds']} of {planned} rounds: interrupted rounds stay "
+            "charged, and another would exceed the budget."
         )
-    before = (summary["initial_metrics"] or {}).get("perplexity")
-    if before and (summary["perplexity"] or 0) > 1.02 * before:
-        yield "The private rounds made the model worse; try a lower server_lr, or larger cohorts."
-    is_lstm = settings.preset is not None and settings.model is None
-    if is_lstm and settings.backend == "auto" and summary["backend"] == "pytorch":
-        yield "The native kernel is not built, so this run used the slower PyTorch path."
+    notes += family_of(run.manifest).remarks(run.settings, summary)
+    notes += disclosures(
+        run.manifest, run.ledger, run.folder, summary["epsilon"], evaluated=bool(summary["metrics"])
+    )
+    if shared is not None:
+        further = [note for note in shared.notes if note not in notes]
+        notes += [f"Shared ledger. {note}" for note in (*further, shared.describe_cap())]
+    return notes
+
+
+def _plot(history: Sequence[Mapping[str, Any]], summary: Mapping[str, Any]) -> bytes:
+    from fedpriv.runs.output.plot import plot_run  # matplotlib is slow to load
+
+    return plot_run(history, summary)
 
 
 def _shared_facts(shared: Total) -> dict[str, Any]:

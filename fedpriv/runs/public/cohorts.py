@@ -1,17 +1,22 @@
 """The average update of some public users. It is neither noised nor charged."""
 
-import numpy as np
+from dataclasses import replace
+
 from torch import nn
 
-from fedpriv.federation.stepping import uncharged_average
+from fedpriv.federation.optimizers import ServerOptimizer
+from fedpriv.federation.server import Server
+from fedpriv.federation.state import ServerState
 from fedpriv.federation.workers.launch import Workers
 from fedpriv.privacy.clipping import Clipping, Update
 from fedpriv.privacy.estimators import ExactAverage
+from fedpriv.privacy.parameters import RoundParameters
+from fedpriv.privacy.poisson import PoissonSampling
 from fedpriv.privacy.randomness import Randomness
-from fedpriv.privacy.round import RoundParameters
+from fedpriv.runs.config.groups import OutageSettings
 from fedpriv.runs.config.settings import Settings
-from fedpriv.runs.engine.simulated import simulated
-from fedpriv.training.layout import Arrays, Layout
+from fedpriv.runs.engine.runtime import Workload
+from fedpriv.runs.engine.simulated import Simulation
 from fedpriv.training.task import Task
 
 
@@ -21,29 +26,39 @@ class PublicCohorts:
     def __init__(
         self, task: Task, model: nn.Module, settings: Settings, size: float, workers: Workers
     ) -> None:
-        reliable = settings.model_copy(update={"dropout": 0.0, "availability": 1.0})
-        self._site = simulated(workers, "public user")(reliable, task, model, None)
-        self._task, self._settings, self._grid = task, settings, self._site.connect()
-        self.size, self.backend = min(max(round(size), 1), self._site.users), self._site.backend
+        reliable = replace(settings, outages=OutageSettings())
+        workload = Workload(settings=reliable, task=task, model=model)
+        self._clients = Simulation(workers, "public user").prepare(workload)
+        self._task, self._settings, self._grid = task, settings, self._clients.connect()
+        self.size = min(max(round(size), 1), self._clients.users)
+        self.backend = self._clients.backend
 
-    def average(self, number: int, arrays: Arrays, clipping: Clipping | None = None) -> Update:
-        """Return a round's average update from this model."""
-        settings = self._settings
-        mechanism = RoundParameters(
-            sampling_rate=self.size / self._site.users,
+    def average(self, state: ServerState, clipping: Clipping | None = None) -> Update:
+        """Return the average update of the round that follows a state."""
+        privacy, number = self._settings.privacy, state.round + 1
+        parameters = RoundParameters(
+            sampling_rate=self.size / self._clients.users,
             sampling="fixed",
             noise_multiplier=0.0,
-            clipping=clipping or Clipping(settings.clip_norm, settings.clipping),
+            clipping=clipping or Clipping(privacy.clip_norm, privacy.clipping),
             estimator=ExactAverage(),
-            randomness=Randomness(settings.seed),
+            randomness=Randomness(self._settings.running.seed),
         )
-        return uncharged_average(
-            mechanism, self._site.population, self._grid, number, arrays, settings.weight_cap
+        server = Server(
+            mechanism=PoissonSampling(),
+            population=self._clients.population,
+            users_per_round=self.size,
+            weight_cap=privacy.weight_cap,
+            # No ledger hears of it. No charge has a negative position, so a seed gives these
+            # rounds streams of their own.
+            charge=lambda _: -number,
         )
+        return server.close_round(*server.start_round(parameters, number, state.arrays, self._grid))
 
-    def stepped(self, arrays: Arrays, step: Update) -> Arrays:
-        """Return the model after a server's step, within the task's constraints."""
-        layout = Layout.of(arrays)
-        moved = layout.split((layout.flatten(arrays, np.float64) + step).astype(np.float32))
-        self._task.constrain(moved)
-        return moved
+    def stepped(
+        self, state: ServerState, average: Update, optimizer: ServerOptimizer, lr_factor: float = 1
+    ) -> ServerState:
+        """Return the state after the server's step, within the task's constraints."""
+        after = state.after(average, optimizer, lr_factor)
+        self._task.constrain(after.arrays)
+        return after

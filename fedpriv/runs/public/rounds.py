@@ -1,6 +1,5 @@
 """Rounds on public users alone, up to a set point or a plateau."""
 
-import json
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -11,16 +10,14 @@ from torch import nn
 
 from fedpriv.errors import InputError
 from fedpriv.federation.optimizers import ServerOptimizer
+from fedpriv.federation.state import ServerState
 from fedpriv.federation.workers.launch import Workers
-from fedpriv.runs.engine.private_rounds import store_round
+from fedpriv.runs.engine.loop import Step
 from fedpriv.runs.engine.round_schedule import decay_factor
 from fedpriv.runs.engine.scoring import score
-from fedpriv.runs.opening import OpenRun
-from fedpriv.runs.output.progress import Display
 from fedpriv.runs.public.cohorts import PublicCohorts
-from fedpriv.runs.store.checkpoint import Checkpoint
-from fedpriv.runs.store.folder import PUBLIC_LOSS, to_json
-from fedpriv.runs.store.restore import State
+from fedpriv.runs.store.records import PUBLIC_LOSS
+from fedpriv.runs.store.run_store import RunStore
 from fedpriv.runs.tasks.public_users import PublicUsers
 from fedpriv.training.parameters import load_arrays
 from fedpriv.training.task import Task
@@ -32,69 +29,59 @@ _LEAST_GAIN = 0.001  # of the loss
 
 
 class PublicRounds:
-    """Sets public users aside only if a plateau or the scores need them."""
+    """The stepper of pretraining. It holds out users only if a plateau or the scores need them."""
 
     def __init__(
-        self, run: OpenRun, public: PublicUsers, model: nn.Module, workers: Workers
+        self, run: RunStore, public: PublicUsers, model: nn.Module, workers: Workers
     ) -> None:
-        self._run, settings = run, run.settings
+        self._run, self._model = run, model
+        settings, training = run.settings.public, run.settings.training
         self._to_plateau = settings.public_rounds is None or settings.public_patience is not None
-        self._last = settings.public_rounds or _MOST_ROUNDS
-        share = settings.held_out * (self._to_plateau or public.self_scored)
-        training, held = public.split(share)
+        self.last_round = settings.public_rounds or _MOST_ROUNDS
+        holds_out = self._to_plateau or public.self_scored
+        trained, held = public.split(run.settings.holdout.held_out if holds_out else 0.0)
         if self._to_plateau and len(held) == 0:
             raise InputError(
                 "No public user can be held out to find a plateau; give more public data or a "
                 "`held_out` above 0, or set the number of public rounds."
             )
-        task = public.select(training)
+        task = public.select(trained)
         self._held = public.select(held) if len(held) else None
         self._scored = self._held if public.self_scored else task
-        self.users, size = len(training), settings.public_users_per_round
-        self.cohorts = PublicCohorts(task, model, settings, size, workers)
+        self.users, size = len(trained), settings.public_users_per_round
+        self.cohorts = PublicCohorts(task, model, run.settings, size, workers)
+        rate = settings.public_server_lr or training.server_lr
+        self._optimizer = ServerOptimizer(training.server_optimizer, rate, training.server_momentum)
 
-    def scores(self, model: nn.Module) -> dict[str, float]:
+    def is_done(self, state: ServerState) -> bool:
+        """Say whether the last round or a plateau has been reached."""
+        return state.round >= self.last_round or self.at_plateau(self._run.history)
+
+    def step(self, state: ServerState) -> Step:
+        """Run the next round, and now and then check the validation loss."""
+        average, factor = self.cohorts.average(state), self._lr_factor(state.round + 1)
+        after = self.cohorts.stepped(state, average, self._optimizer, factor)
+        checks = {}
+        if self._held and self._to_plateau and after.round % _CHECK_EVERY == 0:
+            load_arrays(self._model, after.arrays)
+            checks[PUBLIC_LOSS] = _mean_loss(self._held, self._model)
+        is_last = after.round == self.last_round or self.at_plateau([*self._run.history, checks])
+        return Step(state=after, is_last=is_last, scores=checks)
+
+    def evaluate(self, model: nn.Module) -> dict[str, float]:
         """Return the task's metrics, on users who do not train."""
         return score(self._scored, model) if self._scored else {}
 
     def at_plateau(self, history: Sequence[dict[str, Any]]) -> bool:
         """Say whether the validation loss has stopped improving."""
-        patience = self._run.settings.public_patience or _PATIENCE
-        return stalls(history)[-patience:] == [True] * patience
+        patience = self._run.settings.public.public_patience or _PATIENCE
+        latest = stalls(history)[-patience:]
+        return len(latest) == patience and all(latest)
 
-    def advance(self, state: State, display: Display) -> None:
-        """Run and store the rounds that are left."""
-        settings = self._run.settings
-        rate = settings.public_server_lr or settings.server_lr
-        optimizer = ServerOptimizer(settings.server_optimizer, rate, settings.server_momentum)
-        optimizer.state, rate = dict(state.checkpoint.optimizer), optimizer.server_lr
-        display.begin(state.checkpoint.round, self._last)
-        while state.checkpoint.round < self._last and not self.at_plateau(state.history):
-            number, before = state.checkpoint.round + 1, state.checkpoint.arrays
-            optimizer.server_lr = rate * self._rate_factor(number, state.history)
-            step = optimizer.step(self.cohorts.average(number, before))
-            arrays = self.cohorts.stepped(before, step)
-            load_arrays(state.model, arrays)
-            found = {}
-            if self._held and self._to_plateau and number % _CHECK_EVERY == 0:
-                found[PUBLIC_LOSS] = _mean_loss(self._held, state.model)
-            ending = number == self._last or self.at_plateau([*state.history, found])
-            if evaluating := ending or number % settings.eval_every == 0:
-                found = self.scores(state.model) | found
-            checkpoint = Checkpoint(
-                round=number,
-                charges=len(state.ledger),
-                arrays=arrays,
-                optimizer=optimizer.state,
-                record=json.loads(to_json({"round": number, **found})),
-            )
-            store_round(self._run, state, checkpoint, evaluated=evaluating)
-            display.round_done(number, None, found)
-
-    def _rate_factor(self, number: int, history: Sequence[dict[str, Any]]) -> float:
+    def _lr_factor(self, number: int) -> float:
         if self._to_plateau:  # whose end is not known, so the rate cannot fall towards it
-            return 0.5 ** sum(stalls(history))
-        return decay_factor(number, self._last, self._run.settings.server_lr_decay)
+            return 0.5 ** sum(stalls(self._run.history))
+        return decay_factor(number, self.last_round, self._run.settings.training.server_lr_decay)
 
 
 def stalls(history: Sequence[dict[str, Any]]) -> list[bool]:

@@ -3,70 +3,81 @@
 from pathlib import Path
 
 import numpy as np
+from torch import nn
 
 from fedpriv.errors import InputError
+from fedpriv.federation.state import ServerState
 from fedpriv.federation.workers.launch import Workers
-from fedpriv.runs.opening import OpenRun
 from fedpriv.runs.output.progress import Display
-from fedpriv.runs.public.basis import Basis
 from fedpriv.runs.public.cohorts import PublicCohorts
 from fedpriv.runs.public.earlier_runs import check_earlier_runs
 from fedpriv.runs.public.postprocessing import PublicPostprocessing
 from fedpriv.runs.public.pretraining import restore_public_phase, run_public_phase
+from fedpriv.runs.store.basis import Basis
 from fedpriv.runs.store.public_ids import NO_KEYS, Keys, known_public, require_apart, store_keys
-from fedpriv.runs.store.restore import State
+from fedpriv.runs.store.run_store import RunStore, Status
+from fedpriv.runs.tasks.family import TaskData
 from fedpriv.runs.tasks.public_users import PublicUsers
-from fedpriv.runs.tasks.text.data import Sides
 from fedpriv.training.layout import Layout
 
 
 class PublicUse:
     """A run's use of public data. Create it before the model is handed to any trainer."""
 
-    def __init__(self, run: OpenRun, sides: Sides, state: State) -> None:
-        self._run, self._sides, self._state = run, sides, state
-        self._first: PublicUsers | None = None
+    def __init__(self, run: RunStore, data: TaskData, model: nn.Module) -> None:
+        self._run, self._data, self._model = run, data, model
+        self._settings = run.settings.public
+        self._pretrain_on: PublicUsers | None = None
         self._keys = NO_KEYS
-        if run.started is None and run.settings.trains_public_first(sides.public is not None):
-            restore_public_phase(run, state.model)
-            self._first = sides.require_public()
+        if run.status is Status.NEW and self._settings.trains_public_first(data.has_public_users):
+            restore_public_phase(run, model)
+            self._pretrain_on = data.public_users()
 
-    def admit(self, private: Keys) -> PublicPostprocessing | None:
+    def admit(self, private: Keys, state: ServerState) -> PublicPostprocessing | None:
         """Check the public users against these, record them, and take on a basis's charges."""
-        run, settings, state = self._run, self._run.settings, self._state
+        run, settings = self._run, self._settings
         keys, caveats = known_public(run)
-        public = self._first or (self._sides.require_public() if settings.mixes else None)
+        public = self._pretrain_on
+        if public is None and settings.mixes:
+            public = self._data.public_users()
         if public is not None:
             keys, caveats = np.union1d(keys, public.keys), caveats | public.caveats
-        if basis := self._open_basis():
+        basis, charged = self._open_basis(state), [run.ledger]
+        if basis is not None:
             keys, caveats = np.union1d(keys, basis.public), caveats.union(basis.provenance.caveats)
-            run.manifest.counted = sorted({*run.manifest.counted, *basis.provenance.counted})
+            run.record(counted=sorted({*run.manifest.counted, *basis.provenance.counted}))
+            charged.append(basis.ledger)
         require_apart(private, keys)
-        if run.started is None and "public" in caveats and (public or basis):
-            charged = [state.ledger, *([basis.ledger] if basis else [])]
-            caveats |= check_earlier_runs(run, charged, self._sides.encoder, keys)
-        self._keys, run.manifest.caveats = keys, sorted(caveats)
+        if run.status is Status.NEW and "public" in caveats and (public or basis):
+            caveats |= check_earlier_runs(run, charged, self._data, keys)
+        self._keys = keys
+        run.record(caveats=sorted(caveats))
         store_keys(run.folder, caveats, keys)
         if basis is not None:
-            state.ledger.include(basis.ledger)
+            run.ledger.include(basis.ledger)
         cohorts = None
         if public is not None and settings.mixes:
             size = settings.public_users_per_round
-            cohorts = PublicCohorts(public.everyone(), state.model, settings, size, Workers(0))
-        return PublicPostprocessing(settings, basis, cohorts) if basis or cohorts else None
+            cohorts = PublicCohorts(public.everyone(), self._model, run.settings, size, Workers(0))
+        if basis is None and cohorts is None:
+            return None
+        return PublicPostprocessing(settings, run.settings.training.rounds, basis, cohorts)
 
-    def prepare(self, workers: Workers, display: Display) -> None:
-        """Run any public rounds that come before the first private one."""
-        if self._first is not None:
-            run_public_phase(self._run, self._first, self._keys, self._state, workers, display)
+    def pretrain(self, state: ServerState, workers: Workers, display: Display) -> ServerState:
+        """Return the state after any public rounds that come before the first private one."""
+        if self._pretrain_on is None:
+            return state
+        return run_public_phase(
+            self._run, self._pretrain_on, self._keys, self._model, state, workers, display
+        )
 
-    def _open_basis(self) -> Basis | None:
-        settings = self._run.settings
+    def _open_basis(self, state: ServerState) -> Basis | None:
+        settings = self._settings
         if settings.basis is None:
             return None
-        layout = Layout.of(self._state.checkpoint.arrays)
-        basis = Basis(Path(settings.basis), settings.basis_rank, layout)
-        if settings.epsilon and not all(charge.release.noise_multiplier for charge in basis.ledger):
+        basis = Basis(Path(settings.basis), settings.basis_rank, Layout.of(state.arrays))
+        has_noise = all(charge.release.noise_multiplier for charge in basis.ledger)
+        if self._run.settings.privacy.epsilon and not has_noise:
             raise InputError(
                 "`basis` is NOT PRIVATE, so no `epsilon` can be met. Find one on public users, or "
                 "give `noise_multiplier` for a run whose ε is infinite."

@@ -1,6 +1,8 @@
-"""Small JSON files, each with its format and version."""
+"""JSON files, and the small ones among them that state their format and version."""
 
 import json
+import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -10,23 +12,41 @@ from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
 
 Document = TypeVar("Document")
-VERSION = 1
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    """Return strict JSON, in which an infinite or undefined number is null."""
+
+    def finite(item: Any) -> Any:
+        if isinstance(item, Mapping):
+            return {key: finite(entry) for key, entry in item.items()}
+        if isinstance(item, list):
+            return list(map(finite, item))
+        return None if isinstance(item, float) and not math.isfinite(item) else item
+
+    return json.dumps(finite(value), indent=indent, allow_nan=False)
+
+
+def write_json(path: Path, content: Mapping[str, Any], *, secret: bool = False) -> None:
+    """Replace a file with indented, strict JSON."""
+    replace_file(path, to_json(content, indent=2).encode() + b"\n", secret=secret)
 
 
 def write_document(path: Path, document: Any, *, secret: bool = False) -> None:
-    """Store a dataclass, whose FORMAT names it."""
-    values = TypeAdapter(type(document)).dump_python(document, mode="json")
-    content = {"format": document.FORMAT, "version": VERSION, **values}
-    replace_file(path, json.dumps(content, indent=2).encode() + b"\n", secret=secret)
+    """Store a dataclass under its FORMAT and its VERSION, which is 1 unless it has another."""
+    values = TypeAdapter(type(document)).dump_python(document)
+    header = {"format": document.FORMAT, "version": getattr(document, "VERSION", 1)}
+    write_json(path, header | values, secret=secret)
 
 
 def read_document(path: Path, kind: type[Document], remedy: str) -> Document:
-    """Return what `write_document` stored, or say what is wrong and then the `remedy`."""
+    """Return a document of this or an earlier version, or say what is wrong and the `remedy`."""
     try:
         content = json.loads(path.read_bytes())
         if content.pop("format") != kind.FORMAT:  # type: ignore[attr-defined]
             raise ValueError("another format")
-        if (version := int(content.pop("version"))) == VERSION:
+        version = int(content.pop("version"))
+        if 1 <= version <= getattr(kind, "VERSION", 1):
             return TypeAdapter(kind).validate_python(content)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. {remedy}") from None

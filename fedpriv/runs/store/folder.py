@@ -1,80 +1,22 @@
 """The run folder: what is in it, and who may write to it."""
 
 import json
-import math
 import shutil
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
 
 import safetensors
-import tomli_w
 from filelock import FileLock, Timeout
 
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
-from fedpriv.runs.config.settings import NOISE_SETTINGS, TEXT_ONLY
-
-FORMAT, VERSION = "fedpriv-run", 2  # version 1 has fewer settings, and reads as it is
-# The keys of a line of metrics.jsonl that are not scores.
-RESERVED = ("round", "epsilon", "delta", "accountant", "clip_norm", "noise_multiplier")
-PUBLIC_LOSS = "public_validation_loss"  # in the lines of a pretraining run
-
-
-@dataclass
-class Manifest:
-    """The content of run.json."""
-
-    settings: dict[str, Any]
-    own_task: bool
-    # The constants derived from the data. They are written once, just before the first round.
-    resolved: dict[str, Any] | None = None
-    # The constants that this run, or one that it started from, counted in the data.
-    counted: list[str] = field(default_factory=list)
-    initial_metrics: dict[str, float] | None = None  # of a model that did not start at random
-    on_devices: bool = False
-    pretraining: bool = False  # its own rounds use public data alone, and are not charged
-    # "devices", "closed-early", "public" and "unnamed-public" (data without user ids), if they are
-    # true of this run or of one that it builds on.
-    caveats: list[str] = field(default_factory=list)
-    # Each data set on the Hub as it was named, and as hf:name@commit.
-    revisions: dict[str, str] = field(default_factory=dict)
-    id: str = field(default_factory=lambda: uuid.uuid4().hex)
-
-    def to_toml(self) -> str:
-        """Return a configuration that repeats the run. What it would derive again is a comment."""
-        values = self.settings | (self.resolved or {})
-        derived = [
-            n
-            for n in ("users", "total_weight", "noise_multiplier", "delta")
-            if self.settings[n] is None
-        ]
-        comments = "".join(
-            f"# derived: {name} = {values[name]}\n" for name in derived if values[name] is not None
-        )
-        omitted = {*derived, *(TEXT_ONLY if self.own_task else ())}
-        if self.pretraining:  # these plan a private run, and `pretrain` would misread them
-            omitted |= {"rounds", "users_per_round", *NOISE_SETTINGS}
-        kept = {name: v for name, v in values.items() if v is not None and name not in omitted}
-        return tomli_w.dumps(kept) + comments
-
-
-def to_json(value: Any, indent: int | None = None) -> str:
-    """Return strict JSON, in which an infinite or undefined number is null."""
-
-    def finite(item: Any) -> Any:
-        if isinstance(item, Mapping):
-            return {key: finite(entry) for key, entry in item.items()}
-        if isinstance(item, list):
-            return list(map(finite, item))
-        return None if isinstance(item, float) and not math.isfinite(item) else item
-
-    return json.dumps(finite(value), indent=indent, allow_nan=False)
+from fedpriv.runs.store.documents import read_document, write_document
+from fedpriv.runs.store.manifest import Manifest
+from fedpriv.runs.store.records import read_records
 
 
 def new_folder_name() -> str:
@@ -162,29 +104,18 @@ class RunFolder:
 
     def read_manifest(self) -> Manifest:
         """Return the run's description, refusing a folder that is no run or is too new."""
-        try:
-            content = json.loads(self.manifest.read_bytes())
-            if content.pop("format") != FORMAT:
-                raise ValueError("another format")
-            version = content.pop("version")
-            manifest = Manifest(**content) if version in (1, VERSION) else None
-        except OSError:
+        if not self.manifest.is_file():
             raise InputError(
                 f"{self.path} is not a run folder: it has no run.json. Give the folder that "
                 "'fedpriv simulate' wrote."
-            ) from None
-        except (ValueError, KeyError, TypeError, AttributeError):
-            raise InputError(f"{self.manifest} is damaged; restore it from a copy.") from None
-        if manifest is None:
-            raise InputError(f"{self.path} has format version {version}; upgrade fedpriv.")
-        return manifest
+            )
+        return read_document(self.manifest, Manifest, "Restore it from a copy.")
 
     def write_manifest(self, manifest: Manifest) -> None:
         """Store the run's description, and once it is resolved, a configuration that repeats it."""
         if manifest.resolved is not None:
             replace_file(self.config, manifest.to_toml().encode(errors="replace"))
-        content = {"format": FORMAT, "version": VERSION, **asdict(manifest)}
-        replace_file(self.manifest, to_json(content, indent=2).encode() + b"\n")
+        write_document(self.manifest, manifest)
 
     def has_charged(self, run: str) -> bool:
         """Say whether the ledger holds a release of this run's own."""
@@ -219,27 +150,3 @@ class RunFolder:
                 f"{at_least}. Restore the ledger from a copy."
             )
         return ledger
-
-
-def append_record(path: Path, record: Mapping[str, Any]) -> None:
-    """Add a line to a JSON Lines log."""
-    with path.open("a", encoding="utf-8") as file:
-        file.write(to_json(record) + "\n")
-
-
-def read_records(path: Path) -> list[dict[str, Any]]:
-    """Return the lines of a JSON Lines log, without any that a crash or a fault has spoilt."""
-    records = []
-    for line in path.read_bytes().splitlines() if path.exists() else []:
-        try:
-            record = json.loads(line)
-        except ValueError:
-            continue
-        if isinstance(record, dict) and isinstance(record.get("round"), int):
-            records.append(record)
-    return records
-
-
-def write_records(path: Path, records: list[dict[str, Any]]) -> None:
-    """Replace a JSON Lines log."""
-    replace_file(path, "".join(to_json(record) + "\n" for record in records).encode())

@@ -11,8 +11,8 @@ from typing import Any
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.data import hub
 from fedpriv.errors import InputError, warn
+from fedpriv.runs.config.settings import PATH_SETTINGS
 
-PATH_SETTINGS = ("data", "public_data", "ledger", "vocabulary", "init", "basis", "task", "model")
 Evidence = Callable[[Path, Path], bool]  # whether a new path holds what an old one did
 
 

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from fedpriv.data.holdout import user_key
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
-from fedpriv.runs.opening import OpenRun
 from fedpriv.runs.store.folder import RunFolder
+from fedpriv.runs.store.run_store import RunStore, Status
 
 Keys = NDArray[np.uint64]
 NO_KEYS: Keys = np.empty(0, np.uint64)
@@ -59,11 +59,12 @@ def store_keys(folder: RunFolder | None, caveats: Collection[str], keys: Keys) -
         replace_file(folder.public_users, content.getvalue())
 
 
-def known_public(run: OpenRun) -> tuple[Keys, set[str]]:
-    """Return the public users that a run's model has met before this sitting, and its caveats."""
-    if run.started is not None:
-        return stored_keys(run.started, run.manifest.caveats), set(run.manifest.caveats)
-    earlier = [] if run.settings.init is None else [RunFolder(run.settings.init)]
+def known_public(run: RunStore) -> tuple[Keys, set[str]]:
+    """Return the public users that a run's model has met so far, and its caveats."""
+    if run.folder is not None and run.status is not Status.NEW:
+        return stored_keys(run.folder, run.manifest.caveats), set(run.manifest.caveats)
+    init = run.settings.start.init
+    earlier = [] if init is None else [RunFolder(init)]
     if run.folder is not None and (phase := RunFolder(run.folder.public_phase)).manifest.exists():
         earlier.append(phase)
     keys, caveats = NO_KEYS, set(run.manifest.caveats)

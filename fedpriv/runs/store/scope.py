@@ -4,21 +4,21 @@ from dataclasses import replace
 
 from fedpriv.accounting.charge import Charge, Scope
 from fedpriv.accounting.ledger import Ledger
-from fedpriv.runs.config.layers import validate
-from fedpriv.runs.store.folder import Manifest, RunFolder
+from fedpriv.runs.store.folder import RunFolder
+from fedpriv.runs.store.manifest import Manifest
 
 
 def scope_of(manifest: Manifest, *, diagnostics: bool) -> Scope:
     """Return whom a run leaves unprotected, what it counted, and its other caveats."""
-    settings = validate(manifest.settings)
     caveats = {code.replace("-", "_") for code in manifest.caveats}
     if diagnostics:
         caveats.add("diagnostics")
     scope = Scope(counted=tuple(manifest.counted), caveats=tuple(sorted(caveats)))
-    if manifest.own_task or manifest.on_devices:  # every private user trains
+    if manifest.on_devices or not manifest.uses("held_out"):  # every private user trains
         return scope
-    held_out = round(settings.held_out + settings.validation, 12)
-    return replace(scope, held_out=held_out, public_users=settings.public_users)
+    settings = manifest.run_settings
+    held_out = round(settings.holdout.held_out + settings.holdout.validation, 12)
+    return replace(scope, held_out=held_out, public_users=settings.public.public_users)
 
 
 def stored_scope(manifest: Manifest, folder: RunFolder | None) -> Scope:

@@ -1,90 +1,84 @@
-"""DP-FTRL's secrets between sittings, kept apart from the run folder, which people share."""
+"""A mechanism's secrets on disk, kept apart from the run folder, which people share."""
 
 import os
-import uuid
 from pathlib import Path
 
+import platformdirs
 import safetensors
 import safetensors.numpy
 
+from fedpriv.accounting.charge import Charge
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.durable import replace_file, reserved_space
 from fedpriv.errors import InputError
-from fedpriv.privacy.blt import DECAYS, History
+from fedpriv.federation.secret_store import SecretStore
+from fedpriv.privacy.mechanism import Secrets
 from fedpriv.runs.store.checkpoint import checksum
 
 _VERSION = "2"  # version 1 does not name the charge that left it
-_ARRAYS = ("buffers", "keys", "counts", "last_steps")
 
 
 def state_folder() -> Path:
     """Return where a simulation keeps its secrets."""
-    states = os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state"
-    return Path(os.environ.get("FEDPRIV_STATE") or Path(states, "fedpriv")).absolute()
+    return Path(
+        os.environ.get("FEDPRIV_STATE") or platformdirs.user_state_dir("fedpriv")
+    ).absolute()
 
 
-class HistoryFile:
-    """One run's history, readable by its owner alone."""
+class SecretFile(SecretStore):
+    """One run's secrets, readable by their owner alone.
 
-    def __init__(self, folder: Path, run: str) -> None:
-        self._ledger = Ledger()
-        self._run, self._path = run, folder / f"ftrl-{run}.safetensors"
+    It continues the secrets that the run's last charge left, or else starts a new history. A file
+    that is lost, damaged, older than the ledger or written by another copy of the run cannot be
+    continued: it would forget who has taken part.
+    """
 
-    def load(self, ledger: Ledger) -> History:
-        """Return the history that the ledger's last charge left, or else that of a new mechanism.
-
-        A lost, damaged or older file cannot be continued: it would forget who has taken part.
-        Nor can a mechanism that was charged for more steps than the file has taken, or whose file
-        another copy of the run has written.
-        """
-        self._ledger = ledger
+    def __init__(self, folder: Path, mechanism: str, run: str, ledger: Ledger) -> None:
+        self._path = folder / f"{mechanism}-{run}.safetensors"
+        self._run, self._ledger = run, ledger
         try:
-            self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
+            folder.mkdir(0o700, parents=True, exist_ok=True)
         except OSError as error:
             raise InputError(
-                f"Cannot create {self._path.parent}: {error.strerror}. Set FEDPRIV_STATE elsewhere."
+                f"Cannot create {folder}: {error.strerror}. Set FEDPRIV_STATE elsewhere."
             ) from None
-        steps = [c.release.ftrl for c in ledger if c.run == self._run and c.release.ftrl]
-        try:
-            with safetensors.safe_open(self._path, "numpy") as file:
-                metadata, arrays = (
-                    file.metadata(),
-                    {name: file.get_tensor(name) for name in _ARRAYS},
-                )
-            mechanism = steps[-1]["id"]
-            taken = sum(step["id"] == mechanism for step in steps)
-            history = History(id=mechanism, step=taken, **arrays)
-            if metadata in (_metadata(history, self._last_charge()), _first_metadata(history)):
-                return history
-        except (OSError, safetensors.SafetensorError, IndexError):
-            pass
-        return History(id=uuid.uuid4().hex)
+        super().__init__(self._load())
 
-    def require_space(self, parameters: int, users: int) -> None:
-        """Raise OSError unless the history of a model and a population of these sizes would fit."""
-        with reserved_space(self._path.parent, 8 * (len(DECAYS) * parameters + 3 * users)):
+    def require_space(self, size: int) -> None:
+        """Raise OSError unless a new file of so many bytes would fit beside the old one."""
+        with reserved_space(self._path.parent, size):
             pass
 
-    def save(self, history: History) -> None:
+    def save(self) -> None:
         """Replace the file atomically."""
-        arrays = {name: getattr(history, name) for name in _ARRAYS}
-        metadata = _metadata(history, self._last_charge())
-        replace_file(self._path, safetensors.numpy.save(arrays, metadata), secret=True)
-
-    def _last_charge(self) -> str:
-        return next(c.id for c in reversed(list(self._ledger)) if c.run == self._run)
+        metadata = _metadata(self.current) | {"version": _VERSION, "charge": self._steps()[-1].id}
+        replace_file(self._path, safetensors.numpy.save(self.current.arrays, metadata), secret=True)
 
     def delete(self) -> None:
-        """Forget the buffers for good, with any copy that a crash left."""
+        """Delete the file, with any copy that a crash left."""
         for path in (self._path, self._path.with_name(f".{self._path.name}.partial")):
             path.unlink(missing_ok=True)
 
+    def _steps(self) -> list[Charge]:
+        return [c for c in self._ledger if c.run == self._run and c.release.history is not None]
 
-def _metadata(history: History, charge: str) -> dict[str, str]:
-    return _first_metadata(history) | {"version": _VERSION, "charge": charge}
+    def _load(self) -> Secrets | None:
+        steps = self._steps()
+        if not steps:
+            return None
+        try:
+            with safetensors.safe_open(self._path, "numpy") as file:
+                metadata = file.metadata()
+                arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+        except (OSError, safetensors.SafetensorError):
+            return None
+        ids = [history[0] for charge in steps if (history := charge.release.history)]
+        secrets = Secrets(id=ids[-1], step=ids.count(ids[-1]), arrays=arrays)
+        expected = _metadata(secrets)
+        versions = [{"version": "1"}, {"version": _VERSION, "charge": steps[-1].id}]
+        return secrets if any(metadata == expected | version for version in versions) else None
 
 
-def _first_metadata(history: History) -> dict[str, str]:
-    state = f"{history.id} {history.step}"
-    arrays = {name: getattr(history, name) for name in _ARRAYS}
-    return {"version": "1", "state": state, "checksum": checksum(state, arrays)}
+def _metadata(secrets: Secrets) -> dict[str, str]:
+    state = f"{secrets.id} {secrets.step}"
+    return {"state": state, "checksum": checksum(state, secrets.arrays)}

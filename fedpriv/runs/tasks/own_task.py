@@ -1,15 +1,88 @@
-"""Loading the Task that `--task module:name` names."""
+"""The family of users' own Tasks, given as an object or named by `--task module:name`."""
 
 import importlib
 import sys
+from collections.abc import Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from fedpriv.errors import InputError
-from fedpriv.training.task import Task
+from fedpriv.runs.config.groups import ReadingSettings
+from fedpriv.runs.config.settings import Settings
+from fedpriv.runs.store.folder import RunFolder
+from fedpriv.runs.store.public_ids import id_keys
+from fedpriv.runs.store.run_store import RunStore
+from fedpriv.runs.tasks.family import AnalysisUsers, Inputs, OnRows, TaskData, TaskFamily
+from fedpriv.runs.tasks.public_users import PublicUsers, TaskUsers
+
+if TYPE_CHECKING:
+    from fedpriv.training.task import Task
 
 
-def load_task(reference: str) -> Task:
+class OwnTaskFamily(TaskFamily):
+    """The Task brings its model, its data and its evaluation, so there is little to set."""
+
+    title = "your own Task"
+    settings = frozenset({"task"})
+
+    def open_data(self, run: RunStore, inputs: Inputs, on_rows: OnRows) -> TaskData:
+        reference = run.settings.architecture.task
+        return OwnTaskData(load_task(str(reference)) if inputs.task is None else inputs.task)
+
+    def defaults(self, given: Mapping[str, Any], *, after_public: bool) -> dict[str, Any]:
+        return {}
+
+    def check_deployable(self, settings: Settings) -> None:
+        """Accept any, since each device is given its own Task."""
+
+    def describe_evaluation(self, settings: Settings) -> str:
+        return f"what the server's task {settings.architecture.task} evaluates on"
+
+    def analysis_users(
+        self,
+        folder: RunFolder,
+        settings: Settings,
+        given: Mapping[str, Any],
+        on_rows: OnRows,
+        *,
+        nonprivate: bool,
+    ) -> AnalysisUsers:
+        if given.keys() & ReadingSettings.names():
+            raise InputError(
+                "This run trained your own Task; give it Task(public=...), not `data`."
+            )
+        stored = settings.architecture.task
+        if (reference := given.get("task", stored)) is None:
+            raise InputError(f"{folder.path} trained a Task from Python; name it with `task`.")
+        task = load_task(reference)
+        users = TaskUsers.of(task, task.data) if nonprivate else OwnTaskData(task).public_users()
+        return AnalysisUsers(users, len(task.data), checked=reference == stored)
+
+
+class OwnTaskData(TaskData):
+    """The private and public users of a Task."""
+
+    def __init__(self, task: "Task") -> None:
+        from fedpriv.training.task import Task
+
+        if not isinstance(task, Task):
+            raise InputError(f"The task is a {type(task).__name__}; build a fedpriv.Task.")
+        self._task = task
+        self.private_keys, self.has_public_users = id_keys(task.data), task.public is not None
+
+    def private_task(self) -> "Task":
+        return self._task
+
+    def public_users(self) -> PublicUsers:
+        if self._task.public is None:
+            raise InputError("The task has no public users; give it some with Task(public=...).")
+        return TaskUsers.of(self._task, self._task.public)
+
+
+def load_task(reference: str) -> "Task":
     """Return the named Task, or what the named function returns. The module may be a .py file."""
+    from fedpriv.training.task import Task
+
     place, _, name = reference.rpartition(":")
     if not place or not name:
         raise InputError(f"`task` is {reference!r}; write module:name or file.py:name.")

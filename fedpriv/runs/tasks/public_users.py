@@ -1,36 +1,28 @@
-"""The users who need no protection: a task's own, or public text cut into passages."""
+"""The users who need no protection."""
 
-from collections.abc import Callable, Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedpriv.data.formats.lines import PLAIN_TEXT
-from fedpriv.data.holdout import user_key
-from fedpriv.data.rows import NO_AUTHOR
-from fedpriv.data.store import TokenStore
-from fedpriv.errors import InputError
-from fedpriv.nextword.sequences import Passages
-from fedpriv.nextword.task import Score
-from fedpriv.runs.config.settings import Settings
-from fedpriv.runs.store.public_ids import NO_KEYS, Keys, id_keys
-from fedpriv.runs.tasks.text.task import next_word_task, scorer
-from fedpriv.training.task import Task
+from fedpriv.runs.store.public_ids import Keys, id_keys
+
+if TYPE_CHECKING:
+    from fedpriv.training.task import Task
 
 Entries = NDArray[np.intp]
-_FEW_AUTHORS = 10  # with fewer, as in one book, each passage stands for a person
 
 
 @dataclass(frozen=True, kw_only=True)
-class PublicUsers:
+class PublicUsers(ABC):
     """Entries that each train as one user. One author may own several."""
 
     owners: NDArray[np.intp]  # of each entry
     keys: Keys  # what no private side may have too
     named: bool  # whether all of them can be told from private users by their ids
-    select: Callable[[Entries], Task]
     self_scored: bool = False  # a selection's evaluation is on its own entries
 
     @property
@@ -38,11 +30,15 @@ class PublicUsers:
         """What a model that has seen them must disclose."""
         return {"public"} if self.named else {"public", "unnamed-public"}
 
-    def everyone(self) -> Task:
+    @abstractmethod
+    def select(self, entries: Entries) -> "Task":
+        """Return the task on some entries."""
+
+    def everyone(self) -> "Task":
         """Return the task on all entries."""
         return self.select(np.arange(len(self.owners)))
 
-    def one_each(self) -> Task:
+    def one_each(self) -> "Task":
         """Return the task on each owner's first entry, which is what a private user trains on."""
         return self.select(np.unique(self.owners, return_index=True)[1])
 
@@ -54,49 +50,24 @@ class PublicUsers:
         return np.flatnonzero(~held), rng.permutation(np.flatnonzero(held))
 
 
-def public_passages(
-    store: TokenStore,
-    users: NDArray[np.intp],
-    vocabulary: int,
-    settings: Settings,
-    score: Score | None,
-) -> PublicUsers:
-    """Return all of these users' words, since nothing calls for a limit on a public user's."""
-    if len(users) == 0:
-        raise InputError("No user falls into the share `public_users`; raise it.")
-    counts = -(-store.lengths()[users] // settings.tokens_per_user)
-    authors = np.repeat(users, counts)
-    starts = settings.tokens_per_user * np.concatenate([np.arange(count) for count in counts])
-    nameless = store.keys[authors] == np.uint64(user_key(NO_AUTHOR))
-    alone = nameless | (len(users) < _FEW_AUTHORS)
+@dataclass(frozen=True, kw_only=True)
+class TaskUsers(PublicUsers):
+    """Users in the form of a Task's data."""
 
-    def select(entries: Entries) -> Task:
-        passages = Passages(
-            store, authors[entries], starts[entries], settings.tokens_per_user, settings.unroll
-        )
-        return next_word_task(passages, score or scorer(passages, settings), vocabulary, settings)
+    task: "Task"
+    data: Sequence[Any] | Mapping[Any, Any]
 
-    return PublicUsers(
-        owners=np.where(alone, len(store) + np.arange(len(authors)), authors),
-        keys=np.union1d(
-            store.keys[authors[~nameless]], store.sources if len(users) == len(store) else NO_KEYS
-        ),
-        named=not nameless.any()
-        and PLAIN_TEXT not in store.tally.detected,  # files may be documents
-        select=select,
-        self_scored=score is None,
-    )
+    @classmethod
+    def of(cls, task: "Task", data: Sequence[Any] | Mapping[Any, Any]) -> Self:
+        """Return a task's public users, or for an analysis that is not private, its others."""
+        named = isinstance(data, Mapping) and isinstance(task.data, Mapping)
+        owners = np.arange(len(data))
+        return cls(owners=owners, keys=id_keys(data), named=named, task=task, data=data)
 
-
-def task_users(task: Task, users: Sequence[Any] | Mapping[Any, Any]) -> PublicUsers:
-    """Return a task's public users, or for an analysis that is not private, its others."""
-    ids = list(users) if isinstance(users, Mapping) else range(len(users))
-    return PublicUsers(
-        owners=np.arange(len(ids)),
-        keys=id_keys(users),
-        named=isinstance(users, Mapping) and isinstance(task.data, Mapping),
-        select=lambda entries: task.with_users(_Selection(users, [ids[i] for i in entries])),
-    )
+    def select(self, entries: Entries) -> "Task":
+        """Return the task on some of these users."""
+        ids = list(self.data) if isinstance(self.data, Mapping) else range(len(self.data))
+        return self.task.with_users(_Selection(self.data, [ids[entry] for entry in entries]))
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """A corpus as a run's settings see it."""
 
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -13,22 +12,25 @@ from fedpriv.data.store import TokenStore
 from fedpriv.data.vocabulary import Vocabulary
 from fedpriv.data.word_lists import public_vocabulary, read_vocabulary
 from fedpriv.errors import InputError
-from fedpriv.runs.config.settings import NAMED_VOCABULARIES, Settings
+from fedpriv.runs.config.groups import NAMED_VOCABULARIES, ReadingSettings
+from fedpriv.runs.config.settings import Settings
 
 _PERCENTILES = (0, 10, 25, 50, 75, 90, 99, 100)
 
 
-def read_options(settings: Settings) -> ReadOptions:
+def read_options(reading: ReadingSettings) -> ReadOptions:
     """Return the settings that tell the readers what to do."""
-    return ReadOptions(**settings.model_dump(include={field.name for field in fields(ReadOptions)}))
+    return ReadOptions(**reading.model_dump(exclude={"data"}))
 
 
 def listed_vocabulary(settings: Settings) -> Vocabulary:
     """Return the vocabulary file's words, or else the public ones."""
-    if settings.vocabulary in NAMED_VOCABULARIES:
-        return public_vocabulary(settings.vocabulary_size, settings.language)
-    path = Path(settings.vocabulary)
-    return read_vocabulary(path, settings.vocabulary_size, settings.language, settings.encoding)
+    if settings.text.vocabulary in NAMED_VOCABULARIES:
+        return public_vocabulary(settings.text.vocabulary_size, settings.text.language)
+    path = Path(settings.text.vocabulary)
+    return read_vocabulary(
+        path, settings.text.vocabulary_size, settings.text.language, settings.reading.encoding
+    )
 
 
 def training_users(store: TokenStore, settings: Settings) -> NDArray[np.intp]:
@@ -36,7 +38,7 @@ def training_users(store: TokenStore, settings: Settings) -> NDArray[np.intp]:
     training = _groups(store, settings)[0]
     if len(training) == 0:
         raise InputError(
-            f"No user both has {settings.min_tokens:,} tokens and is not held out. Lower "
+            f"No user both has {settings.text.min_tokens:,} tokens and is not held out. Lower "
             "`min_tokens` or `held_out`, or give more data; 'fedpriv data' shows what was read."
         )
     return training
@@ -45,15 +47,15 @@ def training_users(store: TokenStore, settings: Settings) -> NDArray[np.intp]:
 def scored_users(store: TokenStore, settings: Settings) -> NDArray[np.intp]:
     """Return the users to evaluate on."""
     _, held_out, validation = _groups(store, settings)
-    return validation if settings.score_on == "validation" else held_out
+    return validation if settings.holdout.score_on == "validation" else held_out
 
 
 def survey(store: TokenStore, settings: Settings) -> dict[str, Any]:
     """Return exact, non-private facts about a corpus and about what a run would use of it."""
     lengths, tally = store.lengths(), store.tally
     training, held_out, validation = _groups(store, settings)
-    small = lengths < settings.min_tokens
-    excess = np.maximum(lengths[training] - settings.tokens_per_user, 0)
+    small = lengths < settings.text.min_tokens
+    excess = np.maximum(lengths[training] - settings.text.tokens_per_user, 0)
     spread = np.percentile(lengths, _PERCENTILES, method="nearest")
     return {
         "detected": tally.detected,
@@ -75,5 +77,9 @@ def survey(store: TokenStore, settings: Settings) -> dict[str, Any]:
 
 def _groups(store: TokenStore, settings: Settings) -> tuple[NDArray[np.intp], ...]:
     return split_users(
-        store, settings.held_out, settings.min_tokens, settings.validation, settings.public_users
+        store,
+        settings.holdout.held_out,
+        settings.text.min_tokens,
+        settings.holdout.validation,
+        settings.public.public_users,
     )

@@ -1,125 +1,182 @@
-"""A run's private and public users."""
+"""A run's private, held-out and public users of text."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fedpriv.accounting.ledger import Ledger
 from fedpriv.data.holdout import is_public
 from fedpriv.data.hub import is_remote
 from fedpriv.data.origin import ReadOptions
 from fedpriv.data.prepare import pin, prepare
+from fedpriv.data.store import TokenStore
 from fedpriv.data.vocabulary import Encoder
 from fedpriv.errors import InputError
-from fedpriv.nextword.task import Score
+from fedpriv.nextword.sequences import UserSequences
+from fedpriv.nextword.task import NextWordTask, Score
 from fedpriv.runs.config.settings import Settings
-from fedpriv.runs.opening import OpenRun
-from fedpriv.runs.output.progress import Display
-from fedpriv.runs.store.public_ids import NO_KEYS, Keys, id_keys
-from fedpriv.runs.tasks.own_task import load_task
-from fedpriv.runs.tasks.public_users import PublicUsers, public_passages, task_users
-from fedpriv.runs.tasks.text.corpus import read_options
-from fedpriv.runs.tasks.text.task import held_out_scorer, private_task, settle_encoder
+from fedpriv.runs.store.manifest import Manifest
+from fedpriv.runs.store.public_ids import Keys
+from fedpriv.runs.store.run_store import RunStore
+from fedpriv.runs.tasks.family import OnRows, TaskData
+from fedpriv.runs.tasks.public_users import PublicUsers
+from fedpriv.runs.tasks.text.corpus import read_options, scored_users, training_users
+from fedpriv.runs.tasks.text.models import TextModel
+from fedpriv.runs.tasks.text.passages import public_passages, scorer
 from fedpriv.training.task import Task
 
-
-@dataclass(frozen=True, kw_only=True)
-class Sides:
-    """Each side is built only when it is asked for."""
-
-    private: Callable[[], Task]
-    private_keys: Keys  # of everyone who is not public, whether they train or are scored on
-    public: Callable[[], PublicUsers] | None
-    encoder: Encoder | None = None
-
-    def require_public(self) -> PublicUsers:
-        """Return the public users, or say how to give some."""
-        if self.public is not None:
-            return self.public()
-        if self.encoder is None:
-            raise InputError("The task has no public users; give it some with Task(public=...).")
-        raise InputError("There are no public data; give `public_data` or `public_users`.")
+_TEST_TOKENS_PER_USER = 1600  # fixed, so that runs with other limits are scored on the same words
 
 
-def open_sides(
-    run: OpenRun, task: Task | None, data: Sequence[Any], ledger: Ledger, display: Display
-) -> Sides:
-    """Return the users of `task`, of the task that the settings name, or of the text in `data`."""
+def open_text(run: RunStore, model: TextModel, dataset: Any, on_rows: OnRows) -> "TextData":
+    """Return the users of a run's data, or of the `dataset` that stands for them."""
     settings = run.settings
-    if task is None and settings.task is not None:
-        task = load_task(settings.task)
-    if task is not None:
-        return task_sides(task)
-    display.stage("Preparing the data")
-    data = _pinned(run, data, settings.dataset_config)
-    settings = settings.model_copy(update={"public_data": _pinned(run, settings.public_data)})
-    encoder = settle_encoder(run, data, ledger, display.rows_read)
-    return text_sides(settings, data, encoder, display, pretraining=run.manifest.pretraining)
+    sources = settings.reading.data if dataset is None else [dataset]
+    sources = _pinned(run, sources, settings.reading.dataset_config)
+    public_sources = _pinned(run, settings.public.public_data, None)
+    encoder = model.settle_encoder(run, sources, on_rows)
+    reader = TextReader(model, encoder, on_rows)
+    return reader.open(sources, public_sources, pretraining=run.manifest.pretraining)
 
 
-def _pinned(run: OpenRun, data: Sequence[Any], config: str | None = None) -> list[Any]:
+def _pinned(run: RunStore, sources: Sequence[Any], config: str | None) -> list[Any]:
     """Return the sources with the Hub's at fixed commits, which the run records and resumes on."""
-    revisions = run.manifest.revisions
-    for name in filter(is_remote, data):
-        revisions[name] = revisions.get(name) or pin(name, config)
-    return [revisions[item] if is_remote(item) else item for item in data]
+    for name in filter(is_remote, sources):
+        if name not in run.manifest.revisions:
+            run.record(revisions=run.manifest.revisions | {name: pin(name, config)})
+    return at_revisions(sources, run.manifest)
 
 
-def task_sides(task: Task) -> Sides:
-    """Return the users of someone's own task."""
-    if not isinstance(task, Task):
-        raise InputError(f"The task is a {type(task).__name__}; build a fedpriv.Task.")
-    public = task.public
-    return Sides(
-        private=lambda: task,
-        private_keys=id_keys(task.data),
-        public=None if public is None else lambda: task_users(task, public),
-    )
+def at_revisions(sources: Sequence[Any], manifest: Manifest) -> list[Any]:
+    """Return the sources with the Hub's at the commits that a run has recorded."""
+    return [manifest.revisions.get(item, item) if is_remote(item) else item for item in sources]
 
 
-def text_sides(
-    settings: Settings,
-    data: Sequence[Any],
-    encoder: Encoder,
-    display: Display,
-    *,
-    pretraining: bool,
-) -> Sides:
-    """Return the users of text. Pretraining takes `data` as public, unless others are named so."""
-    if pretraining and not settings.names_public:
-        public = read_public(data, read_options(settings), encoder, settings, display)
-        return Sides(
-            private=public.everyone, private_keys=NO_KEYS, public=lambda: public, encoder=encoder
+@dataclass(frozen=True)
+class TextReader:
+    """Reads sources into the ids of one run's encoder."""
+
+    model: TextModel
+    encoder: Encoder
+    on_rows: OnRows
+
+    def read(self, sources: Sequence[Any], options: ReadOptions) -> TokenStore:
+        """Return the words of each user of these sources."""
+        return prepare(sources, options, self.encoder, self.on_rows)
+
+    def read_public(
+        self, sources: Sequence[Any], options: ReadOptions, score: Score | None = None
+    ) -> PublicUsers:
+        """Return all the text of these sources, which need no authors."""
+        store = self.read(sources, replace(options, public=True))
+        return public_passages(store, np.arange(len(store)), len(self.encoder), self.model, score)
+
+    def open(
+        self, sources: Sequence[Any], public_sources: Sequence[str], *, pretraining: bool
+    ) -> "TextData":
+        """Return a run's users. Pretraining takes `sources` as public, unless others are named."""
+        settings = self.model.settings
+        options = read_options(settings.reading)
+        if pretraining and not settings.public.names_public:
+            return _AllPublic(self, self.read_public(sources, options))
+        return _Corpus(self, self.read(sources, options), public_sources)
+
+    def protected_by(self, earlier: Manifest) -> Keys | None:
+        """Return the private users of a simulation on text, by reading its data again."""
+        if earlier.pretraining or earlier.on_devices or not earlier.uses("tokens_per_user"):
+            return None
+        settings = earlier.run_settings
+        try:
+            sources = at_revisions(settings.reading.data, earlier)
+            store = prepare(sources, read_options(settings.reading), self.encoder)
+            return np.union1d(store.keys[training_users(store, settings)], store.sources)
+        except InputError:
+            return None
+
+
+class TextData(TaskData):
+    """Users whose data are words."""
+
+    def __init__(self, reader: TextReader) -> None:
+        self._reader = reader
+
+    def protected_by(self, earlier: Manifest) -> Keys | None:
+        return self._reader.protected_by(earlier)
+
+
+class _AllPublic(TextData):
+    has_public_users = True
+
+    def __init__(self, reader: TextReader, users: PublicUsers) -> None:
+        super().__init__(reader)
+        self._users = users
+
+    def private_task(self) -> Task:
+        raise InputError("All of this run's data are public, so it has no private users.")
+
+    def public_users(self) -> PublicUsers:
+        return self._users
+
+
+class _Corpus(TextData):
+    def __init__(
+        self, reader: TextReader, store: TokenStore, public_sources: Sequence[str]
+    ) -> None:
+        super().__init__(reader)
+        self._store, self._public_sources = store, public_sources
+        self._model, self._vocabulary = reader.model, len(reader.encoder)
+        public = reader.model.settings.public
+        self._is_public = is_public(store, public.public_users)
+        self.private_keys = np.concatenate([store.keys[~self._is_public], store.sources])
+        self.has_public_users = public.names_public
+
+    def private_task(self) -> Task:
+        return private_text_task(self._store, self._vocabulary, self._model)
+
+    def public_users(self) -> PublicUsers:
+        if not self.has_public_users:
+            raise InputError("There are no public data; give `public_data` or `public_users`.")
+        settings = self._model.settings
+        score = held_out_scorer(self._store, settings)
+        if not self._public_sources:
+            users = np.flatnonzero(self._is_public)
+            return public_passages(self._store, users, self._vocabulary, self._model, score)
+        reading = settings.reading
+        options = ReadOptions(
+            user_column=reading.user_column,
+            text_column=reading.text_column,
+            encoding=reading.encoding,
+            skip_broken=reading.skip_broken,
+            hints=True,
         )
-    store = prepare(data, read_options(settings), encoder, display.rows_read)
-    share = is_public(store, settings.public_users)
+        return self._reader.read_public(self._public_sources, options, score)
 
-    def public_side() -> PublicUsers:
-        score = held_out_scorer(store, settings)
-        if not settings.public_data:
-            return public_passages(store, np.flatnonzero(share), len(encoder), settings, score)
-        shared = {"user_column", "text_column", "encoding", "skip_broken"}
-        options = ReadOptions(**settings.model_dump(include=shared), hints=True)
-        return read_public(settings.public_data, options, encoder, settings, display, score)
+    def describe_for_nodes(self) -> Any:
+        return {"store": str(self._store.folder), "vocabulary": self._vocabulary}
 
-    return Sides(
-        private=lambda: private_task(store, len(encoder), settings),
-        private_keys=np.concatenate([store.keys[~share], store.sources]),
-        public=public_side if settings.names_public else None,
-        encoder=encoder,
-    )
+    def describe_for_devices(self) -> str:
+        return self._model.describe_for_devices(self._reader.encoder)
 
 
-def read_public(
-    paths: Sequence[str],
-    options: ReadOptions,
-    encoder: Encoder,
-    settings: Settings,
-    display: Display,
-    score: Score | None = None,
-) -> PublicUsers:
-    """Return all the text of these sources, which need no authors."""
-    store = prepare(paths, replace(options, public=True), encoder, display.rows_read)
-    return public_passages(store, np.arange(len(store)), len(encoder), settings, score)
+def described_task(description: Mapping[str, Any], model: TextModel) -> NextWordTask:
+    """Return the task that `describe_for_nodes` describes, from this machine's cache."""
+    store = TokenStore(Path(description["store"]))
+    return private_text_task(store, description["vocabulary"], model)
+
+
+def private_text_task(store: TokenStore, vocabulary: int, model: TextModel) -> NextWordTask:
+    """Return the task on a corpus's training users."""
+    settings = model.settings
+    lengths = (settings.text.tokens_per_user, settings.architecture.unroll)
+    users = UserSequences(store, training_users(store, settings), *lengths)
+    return model.task(users, held_out_scorer(store, settings), vocabulary)
+
+
+def held_out_scorer(store: TokenStore, settings: Settings) -> Score | None:
+    """Return the evaluation on a corpus's held-out or validation users, if it has any."""
+    # A small test set still draws on many users.
+    each = min(_TEST_TOKENS_PER_USER, max(settings.text.eval_tokens // 40, 1))
+    users = UserSequences(store, scored_users(store, settings), each, settings.architecture.unroll)
+    return scorer(users, settings.text)

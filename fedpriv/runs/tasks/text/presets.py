@@ -3,7 +3,7 @@
 from typing import Any
 
 # McMahan et al. (2018). Its 5,000 users a round need a population like the paper's.
-_PAPER = {
+PAPER = {
     "vocabulary_size": 10_000,
     "embedding_size": 96,
     "state_size": 256,
@@ -24,7 +24,7 @@ _PAPER = {
 # A small model that learns from a thousand users in a minute or two. With unit-length embeddings
 # and plain averaging it would only guess the most frequent word; scaled inputs, the initialisation
 # and momentum fix that. Tuned on a part of Chit-Chat's training users, never the held-out ones.
-_QUICK = {
+QUICK = {
     "vocabulary_size": 1000,
     "embedding_size": 32,
     "state_size": 64,
@@ -47,12 +47,12 @@ QUICK_TUNED: dict[tuple[str, bool], dict[str, Any]] = {
 }
 # The server's rate after public rounds. The more a model knows, the more the noise can spoil.
 QUICK_AFTER_PUBLIC = {"own users": 0.003, "other": 0.007}
-# DP-FTRL's noise is large in each round and cancels over several, which suits momentum, not Adam.
-QUICK_FTRL = {"server_optimizer": "momentum", "server_lr": 4.0, "clip_norm": 0.25}
+# Correlated noise is large in each round and cancels over several, which suits momentum, not Adam.
+QUICK_CORRELATED = {"server_optimizer": "momentum", "server_lr": 4.0, "clip_norm": 0.25}
 
 # A pretrained model, for a few minutes on a CPU. Adam's step does not depend on the gradient's
 # scale, and every update is clipped, so the same values suit different models.
-_FINE_TUNE = {
+FINE_TUNE = {
     "algorithm": "fedsgd",
     "unroll": 32,
     "tokens_per_user": 64,
@@ -67,5 +67,3 @@ _FINE_TUNE = {
     "eval_every": 5,
 }
 WHOLE_MODEL_SERVER_LR = 5e-5  # the rate above is for LoRA's adapters
-
-PRESETS: dict[str, dict[str, Any]] = {"quick": _QUICK, "paper": _PAPER, "fine-tune": _FINE_TUNE}

@@ -12,13 +12,14 @@ from fedpriv.privacy.estimators import (
     FixedDenominator,
     choose_estimator,
 )
+from fedpriv.privacy.parameters import RoundParameters
 from fedpriv.privacy.randomness import Randomness
-from fedpriv.privacy.round import Round, RoundParameters
+from tests.serving import open_round
 
 FIXED, CLIPPED = FixedDenominator(100), ClippedDenominator(90)
 
 
-def mechanism(estimator=FIXED, noise_multiplier=0.0, mode="flat", seed=0, sampling_rate=0.1):
+def parameters(estimator=FIXED, noise_multiplier=0.0, mode="flat", seed=0, sampling_rate=0.1):
     return RoundParameters(
         sampling_rate=sampling_rate,
         noise_multiplier=noise_multiplier,
@@ -29,28 +30,28 @@ def mechanism(estimator=FIXED, noise_multiplier=0.0, mode="flat", seed=0, sampli
 
 
 def estimate(chosen, users):
-    private = Round(chosen, lambda _: 0, 100, [2, 1])
+    private = open_round(chosen, lambda _: 0, 100, [2, 1])
     for update, weight in users:
         private.sum.add(np.array(update, dtype=float), weight)
     return private.finish()
 
 
 def test_noise_follows_each_estimators_sensitivity():
-    assert mechanism(FIXED, 1.5).noise_std == pytest.approx(1.5 * 2 / 10)
-    assert mechanism(CLIPPED, 1.5).noise_std == pytest.approx(1.5 * 2 * 2 / 9)
+    assert parameters(FIXED, 1.5).noise_std == pytest.approx(1.5 * 2 / 10)
+    assert parameters(CLIPPED, 1.5).noise_std == pytest.approx(1.5 * 2 * 2 / 9)
 
 
 def test_the_estimators_divide_as_the_paper_says():
     user = ([1, 0, 0], 1)
-    assert estimate(mechanism(FIXED), [user] * 20)[0] == pytest.approx(20 / 10)
-    assert estimate(mechanism(CLIPPED), [user] * 20)[0] == pytest.approx(20 / 20)
-    assert estimate(mechanism(CLIPPED), [user] * 3)[0] == pytest.approx(3 / 9)
+    assert estimate(parameters(FIXED), [user] * 20)[0] == pytest.approx(20 / 10)
+    assert estimate(parameters(CLIPPED), [user] * 20)[0] == pytest.approx(20 / 20)
+    assert estimate(parameters(CLIPPED), [user] * 3)[0] == pytest.approx(3 / 9)
 
 
 @pytest.mark.parametrize("mode", ["flat", "per-layer"])
 @pytest.mark.parametrize("estimator", [FIXED, CLIPPED])
 def test_one_user_moves_the_estimate_by_nearly_the_sensitivity_and_never_more(estimator, mode):
-    chosen = mechanism(estimator, mode=mode)
+    chosen = parameters(estimator, mode=mode)
     big, opposite = [1e9, 0, 1e9], [-1e9, 0, -1e9]
     updates = [big, opposite, [0, 0, 0], [0.1, 0.2, 0], [np.nan, 1e6, 0]]
     moves = []
@@ -67,12 +68,12 @@ def test_a_round_is_charged_before_it_samples():
         raise OSError("no space")
 
     with pytest.raises(OSError, match="no space"):
-        Round(mechanism(), full_disk, 100, [3])
+        open_round(parameters(), full_disk, 100, [3])
 
 
 def test_the_charge_describes_the_noise_that_is_added():
     charged = []
-    private = Round(mechanism(CLIPPED, 3.0), lambda r: charged.append(r) or 0, 100, [200_000])
+    private = open_round(parameters(CLIPPED, 3.0), lambda r: charged.append(r) or 0, 100, [200_000])
     average, (release,) = private.finish(), charged
     assert (release.sampling_rate, release.noise_multiplier, release.seeded) == (0.1, 3.0, True)
     assert average.dtype == np.float32
@@ -80,7 +81,7 @@ def test_the_charge_describes_the_noise_that_is_added():
 
 
 def test_a_round_releases_only_once():
-    private = Round(mechanism(noise_multiplier=1), lambda _: 0, 100, [3])
+    private = open_round(parameters(noise_multiplier=1), lambda _: 0, 100, [3])
     private.finish()
     with pytest.raises(RuntimeError, match="new charge"):
         private.finish()
@@ -88,9 +89,9 @@ def test_a_round_releases_only_once():
 
 @pytest.mark.parametrize(("seed", "second_index"), [(0, 1), (None, 0)])
 def test_no_two_rounds_share_a_cohort_or_noise(seed, second_index):
-    chosen = mechanism(noise_multiplier=1, seed=seed)
-    first = Round(chosen, lambda _: 0, 1000, [3])
-    second = Round(chosen, lambda _: second_index, 1000, [3])
+    chosen = parameters(noise_multiplier=1, seed=seed)
+    first = open_round(chosen, lambda _: 0, 1000, [3])
+    second = open_round(chosen, lambda _: second_index, 1000, [3])
     assert first.cohort.tolist() != second.cohort.tolist()
     assert not np.any(first.finish() == second.finish())
 
@@ -106,7 +107,7 @@ def test_no_two_rounds_share_a_cohort_or_noise(seed, second_index):
 )
 def test_bad_constants_are_refused_by_name(change):
     with pytest.raises(InputError, match=next(iter(change))):
-        mechanism(**change)
+        parameters(**change)
 
 
 def test_estimators_are_chosen_by_name_with_their_public_weights():
@@ -115,7 +116,7 @@ def test_estimators_are_chosen_by_name_with_their_public_weights():
     for arguments in (("mean", 1, 1), ("fixed", 0, 1), ("clipped", 1, -1)):
         with pytest.raises(InputError):
             choose_estimator(*arguments)
-    exact = mechanism(choose_estimator("exact", 100, None))
+    exact = parameters(choose_estimator("exact", 100, None))
     assert estimate(exact, [([1, 0, 0], 0.25)] * 2).tolist() == [1, 0, 0]
     assert (estimate(exact, []).tolist(), exact.noise_std) == ([0, 0, 0], 0)
 
@@ -132,14 +133,16 @@ def test_estimators_are_chosen_by_name_with_their_public_weights():
 )
 def test_the_mechanism_itself_refuses_what_it_cannot_account_for(change):
     with pytest.raises(InputError, match=f"`{next(iter(change))}` (is|fixed|exact|none)"):
-        dataclasses.replace(mechanism(noise_multiplier=1), **change)
+        dataclasses.replace(parameters(noise_multiplier=1), **change)
 
 
 def test_a_round_costs_its_rate_and_noise_and_no_extra_delta():
-    assert mechanism(noise_multiplier=2).release.cost == (0.1, 2)
+    assert parameters(noise_multiplier=2).release.cost == (0.1, 2)
 
 
 @pytest.mark.parametrize(("rate", "size"), [(0.1, 10), (0.001, 1)])
 def test_a_baselines_cohort_has_a_fixed_size(rate, size):
-    fixed = dataclasses.replace(mechanism(sampling_rate=rate), sampling="fixed")
-    assert {len(set(Round(fixed, lambda _, n=n: n, 100, [1]).cohort)) for n in range(9)} == {size}
+    fixed = dataclasses.replace(parameters(sampling_rate=rate), sampling="fixed")
+    assert {len(set(open_round(fixed, lambda _, n=n: n, 100, [1]).cohort)) for n in range(9)} == {
+        size
+    }

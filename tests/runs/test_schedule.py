@@ -10,8 +10,8 @@ import torch
 from torch import nn
 
 import fedpriv
-from fedpriv.runs.engine import private_rounds as rounds
-from fedpriv.runs.store.folder import read_records
+from fedpriv.runs.store.checkpoint import Checkpoint
+from fedpriv.runs.store.records import read_records
 
 RUN = {"rounds": 4, "users_per_round": 10, "accountant": "rdp", "workers": 0, "delta": 1e-5}
 LATE = [{"round": 3, "clip_norm": 0.25, "noise_multiplier": 2.0}]
@@ -61,7 +61,7 @@ def test_the_nodes_clip_to_the_scheduled_bound():
 
 def test_a_budget_covers_the_whole_schedule_even_after_a_crash(crash, tmp_path):
     settings = RUN | {"epsilon": 6, "schedule": LATE, "out": tmp_path}
-    assert crash(rounds.Checkpoint, "save", 3, lambda: fedpriv.simulate(pushing(), **settings))
+    assert crash(Checkpoint, "save", 3, lambda: fedpriv.simulate(pushing(), **settings))
     run = fedpriv.simulate(pushing(), **settings, resume=True)
     first = releases(run)[0][1]
     assert releases(run) == [(1, first), (1, first), (0.25, 2), (0.25, 2)]
@@ -71,7 +71,7 @@ def test_a_budget_covers_the_whole_schedule_even_after_a_crash(crash, tmp_path):
 
 def test_a_run_that_loses_its_last_round_logs_its_final_scores(crash, tmp_path):
     settings = RUN | {"epsilon": 6, "out": tmp_path}
-    assert crash(rounds.Checkpoint, "save", 5, lambda: fedpriv.simulate(pushing(), **settings))
+    assert crash(Checkpoint, "save", 5, lambda: fedpriv.simulate(pushing(), **settings))
     run = fedpriv.simulate(pushing(), **settings, resume=True)
     assert read_records(tmp_path / "metrics.jsonl")[-1]["first"] == run.metrics["first"]
 
@@ -87,7 +87,7 @@ def test_the_servers_rate_falls_over_the_last_rounds():
     assert run.metrics["first"] == pytest.approx(1 + 1 + 2 / 3 + 1 / 3, rel=1e-5)
 
 
-def test_an_adaptive_bound_rises_and_survives_a_resume(crash, tmp_path):
+def test_an_adaptive_bound_rises_and_survives_a_resume(crash_before_round, tmp_path):
     settings = RUN | {"users_per_round": 90, "noise_multiplier": 1, "seed": 0}
     settings |= {"clipping": "adaptive", "clip_norm": 0.1}
     whole = fedpriv.simulate(pushing(100), **settings)
@@ -95,7 +95,7 @@ def test_an_adaptive_bound_rises_and_survives_a_resume(crash, tmp_path):
     assert bounds == pytest.approx([0.1 * math.exp(0.1 * n) for n in range(4)], rel=0.1)
     assert whole.epsilon == pytest.approx(independent_epsilon((0.9, 1, 4)))
     settings |= {"out": tmp_path, "snapshot_every": 2}
-    assert crash(rounds, "train_round", 3, lambda: fedpriv.simulate(pushing(100), **settings))
+    assert crash_before_round(3, lambda: fedpriv.simulate(pushing(100), **settings))
     assert releases(fedpriv.simulate(pushing(100), **settings, resume=True)) == releases(whole)
     fork = settings | {"init": tmp_path, "init_round": 2, "out": tmp_path / "fork"}
     assert releases(fedpriv.simulate(pushing(100), **fork))[4] == releases(whole)[2]
@@ -200,10 +200,10 @@ def test_a_fork_keeps_the_servers_momentum(tmp_path):
     assert fork.metrics == pytest.approx(parent.metrics)
 
 
-def test_tensorboard_gets_every_round_once_and_no_timing(crash, tmp_path):
+def test_tensorboard_gets_every_round_once_and_no_timing(crash_before_round, tmp_path):
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     settings = RUN | {"noise_multiplier": 1, "tensorboard": True, "out": tmp_path}
-    assert crash(rounds, "train_round", 3, lambda: fedpriv.simulate(pushing(), **settings))
+    assert crash_before_round(3, lambda: fedpriv.simulate(pushing(), **settings))
     run = fedpriv.simulate(pushing(), **settings, resume=True)
     logged = events.EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("epsilon")
     assert [(event.step, event.wall_time) for event in logged] == [(n, n) for n in (1, 2, 3, 4)]

@@ -1,0 +1,89 @@
+"""The server's side of one round: from the charge to the noised average.
+
+Simulations, deployments and the Flower strategies all go through it.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, Message
+from flwr.serverapp import Grid
+from numpy.typing import NDArray
+
+from fedpriv.errors import InputError
+from fedpriv.federation.messages import from_record, to_record
+from fedpriv.federation.populations.population import OpenRound, Population
+from fedpriv.federation.secret_store import SecretStore
+from fedpriv.privacy.clipping import Update
+from fedpriv.privacy.mechanism import Candidates, Mechanism
+from fedpriv.privacy.parameters import RoundParameters
+from fedpriv.privacy.release import Charger
+from fedpriv.privacy.round import Round
+from fedpriv.training.layout import Arrays, Layout
+
+
+@dataclass(frozen=True, kw_only=True)
+class Server:
+    """Joins a mechanism to a population of users."""
+
+    mechanism: Mechanism
+    population: Population
+    users_per_round: float
+    weight_cap: float | None
+    charge: Charger
+    secrets: SecretStore = field(default_factory=SecretStore)
+
+    def open_round(
+        self, parameters: RoundParameters, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> OpenRound:
+        """Wait for a node, charge the round, and choose its cohort. Nothing is sent yet."""
+        values = from_record(arrays)
+        layout = Layout.of(values)
+        if not layout.shapes:
+            raise InputError("The model has no floating-point array, so nothing can be trained.")
+        users, candidates = self._candidates(grid, int(str(config["server-round"])))
+        secrets = self.secrets.current
+        private = Round(self.mechanism, parameters, self.charge, candidates, layout.sizes, secrets)
+        self.secrets.save()
+        return OpenRound(
+            private=private,
+            cohort=users[private.cohort],
+            grid=grid,
+            arrays=arrays,
+            config=config,
+            layout=layout,
+            start=layout.flatten(values, np.float64),
+            weight_cap=self.weight_cap,
+        )
+
+    def start_round(
+        self, parameters: RoundParameters, number: int, arrays: Arrays, grid: Grid
+    ) -> tuple[OpenRound, Iterable[Message]]:
+        """Open a round on plain arrays and send its messages. The replies arrive as they come."""
+        config = ConfigRecord({"server-round": number})
+        opened = self.open_round(parameters, to_record(arrays), config, grid)
+        return opened, grid.send_and_receive(self.population.instruct(opened))
+
+    def close_round(self, opened: OpenRound, replies: Iterable[Message]) -> Update:
+        """Return the noised average, whatever the replies are."""
+        self.population.collect(opened, replies)
+        return opened.private.finish()
+
+    def _candidates(self, grid: Grid, number: int) -> tuple[NDArray[np.intp], Candidates]:
+        """Return the users that the cohort may be chosen from, and what the mechanism sees."""
+        if not self.mechanism.takes_whoever_is_online:
+            count = self.population.count(grid)
+            return np.arange(count), Candidates(count=count, users_per_round=self.users_per_round)
+        users, keys = self.population.online(grid, number)
+        return users, Candidates(count=len(users), users_per_round=self.users_per_round, keys=keys)
+
+
+def nonprivate_diagnostics(finished: Round) -> dict[str, int | float]:
+    """Return exact facts about a round's cohort, which no ε covers."""
+    return {
+        "nonprivate_cohort": len(finished.cohort),
+        "nonprivate_usable_updates": finished.sum.nonprivate_users,
+        "nonprivate_clipped_updates": finished.sum.nonprivate_clipped_users,
+        "nonprivate_sum_norm": float(np.linalg.norm(finished.sum.total)),
+    }

@@ -1,0 +1,187 @@
+"""What a mechanism must say and do. `poisson` and `blt` are the two that fedpriv has.
+
+A mechanism decides who takes part in each round, how the rounds' noise is related, and what that
+costs. Planning, the ledger, the statement and the audit ask it, and never test its name.
+"""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedpriv.privacy.parameters import RoundParameters
+from fedpriv.privacy.randomness import Stream
+from fedpriv.privacy.release import Costs, Release
+
+
+@dataclass(frozen=True)
+class RunSize:
+    """The public size of a run, which a mechanism is fitted to."""
+
+    users: int
+    users_per_round: float
+    rounds: int
+
+    @property
+    def sampling_rate(self) -> float:
+        """The share of the users who are expected in a round."""
+        return self.users_per_round / self.users
+
+
+@dataclass(frozen=True, kw_only=True)
+class Candidates:
+    """The users that a round's cohort is chosen from."""
+
+    count: int
+    users_per_round: float
+    # A hash of each candidate's id, for a mechanism that takes whoever is online.
+    keys: NDArray[np.uint64] = field(default_factory=lambda: np.zeros(0, np.uint64))
+
+
+@dataclass(kw_only=True)
+class Secrets:
+    """What a mechanism remembers between rounds. Whoever reads it may be able to undo the noise."""
+
+    id: str  # of one unbroken history; a run that has lost its secrets starts another
+    step: int = 0  # how many rounds this history has had
+    arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
+
+
+class NoiseModel:
+    """How an audit reads one run's rounds. This base class is for independent noise.
+
+    A subclass must not call its mechanism's code, or a fault there would cancel itself.
+    """
+
+    def cohort_rate(self, release: Release, parameters: RoundParameters) -> float:
+        """Return the share of the users' total weight that the sum is divided by."""
+        return release.sampling_rate
+
+    def decorrelate(
+        self, release: Release, noise: NDArray[np.float64]
+    ) -> tuple[NDArray[np.float64], float]:
+        """Return a round's independent noise, and the multiplier that its charge claims for it."""
+        return noise, release.noise_multiplier
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mechanism(ABC):
+    """A way to make a run private. The fields of a subclass are its public constants.
+
+    They are stored with the run and with each charge, so they must be JSON numbers or lists of
+    them. A field with the name of a setting can be given by the user.
+    """
+
+    name: ClassVar[str]  # the value of the `mechanism` setting
+    title: ClassVar[str]  # for people, such as "DP-FTRL"
+    neighbours: ClassVar[str]  # the relation under which its costs are true
+    assumptions: ClassVar[tuple[str, ...]] = ()  # for the statement, beyond those of every run
+    most_rounds: ClassVar[int] = 10**8
+    keeps_secrets: ClassVar[bool] = False  # in `Secrets.arrays`, which then outlast a restart
+    takes_whoever_is_online: ClassVar[bool] = False  # rather than sampling from all users
+    correlated_noise: ClassVar[bool] = False  # presets then choose momentum for the server
+    # Whether each round is a Poisson-sampled Gaussian mechanism of its own. Only then are adaptive
+    # clipping, schedules, other estimators and projected ε accounted for.
+    independent_rounds: ClassVar[bool] = False
+
+    # Planning
+
+    @classmethod
+    def fit(cls, size: RunSize, options: Mapping[str, Any]) -> Self:
+        """Return the mechanism for a run. `options` has the fields that the user gave."""
+        return cls(**options)
+
+    @abstractmethod
+    def round_costs(
+        self, sampling_rate: float, noise_multiplier: float, first_step: int, rounds: int
+    ) -> Counter[tuple[float, ...]]:
+        """Return what so many rounds are charged, each as a Poisson-sampled Gaussian release."""
+
+    def total_cost(self, size: RunSize, noise_multiplier: float) -> Costs:
+        """Return the cost of a whole run. Override this if there is a quicker, equal form."""
+        return self.round_costs(size.sampling_rate, noise_multiplier, 0, size.rounds)
+
+    @classmethod
+    def largest_cohort(cls, users: int, options: Mapping[str, Any]) -> int:
+        """Return the largest cohort that so many users could fill in every round."""
+        return users
+
+    def filled_share(self, size: RunSize) -> float:
+        """Return the share of the cohorts' places that the users are allowed to fill."""
+        return 1.0
+
+    # A round
+
+    @abstractmethod
+    def choose_cohort(
+        self, parameters: RoundParameters, candidates: Candidates, secrets: Secrets, stream: Stream
+    ) -> NDArray[np.intp]:
+        """Return the cohort's ascending positions among the candidates. It may update `secrets`."""
+
+    def correlate(self, noise: NDArray[np.float64], secrets: Secrets) -> NDArray[np.float64]:
+        """Return the noise to add, given fresh Gaussian noise. It may update `secrets`."""
+        return noise
+
+    def secret_bytes(self, coordinates: int, users: int) -> int:
+        """Return the most that the secrets take on disk, so that room can be checked first."""
+        return 0
+
+    def limits_for_devices(self, release: Release) -> Mapping[str, Any] | None:
+        """Return the limits on taking part that a device should check for itself, if any."""
+        return None
+
+    # The ledger
+
+    def release(self, parameters: RoundParameters, secrets: Secrets) -> Release:
+        """Return the charge for the next round."""
+        sampled = parameters.release
+        ((rate, multiplier),) = self.round_costs(
+            sampled.sampling_rate, sampled.noise_multiplier, secrets.step, 1
+        )
+        history = {"id": secrets.id, "step": secrets.step} if self.keeps_secrets else {}
+        return replace(
+            sampled,
+            sampling_rate=rate,
+            noise_multiplier=multiplier,
+            mechanism=self.name,
+            details={**history, "noise_multiplier": sampled.noise_multiplier, **asdict(self)},
+        )
+
+    @classmethod
+    def knows(cls, release: Release) -> bool:
+        """Say whether a release that bears this mechanism's name is one that it could have made."""
+        history = {"id", "step"} if cls.keeps_secrets else set()
+        expected = {*history, "noise_multiplier", *cls.field_names()}
+        return isinstance(release.details, dict) and release.details.keys() == expected
+
+    @classmethod
+    def repeated_cost(cls, release: Release) -> tuple[float, ...]:
+        """Return a step's cost in a ledger that holds some steps twice. By default it is unbounded.
+
+        No ledger accepts a repeated step, but the first release of fedpriv wrote some.
+        """
+        return (1.0, 0.0)
+
+    # Statements and audits
+
+    @classmethod
+    def field_names(cls) -> list[str]:
+        """Return the names of its public constants."""
+        return [constant.name for constant in fields(cls)]
+
+    @classmethod
+    def from_facts(cls, facts: Mapping[str, Any]) -> Self:
+        """Return the mechanism whose constants are among these, as a run or a charge has them."""
+        return cls(**{name: facts[name] for name in cls.field_names()})
+
+    @abstractmethod
+    def describe(self) -> str:
+        """Return its constants as a phrase, such as "at most 2 turns a user", or "" for none."""
+
+    def noise_model(self) -> NoiseModel:
+        """Return what an audit should expect of a new run's noise."""
+        return NoiseModel()

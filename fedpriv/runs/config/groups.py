@@ -1,0 +1,432 @@
+"""Every setting of a run, in groups. Flags, TOML keys and keywords all come from here.
+
+The defaults are those for your own Task; a task family's presets replace some.
+"""
+
+from typing import Literal
+
+from fedpriv.runs.config.fields import Column, Count, Group, Positive, Trait, setting
+from fedpriv.runs.config.schedule import Phase
+
+NAMED_VOCABULARIES = ("public", "private")  # anything else is a path
+
+
+class ReadingSettings(Group):
+    """Which files are read, and how."""
+
+    heading = "Data"
+    shared_traits = Trait.OF_TASK
+
+    data: list[str] = setting(
+        [],
+        "A file, folder, glob or Hugging Face data set; may be repeated. Default: Chit-Chat.",
+        Trait.PATH,
+    )
+    user_column: Column | None = setting(
+        None, "The column of user ids; without a header, its number. Default: detected."
+    )
+    text_column: Column | None = setting(
+        None, "The column of text; without a header, its number. Default: detected."
+    )
+    format: Literal["csv", "unquoted", "json", "xml", "text"] | None = setting(
+        None, "How to read text files; text is one user a file. Default: detected."
+    )
+    encoding: str | None = setting(
+        None, "The encoding of files that are not Unicode. Default: cp1252, with a warning."
+    )
+    skip_broken: bool = setting(
+        False, "Leave out lines that cannot be read, and say how many, instead of stopping."
+    )
+    split: str | None = setting(None, "A Hugging Face data set's split. Default: train.")
+    dataset_config: str | None = setting(None, "A Hugging Face data set's configuration.")
+
+
+class TextSettings(Group):
+    """How text becomes each user's words."""
+
+    heading = "Data"
+    shared_traits = Trait.OF_TASK
+
+    language: str = setting(
+        "en",
+        "The language of the text, as a code that wordfreq knows, such as en or de.",
+        Trait.INHERITED,
+    )
+    tokens_per_user: Count = setting(
+        1600,
+        "The most words that one user trains on; the rest of their text is left out.",
+        Trait.FOR_NODES,
+    )
+    min_tokens: Count = setting(
+        1, "Users with fewer words than this are left out.", Trait.FOR_NODES
+    )
+    vocabulary: str = setting(
+        "public",
+        "Where the words come from: 'public' (a word list), 'private' (found in the data, at a "
+        "cost in ε), or a file with one word a line.",
+        Trait.PATH | Trait.INHERITED,
+    )
+    vocabulary_size: Count | None = setting(
+        None, "How many words to keep. Default: the preset's, or all of a file's.", Trait.INHERITED
+    )
+    vocabulary_epsilon: Positive | None = setting(
+        None,
+        "The ε that a private vocabulary may spend. Default: a quarter of epsilon, or 1.",
+        ge=0.001,
+        le=1000,
+    )
+    head_words: bool = setting(
+        False, "Also report how many of the top 10 predictions are among the most frequent words."
+    )
+    eval_tokens: Count = setting(75_000, "About how many held-out words to evaluate on.")
+
+
+class HoldoutSettings(Group):
+    """Which users are kept out of training, to evaluate on."""
+
+    heading = "Data"
+    shared_traits = Trait.OF_TASK
+
+    held_out: float = setting(
+        0.15,
+        "The fraction of users kept for evaluation, unprotected.",
+        Trait.INHERITED | Trait.FOR_NODES,
+        ge=0,
+        lt=1,
+    )
+    validation: float = setting(
+        0.0,
+        "A further fraction of users kept for tuning, unprotected.",
+        Trait.INHERITED | Trait.FOR_NODES,
+        ge=0,
+        lt=1,
+    )
+    score_on: Literal["held-out", "validation"] = setting(
+        "held-out", "Whether to evaluate on the held-out or on the validation users."
+    )
+
+
+class ArchitectureSettings(Group):
+    """Which model is trained."""
+
+    heading = "Model"
+    shared_traits = Trait.OF_TASK | Trait.FOR_NODES
+
+    preset: str | None = setting(
+        None, "A named set of defaults. Default: quick, or fine-tune for a Hugging Face model."
+    )
+    task: str | None = setting(None, "Your own Task, as module:name or file.py:name.", Trait.PATH)
+    model: str | None = setting(
+        None,
+        "A Hugging Face causal language model's id or folder. Default: the LSTM.",
+        Trait.PATH | Trait.INHERITED,
+    )
+    lora_rank: Count | None = setting(
+        None,
+        "Train LoRA adapters of this rank. Default: the whole Hugging Face model.",
+        Trait.INHERITED,
+    )
+    embedding_size: Count = setting(96, "Dimensions of the tied word embedding.", Trait.INHERITED)
+    state_size: Count = setting(256, "Dimensions of the LSTM's state.", Trait.INHERITED)
+    unroll: Count = setting(10, "The number of words in a training sequence.")
+    input_scale: Positive = setting(
+        1.0, "Factor on the embeddings that enter the LSTM.", Trait.INHERITED
+    )
+    initialization: Literal["pytorch", "short-memory"] = setting(
+        "pytorch",
+        "The LSTM's first weights. short-memory starts near a bigram model, and learns in fewer "
+        "rounds.",
+        Trait.NOT_CARRIED_OVER,
+    )
+
+
+class StartSettings(Group):
+    """The earlier run that this one starts from."""
+
+    heading = "Model"
+
+    init: str | None = setting(
+        None,
+        "A run folder whose model to start from. The privacy that it spent is added to this run's "
+        "ε.",
+        Trait.PATH,
+    )
+    init_round: Count | None = setting(
+        None,
+        "Start from the init run's snapshot of this round. Default: its latest model.",
+        Trait.NOT_CARRIED_OVER,
+    )
+
+
+class TrainingSettings(Group):
+    """What users and the server do in a round."""
+
+    heading = "Training"
+
+    algorithm: Literal["fedavg", "fedsgd"] = setting(
+        "fedavg", "fedavg trains each user for local epochs; fedsgd takes a single gradient step."
+    )
+    rounds: Count = setting(100, "Rounds of training.", Trait.NOT_CARRIED_OVER, le=10**8)
+    users_per_round: Positive | None = setting(
+        None,
+        "The expected number of users in a round (the cohort). Default: 11% of the users, at most "
+        "200.",
+    )
+    client_lr: float = setting(0.1, "The learning rate of each user's local SGD.", ge=0)
+    batch_size: Count = setting(32, "Examples, or sequences, in a local batch.")
+    local_epochs: Count = setting(1, "How many passes FedAvg makes over a user's data in a round.")
+    l2_penalty: float = setting(
+        0.0, "FedProx's μ: adds half this times the update's squared norm to the local loss.", ge=0
+    )
+    fedsgd_data: Literal["all", "batch"] = setting(
+        "all", "Whether FedSGD's gradient is on all of a user's data, or on one batch."
+    )
+    server_optimizer: Literal["plain", "momentum", "adam"] = setting(
+        "plain", "How the server applies the noised average."
+    )
+    server_lr: Positive | None = setting(
+        None, "The server's learning rate. Default: 1, or 0.01 for adam."
+    )
+    server_lr_decay: float = setting(
+        0.0,
+        "The fraction of the rounds, at the end, over which the server's learning rate falls to 0.",
+        ge=0,
+        le=1,
+    )
+    server_momentum: float = setting(
+        0.9, "The server's momentum, which is also Adam's β1.", ge=0, lt=1
+    )
+    eval_every: Count = setting(10, "Rounds between evaluations.")
+    snapshot_every: Count | None = setting(
+        None, "Rounds between snapshots, which other runs can fork from.", Trait.NOT_CARRIED_OVER
+    )
+
+
+class PublicSettings(Group):
+    """How data that need no protection are used."""
+
+    heading = "Public data"
+
+    public_data: list[str] = setting(
+        [],
+        "Text that needs no protection, with or without authors; may be repeated.",
+        Trait.PATH | Trait.OF_TASK,
+    )
+    public_users: float = setting(
+        0.0,
+        "The fraction of the data's own users who are public.",
+        Trait.OF_TASK | Trait.FOR_NODES,
+        ge=0,
+        lt=1,
+    )
+    public_rounds: int | None = setting(
+        None,
+        "Rounds of pretraining on public data. Default: until the validation loss stops "
+        "improving, unless the public data are mixed in.",
+        Trait.NOT_CARRIED_OVER,
+        ge=0,
+        le=10**8,
+    )
+    public_patience: Count | None = setting(
+        None,
+        "Pretraining stops after this many validation checks in a row without gain. Default: 3.",
+        Trait.NOT_CARRIED_OVER,
+    )
+    public_users_per_round: Count = setting(30, "The number of public users in a round.")
+    public_server_lr: Positive | None = setting(
+        None, "The server's learning rate in public rounds. Default: server_lr."
+    )
+    public_weight: float = setting(
+        0.0, "The weight of a public update in each private round.", ge=0, le=1
+    )
+    final_public_weight: float | None = setting(
+        None, "Change public_weight linearly to this value in the last round.", ge=0, le=1
+    )
+    basis: str | None = setting(
+        None,
+        "A folder of 'fedpriv analyze spectrum', on whose basis each update is projected.",
+        Trait.PATH,
+    )
+    basis_rank: Count | None = setting(None, "The number of basis directions to use. Default: all.")
+    basis_noise: Literal["projected", "full"] = setting(
+        "projected", "Whether the noise is projected on the basis too, or kept in every direction."
+    )
+
+    @property
+    def names_public(self) -> bool:
+        """Whether some text is named as public."""
+        return bool(self.public_data or self.public_users)
+
+    @property
+    def mixes(self) -> bool:
+        """Whether private rounds take in a public update."""
+        return bool(self.public_weight or self.final_public_weight)
+
+    def trains_public_first(self, has_public: bool) -> bool:
+        """By default public data come first, unless the settings give them another use."""
+        if self.public_rounds is not None:
+            return self.public_rounds > 0
+        if self.public_patience is not None:
+            return True
+        return has_public and not self.mixes and self.basis is None
+
+
+class OutageSettings(Group):
+    """How a simulation's users go offline, as devices do."""
+
+    heading = "Simulated outages"
+    shared_traits = Trait.SIMULATION_ONLY
+
+    dropout: float = setting(
+        0.0, "The chance that a chosen user's update never arrives.", ge=0, le=1
+    )
+    availability: Positive = setting(1.0, "The share of each day for which a user is online.", le=1)
+    rounds_per_day: Count = setting(
+        24, "The number of rounds in a simulated day, for availability."
+    )
+
+
+class PrivacySettings(Group):
+    """The budget, the mechanism, the clipping and the accounting."""
+
+    heading = "Privacy"
+
+    noise_multiplier: float | None = setting(
+        None,
+        "The noise's standard deviation divided by one user's largest effect; 0 is not private.",
+        Trait.NOISE | Trait.NOT_CARRIED_OVER,
+        ge=0,
+        le=1e5,
+    )
+    epsilon: Positive | None = setting(
+        None,
+        "The privacy budget ε, to which the noise is calibrated. Default: 8.",
+        Trait.NOISE | Trait.NOT_CARRIED_OVER,
+        le=1e6,
+    )
+    noise_std: float | None = setting(
+        None,
+        "The noise's standard deviation on the averaged update, in the place of epsilon.",
+        Trait.NOISE | Trait.NOT_CARRIED_OVER,
+        ge=0,
+    )
+    delta: float | None = setting(
+        None, "The δ of the (ε, δ) guarantee. Default: users ** -1.1, at most 0.001.", gt=0, lt=1
+    )
+    mechanism: str = setting(
+        "poisson",
+        "poisson samples users in secret; ftrl (DP-FTRL) takes whoever is online and correlates "
+        "the noise.",
+    )
+    min_separation: Count | None = setting(
+        None,
+        "For DP-FTRL, the fewest rounds between two of a user's turns. Default: users / cohort.",
+        Trait.OF_MECHANISM,
+    )
+    max_participations: Count | None = setting(
+        None,
+        "For DP-FTRL, the most rounds that one user takes part in. Default: as many as fit.",
+        Trait.OF_MECHANISM,
+    )
+    clip_norm: Positive = setting(1.0, "The largest L2 norm that one user's update may have.")
+    clipping: Literal["flat", "per-layer", "adaptive", "none"] = setting(
+        "flat",
+        "flat bounds the whole update and per-layer each tensor; adaptive moves a flat bound each "
+        "round; none is not private.",
+    )
+    clip_quantile: Positive = setting(
+        0.5, "The share of updates that an adaptive bound leaves unclipped.", le=1
+    )
+    clip_count_noise: Positive | None = setting(
+        None,
+        "The noise on adaptive clipping's count of unclipped updates. Default: the cohort / 20.",
+    )
+    clip_every_batch: bool = setting(True, "Also clip after every local batch.")
+    estimator: Literal["fixed", "clipped", "exact"] = setting(
+        "fixed",
+        "fixed divides the sum by the cohort's expected weight, and clipped by its real weight, "
+        "with a floor; exact is not private.",
+    )
+    sampling: Literal["poisson", "fixed"] = setting(
+        "poisson", "poisson samples each user independently; a cohort of fixed size is not private."
+    )
+    schedule: list[Phase] = setting(
+        [],
+        "Change the clip norm or the noise from a round on, as in '80:clip_norm=0.1, "
+        "noise_multiplier=2'.",
+        Trait.NOT_CARRIED_OVER,
+    )
+    accountant: Literal["auto", "moments", "rdp", "pld"] = setting(
+        "auto", "The method that computes ε. auto reports the tightest that is safe to compute."
+    )
+    weight_cap: Positive | None = setting(
+        None, "A user with n words or examples weighs min(n / cap, 1). Default: all 1."
+    )
+    users: Count | None = setting(None, "The declared number of training users. Default: counted.")
+    total_weight: Positive | None = setting(
+        None, "The declared sum of the users' weights. Default: counted."
+    )
+    min_total_weight: Positive | None = setting(
+        None, "The clipped estimator's floor. Default: 90% of the total weight."
+    )
+    projected_users: Count | None = setting(
+        None,
+        "Also show the ε that the same noise would give with this many users. It is no guarantee.",
+    )
+    projected_users_per_round: Positive | None = setting(
+        None, "The cohort for that projected ε. Default: the one with noise multiplier 1."
+    )
+    ledger: str | None = setting(
+        None,
+        "A shared ledger to charge as well, which adds up several runs on the same users.",
+        Trait.PATH,
+    )
+    ledger_cap: Positive | None = setting(
+        None,
+        "Create the shared ledger with this permanent cap on ε, at the given delta.",
+        Trait.NOT_CARRIED_OVER,
+        le=1e6,
+    )
+
+
+class RunningSettings(Group):
+    """Where a run computes, and what it writes."""
+
+    heading = "Running"
+
+    workers: int | None = setting(
+        None,
+        "The number of Ray workers; 0 trains in this process. Default: one for each core.",
+        Trait.TRANSIENT | Trait.SIMULATION_ONLY,
+        ge=0,
+    )
+    ray_address: str | None = setting(
+        None,
+        "Use all of an existing Ray cluster: auto, or its head's host:port.",
+        Trait.TRANSIENT | Trait.SIMULATION_ONLY,
+    )
+    device: Literal["cpu", "cuda"] = setting(
+        "cpu",
+        "Where users train; cuda takes one worker for each GPU.",
+        Trait.FOR_NODES | Trait.TRANSIENT | Trait.SIMULATION_ONLY,
+    )
+    backend: Literal["auto", "native", "bfloat16", "pytorch", "batched"] = setting(
+        "auto",
+        "auto is batched on a GPU, else native for the LSTM, else pytorch. bfloat16 is native "
+        "with faster, rounded products.",
+        Trait.FOR_NODES | Trait.TRANSIENT | Trait.SIMULATION_ONLY,
+    )
+    seed: int | None = setting(
+        None,
+        "Makes the run reproducible, and unfit for private data.",
+        Trait.NOT_CARRIED_OVER,
+        ge=0,
+        lt=2**63,
+    )
+    out: str | None = setting(None, "The run folder, which must be new or empty.", Trait.TRANSIENT)
+    resume: bool = setting(False, "Continue the run in the run folder.", Trait.TRANSIENT)
+    diagnostics: bool = setting(
+        False, "Also write exact, NON-PRIVATE statistics to the run folder.", Trait.TRANSIENT
+    )
+    tensorboard: bool = setting(False, "Also write the metrics for TensorBoard.", Trait.TRANSIENT)
+    quiet: bool = setting(False, "Show no progress.", Trait.TRANSIENT)

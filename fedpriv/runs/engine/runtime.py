@@ -1,0 +1,76 @@
+"""Where a run's users train. `simulated` has them on workers, and `deploy` on devices."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from torch import nn
+
+from fedpriv.federation.populations.population import OpenRound, Population
+from fedpriv.privacy.clipping import Clipping, Update
+from fedpriv.runs.config.groups import PrivacySettings, TrainingSettings
+from fedpriv.runs.config.settings import Settings
+from fedpriv.runs.store.public_ids import Keys
+from fedpriv.runs.tasks.family import TaskData
+from fedpriv.training.recipe import Recipe
+from fedpriv.training.task import Task
+
+if TYPE_CHECKING:
+    from flwr.serverapp import Grid
+
+
+@dataclass(frozen=True, kw_only=True)
+class Workload:
+    """What the users are to train."""
+
+    settings: Settings
+    task: Task
+    model: nn.Module
+    data: TaskData | None = None  # for nodes and devices that build the task themselves
+    has_rounds_left: bool = True  # a finished run is opened only for its summary
+
+
+class Clients(ABC):
+    """A run's users, and the way to reach them."""
+
+    users: int  # how many there are
+    population: Population
+    backend: str  # the name that the summary gives
+    secrets_folder: Path  # for what must outlast a restart but never be shared
+    keys: Keys | None = None  # of the users, if they are not those of the run's data
+    stops_on_divergence = True
+
+    @abstractmethod
+    def user_sizes(self) -> Iterator[float]:
+        """Yield each user's amount of data. It is called only if the total weight is needed."""
+
+    @abstractmethod
+    def connect(self) -> "Grid":
+        """Return the grid, once it is known that its nodes can train."""
+
+    def observe(self, opened: OpenRound, average: Update) -> None:
+        """Look at a finished round, secrets and all. Only an audit does."""
+
+
+class Runtime(ABC):
+    """A place to train in."""
+
+    @abstractmethod
+    def prepare(self, workload: Workload) -> Clients:
+        """Return the users, refusing a workload that would fail here. Nothing is charged yet."""
+
+
+def recipe_of(training: TrainingSettings, privacy: PrivacySettings) -> Recipe:
+    """Return what each sampled user is asked to do."""
+    single_step = training.algorithm == "fedsgd"
+    return Recipe(
+        client_lr=training.client_lr,
+        batch_size=None if single_step and training.fedsgd_data == "all" else training.batch_size,
+        local_epochs=training.local_epochs,
+        single_step=single_step,
+        clipping=Clipping(privacy.clip_norm, privacy.clipping),
+        clip_every_batch=privacy.clip_every_batch,
+        l2_penalty=training.l2_penalty,
+    )

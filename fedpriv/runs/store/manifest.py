@@ -1,0 +1,74 @@
+"""run.json, which says what a run is."""
+
+import uuid
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar
+
+import tomli_w
+
+from fedpriv.runs.config.constants import Constants
+from fedpriv.runs.config.fields import Trait
+from fedpriv.runs.config.settings import FIELDS, NOISE_SETTINGS, STORED, Settings, names_with
+
+
+@dataclass(frozen=True, kw_only=True)
+class Manifest:
+    """The content of run.json. docs/run-folder.md describes it."""
+
+    FORMAT: ClassVar[str] = "fedpriv-run"
+    VERSION: ClassVar[int] = 2  # version 1 has fewer keys and settings, and reads as it is
+
+    settings: dict[str, Any]  # flat
+    own_task: bool
+    # The settings that its task family does not read. They stay at their defaults.
+    unused_settings: list[str] | None = None
+    # The flat constants. They are written once, just before the first round.
+    resolved: dict[str, Any] | None = None
+    # The constants that this run, or one that it started from, counted in the data.
+    counted: list[str] = field(default_factory=list)
+    # The scores of a model that did not start at random. One that was not finite is None.
+    initial_metrics: dict[str, Any] | None = None
+    on_devices: bool = False
+    pretraining: bool = False  # its own rounds use public data alone, and are not charged
+    # "devices", "closed-early", "public" and "unnamed-public" (data without user ids), if they are
+    # true of this run or of one that it builds on.
+    caveats: list[str] = field(default_factory=list)
+    # Each data set on the Hub as it was named, and as hf:name@commit.
+    revisions: dict[str, str] = field(default_factory=dict)
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @cached_property
+    def run_settings(self) -> Settings:
+        """The stored settings, in their groups."""
+        return Settings.from_flat(self.settings)
+
+    @cached_property
+    def constants(self) -> Constants:
+        """The constants of a private run that has started."""
+        return Constants.from_flat(self.resolved or {}, self.run_settings.privacy.mechanism)
+
+    @property
+    def effective_settings(self) -> dict[str, Any]:
+        """The flat settings that the run reads, with the constants in the place of what is open."""
+        values = self.run_settings.flat(STORED) | (self.resolved or {})
+        return {name: values[name] for name in FIELDS if name in values and self.uses(name)}
+
+    def uses(self, setting: str) -> bool:
+        """Say whether the run's task family reads a setting."""
+        if self.unused_settings is not None:
+            return setting not in self.unused_settings
+        # Version 1 has no such list, and knew only text and users' own Tasks.
+        return not self.own_task or setting not in names_with(Trait.OF_TASK) - {"task"}
+
+    def to_toml(self) -> str:
+        """Return a configuration that repeats the run. What it would derive again is a comment."""
+        values = {name: v for name, v in self.effective_settings.items() if v is not None}
+        comments = ""
+        for name in ("users", "total_weight", "noise_multiplier", "delta"):
+            if self.settings[name] is None and name in values:
+                comments += f"# derived: {name} = {values.pop(name)}\n"
+        if self.pretraining:  # these plan a private run, and `pretrain` would misread them
+            for name in ("rounds", "users_per_round", *NOISE_SETTINGS):
+                values.pop(name, None)
+        return tomli_w.dumps(values) + comments

@@ -1,0 +1,44 @@
+"""Completing what the user gave with their task family's defaults."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from fedpriv.errors import InputError
+from fedpriv.runs.config.conflicts import refuse_conflicts
+from fedpriv.runs.config.fields import Trait
+from fedpriv.runs.config.layers import overlay
+from fedpriv.runs.config.settings import FIELDS, Settings, names_with
+from fedpriv.runs.tasks.family import TaskFamily
+from fedpriv.runs.tasks.registry import FAMILIES, family_for
+
+_DEFAULT_EPSILON = 8.0
+
+
+def complete(
+    given: Mapping[str, Any], *, own_task: bool = False, after_public: bool = False
+) -> Settings:
+    """Return the settings of a new run, refusing any that it would not use.
+
+    `own_task` says that a Task object was given, and `after_public` that `init` names a model that
+    has learnt from public data.
+    """
+    family = family_for(given, own_task=own_task)
+    _refuse_unused(given, family)
+    base: dict[str, Any] = {"epsilon": _DEFAULT_EPSILON}
+    if given.get("clipping") in ("adaptive", "none"):
+        base["clip_every_batch"] = False
+    base = overlay(base, family.defaults(given, after_public=after_public))
+    # A preset's server rates suit only its own optimiser.
+    if "server_optimizer" in given and given["server_optimizer"] != base.get("server_optimizer"):
+        base.pop("server_lr", None)
+        base.pop("public_server_lr", None)
+    settings = refuse_conflicts(Settings.from_flat(overlay(base, given)))
+    family.check(settings)
+    return settings
+
+
+def _refuse_unused(given: Mapping[str, Any], family: TaskFamily) -> None:
+    for name in sorted(given.keys() & names_with(Trait.OF_TASK) - family.settings):
+        if given[name] != FIELDS[name].default:
+            owners = " and ".join(other.title for other in FAMILIES if name in other.settings)
+            raise InputError(f"`{name}` belongs to {owners}; leave it out with {family.title}.")

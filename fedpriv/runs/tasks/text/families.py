@@ -1,0 +1,220 @@
+"""The two next-word families, which share their data and their metrics."""
+
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from fedpriv.data.word_lists import require_language
+from fedpriv.errors import InputError
+from fedpriv.labelled_lines import Row
+from fedpriv.privacy.registry import mechanism_named
+from fedpriv.runs.config.groups import (
+    NAMED_VOCABULARIES,
+    HoldoutSettings,
+    PublicSettings,
+    ReadingSettings,
+)
+from fedpriv.runs.config.layers import overlay
+from fedpriv.runs.config.settings import Settings
+from fedpriv.runs.store.folder import RunFolder
+from fedpriv.runs.store.run_store import RunStore
+from fedpriv.runs.tasks.family import (
+    AnalysisUsers,
+    Inputs,
+    Metric,
+    OnRows,
+    StoredModel,
+    TaskData,
+    TaskFamily,
+)
+from fedpriv.runs.tasks.text import presets
+from fedpriv.runs.tasks.text.lstm_shape import lstm_shape
+
+if TYPE_CHECKING:
+    from fedpriv.runs.tasks.text.models import TextModel
+    from fedpriv.training.task import Task
+
+_PROMPTS = ("how are", "i want to", "what do")  # fixed, since users' own words are private
+_SHARED_SETTINGS = (
+    ReadingSettings.names()
+    | HoldoutSettings.names()
+    | {"preset", "unroll", "tokens_per_user", "min_tokens", "head_words", "eval_tokens"}
+    | {"public_data", "public_users"}
+)
+_METRICS = {
+    f"top{k}": Metric(
+        title=f"Top-{k} accuracy", label=f"top-{k}", is_fraction=True, in_summary=True
+    )
+    for k in (1, 3, 5)
+}
+_METRICS["perplexity"] = Metric(
+    title="Perplexity", label="perplexity", higher_is_better=False, in_summary=True
+)
+_METRICS["baseline_top1"] = Metric(
+    title="Most frequent word",
+    label="most frequent word",
+    is_fraction=True,
+    is_baseline=True,
+    in_summary=True,
+)
+_METRICS |= {
+    f"head{k}": Metric(title=f"Of the top 10, in the first {k}", label=f"head{k}")
+    for k in (10, 50, 100)
+}
+
+
+class NextWordFamily(TaskFamily):
+    """Predicts each user's next word, and is scored on held-out users."""
+
+    metrics = _METRICS
+    work_unit = "Words processed, at most"
+
+    @abstractmethod
+    def model(self, settings: Settings) -> "TextModel":
+        """Return the network and the tokeniser that the settings describe."""
+
+    def open_data(self, run: RunStore, inputs: Inputs, on_rows: OnRows) -> TaskData:
+        from fedpriv.runs.tasks.text.data import open_text
+
+        return open_text(run, self.model(run.settings), inputs.dataset, on_rows)
+
+    def task_on_node(self, description: Any, settings: Settings) -> "Task":
+        from fedpriv.runs.tasks.text.data import described_task
+
+        return described_task(description, self.model(settings))
+
+    def describe_evaluation(self, settings: Settings) -> str:
+        if settings.reading.data:
+            return f"the held-out users of {', '.join(settings.reading.data)}"
+        return "the held-out users of the Chit-Chat corpus, since no --data was given"
+
+    def load_model(self, folder: RunFolder) -> StoredModel:
+        manifest = folder.read_manifest()
+        if manifest.resolved is None:
+            raise InputError(f"{folder.path} has no model yet; continue the run with `resume`.")
+        return self.model(manifest.run_settings).load(folder)
+
+    def work_per_user(self, settings: Settings) -> int:
+        words, training = settings.text.tokens_per_user, settings.training
+        if training.algorithm == "fedsgd" and training.fedsgd_data == "batch":
+            return min(words, training.batch_size * settings.architecture.unroll)
+        return words * super().work_per_user(settings)
+
+    def remarks(self, settings: Settings, summary: Mapping[str, Any]) -> list[str]:
+        before = (summary["initial_metrics"] or {}).get("perplexity")
+        if before and (summary["perplexity"] or 0) > 1.02 * before:
+            return [
+                "The private rounds made the model worse; try a lower server_lr, or larger cohorts."
+            ]
+        return []
+
+    def closing_rows(self, summary: Mapping[str, Any], folder: RunFolder) -> list[Row]:
+        rows, model = [], self.load_model(folder)
+        if (baseline := summary["baseline_top1"]) is not None:
+            rows.append(("", f"guessing the most frequent word: top-1 {baseline:.1%}"))
+        for prompt in _PROMPTS:
+            words = ", ".join(word for word, _ in model.suggest(prompt, 3))
+            rows.append(("Samples" if prompt == _PROMPTS[0] else "", f"{prompt} → {words}"))
+        return rows
+
+    def analysis_users(
+        self,
+        folder: RunFolder,
+        settings: Settings,
+        given: Mapping[str, Any],
+        on_rows: OnRows,
+        *,
+        nonprivate: bool,
+    ) -> AnalysisUsers:
+        from fedpriv.runs.tasks.text.analysis import users_to_analyze
+
+        if "task" in given:
+            raise InputError(f"{folder.path} trained a next-word model; leave out `task`.")
+        return users_to_analyze(folder, self.model(settings), given, on_rows, nonprivate=nonprivate)
+
+
+class LstmFamily(NextWordFamily):
+    """The paper's LSTM on a vocabulary of words."""
+
+    title = "the LSTM"
+    presets = {"quick": presets.QUICK, "paper": presets.PAPER}  # noqa: RUF012
+    settings = (
+        _SHARED_SETTINGS
+        | {"vocabulary", "vocabulary_size", "vocabulary_epsilon", "language"}
+        | {"embedding_size", "state_size", "input_scale", "initialization"}
+    )
+    has_secret_phrases = True
+
+    def model(self, settings: Settings) -> "TextModel":
+        from fedpriv.runs.tasks.text.models import Lstm
+
+        return Lstm(settings)
+
+    def defaults(self, given: Mapping[str, Any], *, after_public: bool) -> dict[str, Any]:
+        values = super().defaults(given, after_public=after_public)
+        if values["preset"] == "quick":
+            values |= _quick_rates(Settings.from_flat(overlay(values, given)), after_public)
+        if given.get("vocabulary", "public") not in NAMED_VOCABULARIES:
+            del values["vocabulary_size"]  # a file is used whole
+        if "weight_cap" in values and "tokens_per_user" in given:
+            values["weight_cap"] = min(values["weight_cap"], given["tokens_per_user"])
+        return values
+
+    def check(self, settings: Settings) -> None:
+        require_language(settings.text.language)
+        # The words are not known yet, so this is the least that the model can be.
+        lstm_shape(settings.architecture, vocabulary=1).require_trainable()
+
+    def tuned_values(self, given: Mapping[str, Any], *, private: bool) -> dict[str, Any] | None:
+        changes = {"data", "init", "server_optimizer", *PublicSettings.names()}
+        settings = Settings.from_flat(given)
+        if given.keys() & changes or settings.architecture.preset not in (None, "quick"):
+            return None
+        if mechanism_named(settings.privacy.mechanism).correlated_noise:
+            return None
+        return presets.QUICK_TUNED[settings.training.algorithm, private]
+
+    def check_deployable(self, settings: Settings) -> None:
+        if settings.text.vocabulary == "private" and settings.start.init is None:
+            raise InputError("Devices send no words, so `vocabulary` must be public or a file.")
+
+    def remarks(self, settings: Settings, summary: Mapping[str, Any]) -> list[str]:
+        remarks = super().remarks(settings, summary)
+        if settings.running.backend == "auto" and summary["backend"] == "pytorch":
+            remarks.append(
+                "The native kernel is not built, so this run used the slower PyTorch path."
+            )
+        return remarks
+
+
+class PretrainedFamily(NextWordFamily):
+    """A causal language model from Hugging Face, trained whole or through LoRA adapters."""
+
+    title = "a pretrained `model`"
+    presets = {"fine-tune": presets.FINE_TUNE}  # noqa: RUF012
+    settings = _SHARED_SETTINGS | {"model", "lora_rank"}
+
+    def model(self, settings: Settings) -> "TextModel":
+        from fedpriv.runs.tasks.text.models import Pretrained
+
+        return Pretrained(settings)
+
+    def defaults(self, given: Mapping[str, Any], *, after_public: bool) -> dict[str, Any]:
+        values = super().defaults(given, after_public=after_public)
+        if given.get("lora_rank") is None:
+            values["server_lr"] = presets.WHOLE_MODEL_SERVER_LR
+        return values
+
+
+def _quick_rates(settings: Settings, after_public: bool) -> dict[str, Any]:
+    """Return the quick preset's learning rates and clip norm, which depend on the kind of run."""
+    algorithm, privacy, public = settings.training.algorithm, settings.privacy, settings.public
+    values = dict(presets.QUICK_TUNED[algorithm, True])
+    if mechanism_named(privacy.mechanism).correlated_noise:
+        return values | presets.QUICK_CORRELATED
+    values["public_server_lr"] = presets.QUICK_TUNED[algorithm, False]["server_lr"]
+    has_noise = 0 not in (privacy.noise_multiplier, privacy.noise_std)
+    if has_noise and (after_public or public.trains_public_first(public.names_public)):
+        source = "own users" if public.public_users else "other"
+        values["server_lr"] = presets.QUICK_AFTER_PUBLIC[source]
+    return values

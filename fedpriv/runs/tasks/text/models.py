@@ -1,0 +1,175 @@
+"""The next-word networks with their tokenisers: how each is built, loaded and exported."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from fedpriv.data.tokens import portable_rules
+from fedpriv.data.vocabulary import (
+    FIRST_WORD,
+    PADDING,
+    SENTENCE_START,
+    UNKNOWN,
+    Encoder,
+    Vocabulary,
+)
+from fedpriv.data.word_lists import load_words, save_words
+from fedpriv.durable import replace_file
+from fedpriv.errors import InputError
+from fedpriv.nextword.model import WordLSTM
+from fedpriv.nextword.predict import suggest
+from fedpriv.nextword.pretrained import CausalLM, Subwords
+from fedpriv.nextword.sequences import UserSequences
+from fedpriv.nextword.task import LstmTask, NextWordTask, Score
+from fedpriv.runs.config.settings import Settings
+from fedpriv.runs.store.folder import RunFolder
+from fedpriv.runs.store.model_file import load_model
+from fedpriv.runs.store.run_store import RunStore
+from fedpriv.runs.tasks.family import OnRows
+from fedpriv.runs.tasks.text.lstm_shape import describe_model, lstm_shape
+from fedpriv.runs.tasks.text.vocabulary import settle_vocabulary
+from fedpriv.training.parameters import to_arrays
+
+
+@dataclass(frozen=True)
+class TextModel(ABC):
+    """The network that a run's settings describe."""
+
+    settings: Settings
+
+    @abstractmethod
+    def settle_encoder(self, run: RunStore, sources: Sequence[Any], on_rows: OnRows) -> Encoder:
+        """Return the run's vocabulary or tokeniser, finding and paying for a private one."""
+
+    @abstractmethod
+    def stored_encoder(self, folder: RunFolder) -> Encoder:
+        """Return the vocabulary or tokeniser of a run that has started."""
+
+    @abstractmethod
+    def task(self, users: UserSequences, score: Score | None, vocabulary: int) -> NextWordTask:
+        """Return the task on these users, for an encoder with so many ids."""
+
+    @abstractmethod
+    def load(self, folder: RunFolder) -> "LoadedModel":
+        """Return the model that a run last saved."""
+
+    def describe_for_devices(self, encoder: Encoder) -> str:
+        """Return what a device needs in order to build the network."""
+        return ""
+
+
+@dataclass(frozen=True)
+class LoadedModel(ABC):
+    """A trained network with its tokeniser and its length of context."""
+
+    network: Any
+    encoder: Any
+    unroll: int
+
+    def suggest(self, text: str, count: int) -> list[tuple[str, float]]:
+        """Return the likeliest words to follow `text`, each with its probability."""
+        return suggest(self.network, self.encoder, self.unroll, text, count)
+
+    @abstractmethod
+    def export(self, out: Path) -> dict[str, Any]:
+        """Create the folder, write the model into it, and return what its user needs to know."""
+
+
+class Lstm(TextModel):
+    """The paper's LSTM, whose vocabulary is kept in the run folder."""
+
+    def settle_encoder(self, run: RunStore, sources: Sequence[Any], on_rows: OnRows) -> Encoder:
+        return settle_vocabulary(run, sources, on_rows)
+
+    def stored_encoder(self, folder: RunFolder) -> Vocabulary:
+        return load_words(folder.vocabulary, self.settings.text.language)
+
+    def task(self, users: UserSequences, score: Score | None, vocabulary: int) -> NextWordTask:
+        architecture = self.settings.architecture
+        shape = lstm_shape(architecture, vocabulary)
+        return LstmTask(shape, architecture.initialization, users, score)
+
+    def load(self, folder: RunFolder) -> LoadedModel:
+        vocabulary = self.stored_encoder(folder)
+        network = WordLSTM(lstm_shape(self.settings.architecture, len(vocabulary)))
+        load_model(folder.model, network)
+        return _LoadedLstm(network.eval(), vocabulary, network.shape.unroll)
+
+    def describe_for_devices(self, encoder: Any) -> str:
+        shape, text = lstm_shape(self.settings.architecture, len(encoder)), self.settings.text
+        return describe_model(shape, encoder, text.min_tokens, text.tokens_per_user)
+
+
+class _LoadedLstm(LoadedModel):
+    network: WordLSTM
+    encoder: Vocabulary
+
+    def export(self, out: Path) -> dict[str, Any]:
+        """Write the ONNX models and the words, and return what a keyboard needs to know of them."""
+        if find_spec("onnx") is None or find_spec("onnxruntime") is None:
+            raise InputError(
+                "Exporting needs an extra. In fedpriv's checkout, run: pip install '.[onnx]'"
+            )
+        from fedpriv.nextword.onnx_graph import step_model
+
+        _create(out)
+        shape, arrays = self.network.shape, to_arrays(self.network)
+        for name, quantized in (("model.onnx", False), ("model.int8.onnx", True)):
+            replace_file(out / name, step_model(shape, arrays, quantized=quantized))
+        save_words(out / "vocabulary.txt", self.encoder)
+        return {
+            "state_size": shape.state,
+            "context_words": shape.unroll,
+            "ids": {
+                "padding": PADDING,
+                "unknown": UNKNOWN,
+                "sentence_start": SENTENCE_START,
+                "first_word": FIRST_WORD,
+            },
+            "tokenizer": portable_rules(self.encoder.language),
+        }
+
+
+class Pretrained(TextModel):
+    """A Hugging Face model, which brings its own tokeniser."""
+
+    def settle_encoder(self, run: RunStore, sources: Sequence[Any], on_rows: OnRows) -> Encoder:
+        return Subwords(str(self.settings.architecture.model))
+
+    def stored_encoder(self, folder: RunFolder) -> Encoder:
+        return Subwords(str(self.settings.architecture.model))
+
+    def task(self, users: UserSequences, score: Score | None, vocabulary: int) -> NextWordTask:
+        return NextWordTask(self._builder(), users, score)
+
+    def load(self, folder: RunFolder) -> LoadedModel:
+        encoder, network = self.stored_encoder(folder), self._builder()()
+        load_model(folder.model, network)
+        return _LoadedPretrained(network.eval(), encoder, self.settings.architecture.unroll)
+
+    def _builder(self) -> Callable[[], CausalLM]:
+        architecture = self.settings.architecture
+        return partial(
+            CausalLM, str(architecture.model), architecture.lora_rank, architecture.unroll
+        )
+
+
+class _LoadedPretrained(LoadedModel):
+    network: CausalLM
+
+    def export(self, out: Path) -> dict[str, Any]:
+        """Write the files that transformers and peft load."""
+        _create(out)
+        self.network.save_pretrained(out)
+        return {"context_tokens": self.unroll, "start_token": self.network.start_token}
+
+
+def _create(out: Path) -> None:
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot create {out}: {error.strerror}. Choose another `out`.") from None
