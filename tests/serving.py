@@ -39,7 +39,7 @@ def serve_round(population, grid, arrays, *, users, mechanism=None, weight_cap=N
     change = opened.layout.split(server.close_round(opened, replies))
     return SimpleNamespace(
         arrays={name: arrays[name] + change[name] for name in arrays},
-        clip_norm=opened.private.next_parameters.clipping.clip_norm,
+        clip_norm=opened.round.next_parameters.clipping.clip_norm,
         ledger=ledger,
     )
 

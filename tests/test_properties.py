@@ -18,7 +18,7 @@ from fedpriv.federation.populations.user_nodes import UserNodes
 from fedpriv.federation.workers.grids import OwnGrid
 from fedpriv.privacy.clipping import Clipping
 from fedpriv.runs.config.layers import gather
-from fedpriv.runs.config.settings import FIELDS, Settings
+from fedpriv.runs.config.settings import FIELDS, NOISE_SETTINGS, Settings
 from fedpriv.runs.tasks.defaults import complete
 from fedpriv.sweeps.plan import read_plan
 from fedpriv.training.recipe import Recipe
@@ -143,7 +143,7 @@ def test_any_configuration_gives_valid_settings_or_a_clear_error(tmp_path_factor
     with contextlib.suppress(fedpriv.InputError):
         found = complete(gather(path, {}))
         assert Settings.from_flat(found.flat()) == found
-        assert [found.epsilon, found.noise_multiplier, found.noise_std].count(None) == 2
+        assert list(found.flat(NOISE_SETTINGS).values()).count(None) == 2
     with contextlib.suppress(fedpriv.InputError):
         assert list(read_plan(path, {})[0].cells())
 

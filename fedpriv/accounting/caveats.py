@@ -30,6 +30,12 @@ def mechanism_titles(charges: Iterable[Charge]) -> str:
     return " and ".join(sorted({charge.mechanism.title for charge in charges}))
 
 
+def mechanism_assumptions(charges: Iterable[Charge]) -> list[str]:
+    """Return what the mechanisms behind some charges assume, beyond what every run does."""
+    mechanisms = dict.fromkeys(charge.mechanism for charge in charges)
+    return [assumption for mechanism in mechanisms for assumption in mechanism.assumptions]
+
+
 def find_caveats(charges: Collection[Charge], also: Scope | None = None) -> dict[str, str]:
     """Return the code and the sentence of each caveat on the charges' total.
 

@@ -8,14 +8,13 @@ from typing import Any
 
 from fedpriv.accounting.accountants import Guarantee, account, default_delta, is_private
 from fedpriv.errors import InputError, require_count, require_number, warn
-from fedpriv.privacy.mechanism import Mechanism, RunSize
+from fedpriv.privacy.mechanism import MOST_ROUNDS, Mechanism, RunSize
 from fedpriv.privacy.registry import given_options, mechanism_named
 from fedpriv.privacy.release import ADD_OR_REMOVE, Costs
 
 _NOISE_STEP = 10_000  # noise multipliers are solved to four decimals
 _NOISE_SLACK = 0.002  # and may leave this much of the budget unspent
 _MOST_NOISE = 100_000
-_MOST_ROUNDS = 10**8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -74,7 +73,7 @@ def plan(
 
     def costs(cohort: float, noise: float, length: int) -> Costs:
         size = RunSize(users, cohort, length)
-        return kind.fit(size, options).total_cost(size, noise)
+        return kind.for_run(size, options).total_cost(size, noise)
 
     at_limit = False
     if epsilon is not None:
@@ -110,7 +109,7 @@ def plan(
 
 def fit_mechanism(kind: type[Mechanism], size: RunSize, options: Mapping[str, Any]) -> Mechanism:
     """Return the mechanism for a run, with a warning if it leaves rounds short of users."""
-    mechanism = kind.fit(size, options)
+    mechanism = kind.for_run(size, options)
     if (filled := mechanism.filled_share(size)) < 0.9:
         warn(
             f"The limits on taking part let the users fill only {filled:.0%} of the places in the "
@@ -148,7 +147,7 @@ def _check(users: int, given: dict[str, float | None]) -> None:
             "Give exactly three of `users_per_round`, `noise_multiplier`, `rounds` and `epsilon`; "
             f"the fourth is solved for. You gave {len(known)}."
         )
-    limits = {"users_per_round": users, "noise_multiplier": _MOST_NOISE, "rounds": _MOST_ROUNDS}
+    limits = {"users_per_round": users, "noise_multiplier": _MOST_NOISE, "rounds": MOST_ROUNDS}
     for name, value in known.items():
         zero = name in ("noise_multiplier", "rounds") and "epsilon" not in known
         require_number(name, value, zero=zero, most=limits.get(name, 1e6))

@@ -37,7 +37,7 @@ def _first_unknown(release: Release) -> str | None:
         return "sampling_rate"
     if release.mechanism not in MECHANISMS:
         return "mechanism"
-    if not MECHANISMS[release.mechanism].knows(release):
+    if not MECHANISMS[release.mechanism].could_have_made(release):
         return "details"
     clippings, estimators = _ACCOUNTABLE[release.kind]
     if release.noise_multiplier > 0 and release.clipping not in clippings:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from fedpriv.accounting.accountants import Guarantee, is_private
-from fedpriv.accounting.caveats import RECORDED, common_neighbours
+from fedpriv.accounting.caveats import RECORDED, common_neighbours, mechanism_assumptions
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.privacy.release import ZERO_OUT
 
@@ -26,7 +26,7 @@ class Total:
     cap: float | None
     cap_left: float | None  # as a share
     cap_holds: bool | None  # for every user who trained, under `neighbours`
-    notes: list[str]  # the caveats' sentences
+    notes: list[str]  # the caveats' sentences, and any mechanism's own assumptions
 
     @classmethod
     def of(cls, ledger: Ledger, delta: float, accountant: str = "auto") -> "Total":
@@ -43,7 +43,7 @@ class Total:
             cap=None if ledger.cap is None else ledger.cap.epsilon,
             cap_left=None if used is None else max(1 - used, 0.0),
             cap_holds=None if used is None else used <= 1 and caveats.keys() <= _WITHIN_A_CAP,
-            notes=list(caveats.values()),
+            notes=[*caveats.values(), *mechanism_assumptions(ledger)],
         )
 
     @property

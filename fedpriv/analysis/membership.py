@@ -93,7 +93,7 @@ class MembershipAttack(Runtime):
 
     def observe(self, opened: OpenRound, average: Update) -> None:
         """Show a round to the attacker, and with its secrets to the meter."""
-        self._observer(opened.start, average, opened.private.parameters)
+        self._observer(opened.start, average, opened.round.parameters)
         if not self._observer.overflowed:
             self.meter(opened, average)
 

@@ -124,7 +124,7 @@ class Meter:
 
     def __call__(self, opened: OpenRound, average: Update) -> None:
         """Take in one round with its secrets, and its noised average."""
-        finished, model = opened.private, opened.start
+        finished, model = opened.round, opened.start
         self.releases.append(finished.release)
         if finished.release.noise_multiplier == 0:
             return

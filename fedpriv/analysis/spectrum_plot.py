@@ -14,7 +14,9 @@ def plot_spectrum(facts: Mapping[str, Any]) -> bytes:
     """Return a PNG of the singular values and their power law."""
     figure = Figure(figsize=(6, 4), dpi=150, layout="constrained")
     title = f"{facts['updates']:,} updates of {facts['parameters']:,} parameters"
-    draw_spectrum(figure.subplots(), facts, title + " (NOT PRIVATE)" * facts["nonprivate"])
+    if facts["nonprivate"]:
+        title += " (NOT PRIVATE)"
+    draw_spectrum(figure.subplots(), facts, title)
     image = io.BytesIO()
     figure.savefig(image, format="png")
     return image.getvalue()

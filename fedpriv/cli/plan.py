@@ -74,7 +74,9 @@ def plan(
 def _notes(found: planning.Plan) -> Iterator[str]:
     size = RunSize(found.users, found.users_per_round, found.rounds)
     options = {name: getattr(found, name) for name in names_with(Trait.OF_MECHANISM)}
-    mechanism = mechanism_named(found.mechanism).fit(size, given_options(found.mechanism, options))
+    mechanism = mechanism_named(found.mechanism).for_run(
+        size, given_options(found.mechanism, options)
+    )
     if constants := mechanism.describe():
         yield f"{mechanism.title}: {constants}."
     if found.neighbours == ZERO_OUT:

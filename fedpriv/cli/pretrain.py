@@ -12,7 +12,7 @@ from fedpriv.labelled_lines import format_result
 from fedpriv.runs.config.layers import gather, overlay
 from fedpriv.runs.config.settings import NOISE_SETTINGS, names_under
 from fedpriv.runs.opening import is_bare, open_run
-from fedpriv.runs.output.cautions import require_same_protected_users
+from fedpriv.runs.output.cautions import protect_shared_ledger
 from fedpriv.runs.output.progress import format_scores
 from fedpriv.runs.store.folder import RunFolder
 
@@ -55,7 +55,7 @@ def pretrain(
         open_run(given, pretraining=True) as run,
     ):
         if shared_ledger is not None:
-            require_same_protected_users(run, shared_ledger)
+            protect_shared_ledger(run, shared_ledger, gather(config, {}).get("data", []))
         from fedpriv.runs.public import pretraining
 
         summary = pretraining.pretrain(run)

@@ -44,11 +44,11 @@ class Server:
             raise InputError("The model has no floating-point array, so nothing can be trained.")
         users, candidates = self._candidates(grid, int(str(config["server-round"])))
         secrets = self.secrets.current
-        private = Round(self.mechanism, parameters, self.charge, candidates, layout.sizes, secrets)
+        charged = Round(self.mechanism, parameters, self.charge, candidates, layout.sizes, secrets)
         self.secrets.save()
         return OpenRound(
-            private=private,
-            cohort=users[private.cohort],
+            round=charged,
+            cohort=users[charged.cohort],
             grid=grid,
             arrays=arrays,
             config=config,
@@ -68,7 +68,7 @@ class Server:
     def close_round(self, opened: OpenRound, replies: Iterable[Message]) -> Update:
         """Return the noised average, whatever the replies are."""
         self.population.collect(opened, replies)
-        return opened.private.finish()
+        return opened.round.finish()
 
     def _candidates(self, grid: Grid, number: int) -> tuple[NDArray[np.intp], Candidates]:
         """Return the users that the cohort may be chosen from, and what the mechanism sees."""

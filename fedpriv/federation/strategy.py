@@ -34,6 +34,14 @@ from fedpriv.privacy.release import Costs
 from fedpriv.training.layout import Arrays
 
 
+class _OptimizerWithState(ServerOptimizer):
+    """Flower hands a strategy nothing but the model, so its optimiser holds its own state."""
+
+    def __init__(self, kind: str, server_lr: float | None, momentum: float) -> None:
+        super().__init__(kind, server_lr, momentum)
+        self.state: Arrays = {}
+
+
 class DPFedAvg(Strategy):
     """Federated averaging with user-level differential privacy (McMahan et al. 2018).
 
@@ -84,7 +92,7 @@ class DPFedAvg(Strategy):
             sampling=sampling,
             seed=seed,
         )
-        self.optimizer = ServerOptimizer(server_optimizer, server_lr, server_momentum)
+        self.optimizer = _OptimizerWithState(server_optimizer, server_lr, server_momentum)
         self._delta = default_delta(users) if delta is None else delta
         self._accountant, self._diagnostics = accountant, diagnostics
         account({}, self._delta, accountant)  # refuses bad values before a ledger is created
@@ -98,7 +106,6 @@ class DPFedAvg(Strategy):
             weight_cap=weight_cap,
             charge=partial(self.ledger.charge, run=uuid.uuid4().hex, scope=scope),
         )
-        self._optimizer_state: Arrays = {}
         self._opened: OpenRound | None = None
         self._variances: list[str] | None = None  # the names of BatchNorm's, in the first model
 
@@ -106,6 +113,10 @@ class DPFedAvg(Strategy):
     def mechanism(self) -> RoundParameters:
         """The public constants of the next round."""
         return self._parameters
+
+    @mechanism.setter
+    def mechanism(self, parameters: RoundParameters) -> None:
+        self._parameters = parameters
 
     def summary(self) -> None:
         """Log the public constants."""
@@ -148,11 +159,11 @@ class DPFedAvg(Strategy):
         if opened is None:
             raise RuntimeError("Each aggregate_train needs a configure_train to pay for it.")
         average = self._server.close_round(opened, replies)
-        self._parameters = opened.private.next_parameters
-        change, self._optimizer_state = self.optimizer.step(average, self._optimizer_state)
+        self._parameters = opened.round.next_parameters
+        change, self.optimizer.state = self.optimizer.step(average, self.optimizer.state)
         stepped = opened.layout.split(opened.start + change)
         for name in stepped.keys() & (self._variances or ()):  # which noise could make negative
-            np.maximum(stepped[name], opened.private.parameters.noise_std, out=stepped[name])
+            np.maximum(stepped[name], opened.round.parameters.noise_std, out=stepped[name])
         arrays = ArrayRecord(
             {
                 name: Array(stepped[name].astype(array.dtype)) if name in stepped else array
@@ -161,7 +172,7 @@ class DPFedAvg(Strategy):
         )
         metrics = MetricRecord({"epsilon": self.guarantee().epsilon, "delta": self._delta})
         if self._diagnostics:
-            metrics.update(nonprivate_diagnostics(opened.private))
+            metrics.update(nonprivate_diagnostics(opened.round))
         return arrays, metrics
 
     def configure_evaluate(

@@ -26,7 +26,7 @@ DECAYS = np.array([0.9999999999921251, 0.9944453083640997, 0.8985923474607591, 0
 SCALES = np.array(
     [0.0070314825502323835, 0.10613806907600574, 0.1898159060327625, 0.1966594748073734]
 )
-MOST_ROUNDS = 10**6
+_MOST_STEPS = 10**6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +52,7 @@ class Limits:
         Guarantees: one user moves the first T rows of C N by at most sqrt(sum of m_t^2 for t < T),
         which they reach by taking part as early and as often as they may.
         """
-        require_number("rounds", first + rounds, zero=True, most=MOST_ROUNDS)
+        require_number("rounds", first + rounds, zero=True, most=_MOST_STEPS)
         steps = np.arange(first, first + rounds)[:, None]
         period, most = self.min_separation, self.max_participations
         earlier = np.minimum((steps - 1) // period + 1, most)  # participations before step t
@@ -93,10 +93,11 @@ class DpFtrl(Mechanism):
     name = "ftrl"
     title = "DP-FTRL"
     neighbours = ZERO_OUT
-    most_rounds = MOST_ROUNDS
+    most_rounds = _MOST_STEPS
     keeps_secrets = True
     takes_whoever_is_online = True
     correlated_noise = True
+    amplified_only_by_sampling = True
 
     min_separation: int
     max_participations: int
@@ -107,7 +108,7 @@ class DpFtrl(Mechanism):
         return Limits(**asdict(self))
 
     @classmethod
-    def fit(cls, size: RunSize, options: Mapping[str, Any]) -> Self:
+    def for_run(cls, size: RunSize, options: Mapping[str, Any]) -> Self:
         """Complete the options with the tightest limits that can still fill every cohort."""
         cohorts = max(size.users // math.ceil(size.users_per_round), 1)
         separation = options.get("min_separation", cohorts)
@@ -145,6 +146,8 @@ class DpFtrl(Mechanism):
         self, parameters: RoundParameters, candidates: Candidates, secrets: Secrets, stream: Stream
     ) -> NDArray[np.intp]:
         """Choose at random among the candidates that the limits allow, and record their turn."""
+        if candidates.keys is None:
+            raise ValueError("DP-FTRL needs the candidates' keys, to count their turns.")
         rows = _rows_of(candidates.keys, secrets)
         counts, last_steps = secrets.arrays["counts"], secrets.arrays["last_steps"]
         allowed = np.flatnonzero(self.limits.allow(counts[rows], secrets.step - last_steps[rows]))
@@ -170,15 +173,15 @@ class DpFtrl(Mechanism):
         return release.details
 
     @classmethod
-    def knows(cls, release: Release) -> bool:
+    def could_have_made(cls, release: Release) -> bool:
         """Say whether the release has a step's details, and claims nothing for sampling."""
-        return super().knows(release) and release.sampling_rate == 1
+        return super().could_have_made(release) and release.sampling_rate == 1
 
     @classmethod
     def repeated_cost(cls, release: Release) -> tuple[float, ...]:
         """Return the most that a step in this place can cost, whatever the history before it."""
         details = release.details or {}
-        influence = cls.from_facts(details).limits.most_influence(details["step"])
+        influence = cls.from_constants(details).limits.most_influence(details["step"])
         return (1.0, details["noise_multiplier"] / influence)
 
     def describe(self) -> str:

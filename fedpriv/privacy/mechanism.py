@@ -15,7 +15,9 @@ from numpy.typing import NDArray
 
 from fedpriv.privacy.parameters import RoundParameters
 from fedpriv.privacy.randomness import Stream
-from fedpriv.privacy.release import Costs, Release
+from fedpriv.privacy.release import ADD_OR_REMOVE, ZERO_OUT, Costs, Release
+
+MOST_ROUNDS = 10**8
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class Candidates:
     count: int
     users_per_round: float
     # A hash of each candidate's id, for a mechanism that takes whoever is online.
-    keys: NDArray[np.uint64] = field(default_factory=lambda: np.zeros(0, np.uint64))
+    keys: NDArray[np.uint64] | None = None
 
 
 @dataclass(kw_only=True)
@@ -80,18 +82,25 @@ class Mechanism(ABC):
     title: ClassVar[str]  # for people, such as "DP-FTRL"
     neighbours: ClassVar[str]  # the relation under which its costs are true
     assumptions: ClassVar[tuple[str, ...]] = ()  # for the statement, beyond those of every run
-    most_rounds: ClassVar[int] = 10**8
+    most_rounds: ClassVar[int] = MOST_ROUNDS
     keeps_secrets: ClassVar[bool] = False  # in `Secrets.arrays`, which then outlast a restart
     takes_whoever_is_online: ClassVar[bool] = False  # rather than sampling from all users
     correlated_noise: ClassVar[bool] = False  # presets then choose momentum for the server
     # Whether each round is a Poisson-sampled Gaussian mechanism of its own. Only then are adaptive
     # clipping, schedules, other estimators and projected ε accounted for.
     independent_rounds: ClassVar[bool] = False
+    # Whether its costs owe nothing to secret cohorts but through their sampling rates. Only then
+    # does a statement give an ε against someone who knows the cohorts.
+    amplified_only_by_sampling: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        if cls.neighbours not in (ADD_OR_REMOVE, ZERO_OUT):
+            raise TypeError(f"{cls.__name__} has a neighbouring relation that no ledger knows.")
 
     # Planning
 
     @classmethod
-    def fit(cls, size: RunSize, options: Mapping[str, Any]) -> Self:
+    def for_run(cls, size: RunSize, options: Mapping[str, Any]) -> Self:
         """Return the mechanism for a run. `options` has the fields that the user gave."""
         return cls(**options)
 
@@ -131,7 +140,10 @@ class Mechanism(ABC):
         return 0
 
     def limits_for_devices(self, release: Release) -> Mapping[str, Any] | None:
-        """Return the limits on taking part that a device should check for itself, if any."""
+        """Return the limits on taking part that a device should check for itself, if any.
+
+        Devices know only DP-FTRL's; `federation.wire` says how their messages may grow.
+        """
         return None
 
     # The ledger
@@ -152,7 +164,7 @@ class Mechanism(ABC):
         )
 
     @classmethod
-    def knows(cls, release: Release) -> bool:
+    def could_have_made(cls, release: Release) -> bool:
         """Say whether a release that bears this mechanism's name is one that it could have made."""
         history = {"id", "step"} if cls.keeps_secrets else set()
         expected = {*history, "noise_multiplier", *cls.field_names()}
@@ -174,7 +186,7 @@ class Mechanism(ABC):
         return [constant.name for constant in fields(cls)]
 
     @classmethod
-    def from_facts(cls, facts: Mapping[str, Any]) -> Self:
+    def from_constants(cls, facts: Mapping[str, Any]) -> Self:
         """Return the mechanism whose constants are among these, as a run or a charge has them."""
         return cls(**{name: facts[name] for name in cls.field_names()})
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from fedpriv.privacy.mechanism import Candidates, Mechanism, Secrets
 from fedpriv.privacy.parameters import RoundParameters
 from fedpriv.privacy.randomness import Stream
-from fedpriv.privacy.release import ADD_OR_REMOVE, SAMPLED_GAUSSIAN, Release
+from fedpriv.privacy.release import ADD_OR_REMOVE, POISSON, Release
 from fedpriv.privacy.sampling import SAMPLERS
 
 
@@ -22,10 +22,11 @@ class PoissonSampling(Mechanism):
     and noise multiplier, for one user added or removed (the paper's Theorem 1).
     """
 
-    name = SAMPLED_GAUSSIAN
+    name = POISSON
     title = "Poisson sampling"
     neighbours = ADD_OR_REMOVE
     independent_rounds = True
+    amplified_only_by_sampling = True
 
     def round_costs(
         self, sampling_rate: float, noise_multiplier: float, first_step: int, rounds: int
@@ -44,8 +45,8 @@ class PoissonSampling(Mechanism):
         return parameters.release
 
     @classmethod
-    def knows(cls, release: Release) -> bool:
-        """Say whether the release stands by itself."""
+    def could_have_made(cls, release: Release) -> bool:
+        """Say whether the release is one without details."""
         return release.details is None
 
     def describe(self) -> str:

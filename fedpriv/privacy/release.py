@@ -12,7 +12,7 @@ ZERO_OUT = "zero_out"  # one user's updates become zeros; who takes part when st
 # How many releases are made at each (sampling_rate, noise_multiplier). A release that also has an
 # extra delta carries it as a third number.
 Costs = Mapping[tuple[float, ...], int]
-SAMPLED_GAUSSIAN = "poisson"  # the mechanism of a release that stands by itself
+POISSON = "poisson"  # the paper's mechanism, whose releases need no details
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,7 +31,7 @@ class Release:
     clipping: str
     estimator: str
     seeded: bool
-    mechanism: str = SAMPLED_GAUSSIAN
+    mechanism: str = POISSON
     details: dict[str, Any] | None = None  # what any other mechanism records of its step
 
     @property
@@ -40,6 +40,11 @@ class Release:
         if self.extra_delta:
             return (self.sampling_rate, self.noise_multiplier, self.extra_delta)
         return (self.sampling_rate, self.noise_multiplier)
+
+    @property
+    def ftrl(self) -> dict[str, Any] | None:
+        """The details of a step of DP-FTRL, under the name that they had in the first release."""
+        return {self.mechanism: self.details}.get("ftrl")
 
     @property
     def history(self) -> tuple[str, int] | None:
@@ -55,4 +60,5 @@ class Release:
 
 
 # Durably records a release, and returns a number that it has never returned before.
+# In a run it is `Ledger.charge`.
 Charger = Callable[[Release], int]

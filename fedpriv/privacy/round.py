@@ -3,17 +3,19 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fedpriv.privacy.clipping import ClippedSum, Update
 from fedpriv.privacy.mechanism import Candidates, Mechanism, Secrets
 from fedpriv.privacy.noise import gaussian_noise
 from fedpriv.privacy.parameters import RoundParameters
-from fedpriv.privacy.release import Charger
+from fedpriv.privacy.release import Charger, Release
 
 
 class Round:
     """One round of a mechanism. Creating it pays for it, and it yields one noised average.
 
+    `cohort` holds positions among the candidates.
     It moves `secrets` on by a step, and the caller stores them before the cohort is contacted.
 
     Assumes: only users in `cohort` are added to `sum`, and `cohort` and `sum` stay secret.
@@ -32,6 +34,7 @@ class Round:
     ) -> None:
         self.mechanism, self.parameters = mechanism, parameters
         self.release = mechanism.release(parameters, secrets)
+        _require_own_release(mechanism, self.release, parameters, secrets.step)
         # The streams follow the charge, not the round number: a seeded round that is repeated
         # after a crash gets a fresh cohort and fresh noise too.
         index = charge(self.release)
@@ -40,6 +43,7 @@ class Round:
         noise_stream = parameters.randomness.stream("noise", index)
 
         self.cohort = mechanism.choose_cohort(parameters, candidates, secrets, cohort_stream)
+        _require_each_once(self.cohort, candidates.count)
         self.local_seed = int(local_stream.words(1)[0]) >> 1  # safe to show to users
         self.sum = ClippedSum(parameters.clipping, sizes)
         self.next_parameters = parameters  # `finish` may adapt their clip norm
@@ -71,3 +75,19 @@ class Round:
         average += self._noise
         # Rounding drops the low bits, which say the most about how the noise was drawn.
         return average.astype(np.float32)
+
+
+def _require_own_release(
+    mechanism: Mechanism, release: Release, parameters: RoundParameters, step: int
+) -> None:
+    """Refuse a charge that is not what the mechanism's name and its planned costs say."""
+    planned = mechanism.round_costs(parameters.sampling_rate, parameters.noise_multiplier, step, 1)
+    if release.mechanism != mechanism.name or planned != {release.cost: 1}:
+        raise RuntimeError(f"The release of {mechanism.title} differs from its own costs.")
+
+
+def _require_each_once(cohort: NDArray[np.intp], candidates: int) -> None:
+    """Refuse a cohort in which a user would count twice."""
+    edges = np.concatenate([[-1], cohort, [candidates]])
+    if not (np.diff(edges) > 0).all():
+        raise RuntimeError("A cohort must be distinct, ascending positions among the candidates.")

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fedpriv.accounting.accountants import account, format_delta, format_epsilon, is_private
+from fedpriv.accounting.caveats import mechanism_assumptions
 from fedpriv.accounting.charge import Charge
 from fedpriv.accounting.known_cohorts import known_cohorts_epsilon
 from fedpriv.accounting.ledger import Ledger
@@ -81,7 +82,11 @@ def make_statement(run: StoredRun) -> Statement:
         caveats=list(caveats),
         caveat_notes=list(caveats.values()),
         other_guarantees=[vars(other) for other in others if other.epsilon < math.inf],
-        known_cohorts_epsilon=known_cohorts_epsilon(costs, spent.delta),
+        known_cohorts_epsilon=(
+            known_cohorts_epsilon(costs, spent.delta)
+            if _bounds_known_cohorts(charges)
+            else math.inf
+        ),
         known_cohorts_neighbours=NEIGHBOURS[ZERO_OUT],
         shared_ledger=None if shared is None else asdict(_total(shared, spent.delta)),
         shared_ledger_path=run.settings.privacy.ledger,
@@ -95,6 +100,10 @@ def make_statement(run: StoredRun) -> Statement:
         assumptions=list(_assumptions(charges, caveats)),
         not_covered=list(_not_covered(run, caveats, shared)),
     )
+
+
+def _bounds_known_cohorts(charges: list[Charge]) -> bool:
+    return all(charge.mechanism.amplified_only_by_sampling for charge in charges)
 
 
 def _sha256(path: Path) -> str | None:
@@ -193,10 +202,10 @@ def _total(shared: Ledger, delta: float) -> Total:
 
 
 def _assumptions(charges: list[Charge], caveats: Collection[str]) -> Iterator[str]:
-    if any(charge.release.sampling_rate < 1 for charge in charges):
+    is_sampled = any(charge.release.sampling_rate < 1 for charge in charges)
+    if is_sampled or not _bounds_known_cohorts(charges):
         yield "Who was sampled in each round stays secret."
-    for mechanism in dict.fromkeys(charge.mechanism for charge in charges):
-        yield from mechanism.assumptions
+    yield from mechanism_assumptions(charges)
     yield "The random numbers behind the noise and the sampling stay secret."
     counted = "none was counted"
     if "counted" in caveats:

@@ -66,7 +66,7 @@ def _release(group: dict[str, Any]) -> str:
         return f"{group['count']} × a vocabulary by set union: {noise}, {extra}{origin}."
     if group["kind"] == "basis":
         return f"{group['count']} × a basis from private users' updates, without noise."
-    mechanism = mechanism_named(group["mechanism"]).from_facts(group)
+    mechanism = mechanism_named(group["mechanism"]).from_constants(group)
     if mechanism.independent_rounds:
         how = f"sampling rate {group['sampling_rate']:.6g}, {group['estimator']} estimator"
     else:

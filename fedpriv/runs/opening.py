@@ -148,7 +148,8 @@ def _inherited(parent: Manifest, given: Mapping[str, Any]) -> dict[str, Any]:
     is_same_data = data == earlier.reading.data or set(data) & set(earlier.reading.data)
     if is_same_data and not all_public:
         names |= {"user_column", "public_users"}  # who is one user, and who is protected
-    return earlier.flat(names)
+    # Even a run without a pretrained `model` rules out starting from it with one.
+    return earlier.flat({"model", *filter(parent.uses, names)})
 
 
 def _resumed_run(

@@ -92,7 +92,7 @@ def _set_up(
         )
     )
     private_keys = data.private_keys if clients.keys is None else clients.keys
-    postprocessing = None if is_finished else public.admit(private_keys, state)
+    postprocessing = None if is_finished else public.check_and_record(private_keys, state)
     if run.status is Status.NEW:
         sizes = clients.user_sizes()
         constants = resolve_constants(run.settings, clients.users, sizes, ledger.costs())

@@ -70,7 +70,10 @@ class SweepFolder:
         """Remove what a comparison wrote that was refused before its first run."""
         self.index.unlink()
         RunFolder(self.path).lock.unlink(missing_ok=True)
-        for empty in (self.path / "runs", self.path / "tuning", *[self.path] * (not keep_folder)):
+        folders = [self.path / "runs", self.path / "tuning"]
+        if not keep_folder:
+            folders.append(self.path)
+        for empty in folders:
             with suppress(OSError):
                 empty.rmdir()
 

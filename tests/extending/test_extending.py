@@ -4,15 +4,19 @@ import ast
 import html
 import json
 import re
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import fedpriv
 from fedpriv.accounting.gaussian import gaussian_epsilon
+from fedpriv.privacy.poisson import PoissonSampling
 from fedpriv.privacy.registry import MECHANISMS
+from fedpriv.runs.tasks.public_users import TaskUsers
 from fedpriv.runs.tasks.registry import FAMILIES
-from tests.extending.toy_family import Signs
+from tests.extending.toy_family import SignData, Signs
 from tests.extending.toy_mechanism import Resting
 
 SOURCE = Path(fedpriv.__file__).parent
@@ -114,7 +118,7 @@ def test_only_the_registries_test_which_mechanism_or_family_a_run_has():
     for path in SOURCE.rglob("*.py"):
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             is_name_test = isinstance(node, ast.Compare) and re.search(
-                r"mechanism\W* [!=]=|== 'ftrl'|\.(preset|model|task) is (not )?None",
+                r"mechanism\W* [!=]= '|== 'ftrl'|\.(preset|model|task) is (not )?None",
                 ast.unparse(node),
             )
             is_family_test = isinstance(node, ast.Attribute) and node.attr == "own_task"
@@ -122,3 +126,42 @@ def test_only_the_registries_test_which_mechanism_or_family_a_run_has():
                 found.add(path.relative_to(SOURCE).as_posix())
     # The manifest reads the first format, and the family of own Tasks knows its own setting.
     assert found == {"runs/tasks/registry.py", "runs/store/manifest.py", "runs/tasks/own_task.py"}
+
+
+def test_a_mechanism_that_makes_no_claim_gets_no_epsilon_against_known_cohorts(command):
+    command(f"simulate {RUN} --mechanism=resting --noise-multiplier=1 --ledger=all.jsonl")
+    statement = command("statement run --json")
+    assert statement["known_cohorts_epsilon"] is None
+    assert "Who was sampled in each round stays secret." in statement["assumptions"]
+    assert Resting.assumptions[0] in statement["shared_ledger"]["notes"]
+
+
+def test_an_unknown_relation_is_refused():
+    with pytest.raises(TypeError, match="relation"):
+        type("Misspelt", (Resting,), {"neighbours": "zero-out"})
+
+
+class Twice(Resting):
+    def choose_cohort(self, *_):
+        return np.array([3, 3])
+
+
+class Disguised(PoissonSampling):
+    name = "disguised"
+
+
+@pytest.mark.parametrize(("kind", "fault"), [(Twice, "distinct"), (Disguised, "its own costs")])
+def test_a_faulty_mechanism_releases_nothing(regression, monkeypatch, kind, fault):
+    monkeypatch.setitem(MECHANISMS, kind.name, kind)
+    with pytest.raises(RuntimeError, match=fault):
+        fedpriv.simulate(regression(), mechanism=kind.name, noise_multiplier=1, workers=0)
+
+
+def test_a_family_without_private_ids_does_not_claim_to_have_checked_them(command, monkeypatch):
+    def public_users(data):
+        task = data.private_task()
+        return replace(TaskUsers.of(task, task.data), named=True)
+
+    monkeypatch.setattr(SignData, "public_users", public_users)
+    summary = command(f"simulate {RUN} --noise-multiplier=1 --public-rounds=1 --json")
+    assert "unnamed_public" in summary["caveats"]

@@ -24,7 +24,7 @@ class Resting(Mechanism):
     places: int
 
     @classmethod
-    def fit(cls, size, options):
+    def for_run(cls, size, options):
         return cls(places=math.ceil(size.users_per_round))
 
     def round_costs(self, sampling_rate, noise_multiplier, first_step, rounds):

@@ -4,6 +4,7 @@ import inspect
 import io
 import logging
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -389,3 +390,9 @@ def test_each_argument_of_fedavg_is_taken_or_told_its_replacement(name):
 def test_a_run_that_nothing_scores_says_so(evaluate_fn, warnings, recwarn):
     strategy().start(Nodes([silent] * 10), ArrayRecord([np.zeros(1)]), 1, evaluate_fn=evaluate_fn)
     assert sum("`evaluate_fn`" in str(one.message) for one in recwarn) == warnings
+
+
+def test_an_app_can_still_change_the_noise_and_keep_the_optimisers_state():
+    strategy = fedpriv.DPFedAvg(users=2, users_per_round=1, clip_norm=1, noise_multiplier=1)
+    strategy.mechanism = replace(strategy.mechanism, noise_multiplier=3)
+    assert (strategy.costs(2), strategy.optimizer.state) == ({(0.5, 3): 2}, {})

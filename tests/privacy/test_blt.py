@@ -115,13 +115,13 @@ def test_the_ledger_shows_each_step_unsampled_at_its_own_multiplier():
     ],
 )
 def test_default_limits_are_the_tightest_that_fill_every_cohort(given, chosen):
-    assert tuple(vars(DpFtrl.fit(*given)).values()) == chosen
+    assert tuple(vars(DpFtrl.for_run(*given)).values()) == chosen
 
 
 def test_impossible_limits_and_lengths_are_refused():
     for limit in ("min_separation", "max_participations"):
         with pytest.raises(fedpriv.InputError):
-            DpFtrl.fit(RunSize(100, 10, 25), {limit: 0})
+            DpFtrl.for_run(RunSize(100, 10, 25), {limit: 0})
     with pytest.raises(fedpriv.InputError):
         Limits(min_separation=0, max_participations=1)
     assert LIMITS.influence(10**6 - 1, 1) > 0

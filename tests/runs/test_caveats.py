@@ -202,11 +202,15 @@ def test_a_cap_is_not_said_to_hold_for_people_in_public_data(simulate, statement
     assert "but not for anyone in any run's public data" in statement("private")[1]
 
 
-def test_pretraining_cannot_expose_a_shared_ledgers_users_unrecorded(cli, simulate):
+@pytest.mark.parametrize("exposure", ["--public-users=0.5", "--data={corpus}"])
+def test_pretraining_cannot_expose_a_shared_ledgers_users_unrecorded(
+    cli, simulate, corpus, exposure
+):
     simulate("private", **SHARED)
+    simulate("other", **SHARED, held_out=0.2)
     again = ["pretrain", "private/config.toml", "--rounds=1", "--workers=0", "--out=public"]
-    status, _, err = cli(*again, "--public-users=0.5")
-    assert (status, "could expose users" in err, Path("public").exists()) == (2, True, False)
+    status, _, err = cli(*again, exposure.format(corpus=corpus))
+    assert (status, "ledger would not show it" in err, Path("public").exists()) == (2, True, False)
 
 
 def test_a_zero_out_statement_does_not_cover_having_too_few_words(simulate, statement):

@@ -183,7 +183,7 @@ def test_limits_that_leave_cohorts_empty_get_a_warning():
         fedpriv.simulate(tally(), noise_multiplier=1, workers=0, **given)
 
 
-@pytest.mark.parametrize("change", [{"dropout": 1}, {"availability": 0.01}, {"total_weight": 99}])
+@pytest.mark.parametrize("change", [{"dropout": 0.9}, {"availability": 0.2}, {"total_weight": 99}])
 def test_settings_under_which_hardly_anyone_counts_get_a_warning(change):
     with pytest.warns(InputWarning, match=f"`{next(iter(change))}`"):
         fedpriv.simulate(tally(), rounds=1, noise_multiplier=1, workers=0, **change)

@@ -41,15 +41,15 @@ class Devices:
 
     def instruct(self, opened: OpenRound) -> list[Message]:
         """Ask each of the cohort to train its own user. No message tells of any other."""
-        private = opened.private
+        charged = opened.round
         shard = Shard(
             task=self._task,
             users=[0],
-            recipe=replace(self._recipe, clipping=private.parameters.clipping),
+            recipe=replace(self._recipe, clipping=charged.parameters.clipping),
             weight_cap=opened.weight_cap,
-            local_seed=private.local_seed,
+            local_seed=charged.local_seed,
         )
-        limits = private.mechanism.limits_for_devices(private.release)
+        limits = charged.mechanism.limits_for_devices(charged.release)
         content = wire.write_instruction(shard, opened.arrays, limits)
         self._awaited = {self._keys[user] for user in opened.cohort}
         group = str(opened.config["server-round"])
@@ -66,4 +66,4 @@ class Devices:
                 update, weight, vote = wire.read_update(reply.content, weighted=weighted)
             except Exception:
                 continue  # aborting, or logging, would be an unnoised signal from one user
-            opened.private.sum.add(update, weight, vote)
+            opened.round.sum.add(update, weight, vote)

@@ -81,7 +81,7 @@ class HostedUsers:
 
     def instruct(self, opened: OpenRound) -> list[Message]:
         """Give each node about the same amount of work."""
-        number, seed = int(str(opened.config["server-round"])), opened.private.local_seed
+        number, seed = int(str(opened.config["server-round"])), opened.round.local_seed
         cohort = opened.cohort.tolist()
         present = [u for u in cohort if self._availability.answers(self._key(u), number, seed)]
         shares = _balance(present, self._cost, len(self._nodes))
@@ -90,7 +90,7 @@ class HostedUsers:
     def collect(self, opened: OpenRound, replies: Iterable[Message]) -> None:
         """Add the nodes' sums, computing again whatever a failed node had.
 
-        No noise has been drawn yet, so repeating a user is safe. Dropping a whole shard is not:
+        Nothing has been released yet, so repeating a user is safe. Dropping a whole shard is not:
         one user who crashes a worker would erase the others. A shard that fails twice is halved
         until the failure is one user's, and that user alone adds nothing.
         """
@@ -134,9 +134,9 @@ class HostedUsers:
             shard = Shard(
                 task=self._task,
                 users=attempt.users,
-                recipe=replace(self._recipe, clipping=opened.private.parameters.clipping),
+                recipe=replace(self._recipe, clipping=opened.round.parameters.clipping),
                 weight_cap=opened.weight_cap,
-                local_seed=opened.private.local_seed,
+                local_seed=opened.round.local_seed,
             )
             messages.append(_message(opened, node, opened.arrays, shard))
         return messages
@@ -146,7 +146,7 @@ class HostedUsers:
         for reply in replies:
             if reply.has_content() and reply.metadata.src_node_id in self._running:
                 del self._running[reply.metadata.src_node_id]
-                opened.private.sum.merge(read_sum(reply.content, opened.layout.sizes))
+                opened.round.sum.merge(read_sum(reply.content, opened.layout.sizes))
         return list(self._running.values())
 
 

@@ -17,7 +17,7 @@ from fedpriv.training.layout import Layout
 class OpenRound:
     """A round that has been charged and sampled, and awaits its replies."""
 
-    private: Round
+    round: Round
     cohort: NDArray[np.intp]  # the users' positions in the population
     grid: Grid
     arrays: ArrayRecord

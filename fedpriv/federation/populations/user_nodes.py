@@ -74,7 +74,7 @@ class UserNodes:
                 update, weight = self._read(opened, reply.content)
             except Exception:
                 continue  # aborting, or logging, would be an unnoised signal from one user
-            opened.private.sum.add(update, weight)
+            opened.round.sum.add(update, weight)
         self._sent = {}
 
     def _read(self, opened: OpenRound, content: RecordDict) -> tuple[Update, float]:

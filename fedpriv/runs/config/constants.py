@@ -39,7 +39,7 @@ class Constants:
     def from_flat(cls, values: Mapping[str, Any], mechanism: str) -> Self:
         """Return the constants that `flat` gave, for the mechanism of this name."""
         own = {name: values[name] for name in values.keys() & {f.name for f in fields(cls)}}
-        return cls(**own, mechanism=mechanism_named(mechanism).from_facts(values))
+        return cls(**own, mechanism=mechanism_named(mechanism).from_constants(values))
 
     def flat(self) -> dict[str, Any]:
         """Return the values by the names of their settings, as `resolved` in run.json has them."""
@@ -110,8 +110,8 @@ def resolve_constants(
     total_weight = privacy.total_weight or size.users
     if privacy.total_weight is None and privacy.weight_cap is not None:
         total_weight = math.fsum(user_weight(amount, privacy.weight_cap) for amount in user_sizes)
-    _warn_of_tiny_steps(size, total_weight, settings.outages)
     mechanism = fit_mechanism(mechanism_named(privacy.mechanism), size, mechanism_options(privacy))
+    _warn_of_tiny_steps(size, total_weight, mechanism, settings.outages)
     noise_multiplier = _noise_multiplier(privacy, size, total_weight, mechanism, spent)
     return Constants(
         users=size.users,
@@ -124,13 +124,19 @@ def resolve_constants(
     )
 
 
-def _warn_of_tiny_steps(size: RunSize, total_weight: float, outages: OutageSettings) -> None:
+def _warn_of_tiny_steps(
+    size: RunSize, total_weight: float, mechanism: Mechanism, outages: OutageSettings
+) -> None:
     if total_weight > 2 * size.users:
         warn(
             "`total_weight` is far above the number of users, though nobody weighs more than 1, "
             "so the model's steps shrink in proportion. Declare about the real total."
         )
-    if size.users * outages.availability * (1 - outages.dropout) < 1:
+    asked_and_online = size.users_per_round * outages.availability
+    if mechanism.takes_whoever_is_online:
+        asked_and_online = min(size.users_per_round, size.users * outages.availability)
+    answering = asked_and_online * (1 - outages.dropout)
+    if answering < min(1, size.users_per_round):
         warn(
             "With this `availability` and `dropout`, less than one user is expected to answer in a "
             "round, and every round is charged in full."

@@ -244,7 +244,8 @@ class PublicSettings(Group):
     )
     basis: str | None = setting(
         None,
-        "A folder of 'fedpriv analyze spectrum', on whose basis each update is projected.",
+        "The output folder of 'fedpriv analyze spectrum'. The noised average is projected on "
+        "its top directions.",
         Trait.PATH,
     )
     basis_rank: Count | None = setting(None, "The number of basis directions to use. Default: all.")
@@ -293,7 +294,8 @@ class PrivacySettings(Group):
 
     noise_multiplier: float | None = setting(
         None,
-        "The noise's standard deviation divided by one user's largest effect; 0 is not private.",
+        "The noise's standard deviation on the summed updates, divided by the clip norm (z); 0 "
+        "is not private.",
         Trait.NOISE | Trait.NOT_CARRIED_OVER,
         ge=0,
         le=1e5,
@@ -344,11 +346,11 @@ class PrivacySettings(Group):
     clip_every_batch: bool = setting(True, "Also clip after every local batch.")
     estimator: Literal["fixed", "clipped", "exact"] = setting(
         "fixed",
-        "fixed divides the sum by the cohort's expected weight, and clipped by its real weight, "
-        "with a floor; exact is not private.",
+        "What the sum of updates is divided by. fixed: the cohort's expected weight. clipped: "
+        "its real weight, with a floor. exact: its real weight, which is not private.",
     )
     sampling: Literal["poisson", "fixed"] = setting(
-        "poisson", "poisson samples each user independently; a cohort of fixed size is not private."
+        "poisson", "For baselines without privacy, fixed draws exactly users_per_round users."
     )
     schedule: list[Phase] = setting(
         [],
@@ -378,7 +380,7 @@ class PrivacySettings(Group):
     )
     ledger: str | None = setting(
         None,
-        "A shared ledger to charge as well, which adds up several runs on the same users.",
+        "A file that adds up the ε of several runs on the same users; this run is added to it.",
         Trait.PATH,
     )
     ledger_cap: Positive | None = setting(

@@ -92,14 +92,14 @@ class PrivateRounds:
         setup.task.constrain(after.arrays)
         keep_constraints(setup.model, after.arrays)
         if parameters.tracker is not None:
-            adapted = opened.private.next_parameters.clipping.clip_norm
+            adapted = opened.round.next_parameters.clipping.clip_norm
             after = replace(after, adapted_clip_norm=adapted)
 
         varying = {}
         if settings.privacy.schedule or parameters.tracker is not None:
             release = parameters.release
             varying = {"clip_norm": release.clip_norm, "noise_multiplier": release.noise_multiplier}
-        diagnostics = nonprivate_diagnostics(opened.private) if settings.running.diagnostics else {}
+        diagnostics = nonprivate_diagnostics(opened.round) if settings.running.diagnostics else {}
         return Step(
             state=after,
             is_last=self.is_done(after),

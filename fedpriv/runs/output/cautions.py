@@ -1,5 +1,6 @@
 """Warnings for a run that is about to weaken a guarantee for good."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 from fedpriv.accounting.caveats import find_caveats
@@ -8,6 +9,11 @@ from fedpriv.errors import InputError, warn
 from fedpriv.runs.output.disclosures import FILE_NAMES
 from fedpriv.runs.store.run_store import RunStore
 from fedpriv.runs.store.scope import scope_of
+
+_UNCHECKED_PUBLIC_DATA = (
+    "Earlier runs on the shared ledger cannot be checked against `public_data`. Its ε, and any "
+    "cap, will not hold for anyone who trained in them and is in the public data."
+)
 
 
 def warn_before_charging(run: RunStore) -> None:
@@ -30,10 +36,7 @@ def warn_before_charging(run: RunStore) -> None:
     if not others and shared.cap is None:
         return
     if others and settings.public.public_data:
-        warn(
-            "Earlier runs on the shared ledger cannot be checked against `public_data`. Its ε, and "
-            "any cap, will not hold for anyone who trained in them and is in the public data."
-        )
+        warn(_UNCHECKED_PUBLIC_DATA)
     after = find_caveats(others, scope_of(run.manifest, diagnostics=running.diagnostics))
     losses = {
         "held_out": "This run holds out, or treats as public, other users than earlier ones did",
@@ -46,14 +49,29 @@ def warn_before_charging(run: RunStore) -> None:
         warn(f"{cause}. The shared ledger's ε, and any cap, will no longer hold for every user.")
 
 
-def require_same_protected_users(pretraining: RunStore, shared_ledger: str) -> None:
-    """Refuse to expose users whom a shared ledger protects, since no charge would record that."""
-    if not pretraining.settings.public.names_public or not Path(shared_ledger).is_file():
+def protect_shared_ledger(pretraining: RunStore, path: str, private_data: Collection[str]) -> None:
+    """Keep a pretraining from exposing the users of a shared ledger, where no charge would show it.
+
+    `private_data` are the data of the configuration that names the ledger.
+    """
+    if not Path(path).is_file() or len(shared := Ledger(path)) == 0:
         return
-    shared, scope = Ledger(shared_ledger), scope_of(pretraining.manifest, diagnostics=False)
-    if "held_out" in find_caveats(list(shared), scope).keys() - shared.caveats().keys():
+    settings = pretraining.settings
+    if settings.public.names_public:
+        after = find_caveats(list(shared), scope_of(pretraining.manifest, diagnostics=False))
+        if after.get("held_out") != shared.caveats().get("held_out"):
+            raise InputError(
+                f"The runs in {path} have other shares for `public_users`, `held_out` or "
+                "`validation`, so this could expose users whom they protect, and the ledger would "
+                "not show it. Keep their shares, or use 'fedpriv simulate', which records that."
+            )
+        public_data = settings.public.public_data
+    else:
+        public_data = settings.reading.data
+    if set(public_data) & set(private_data):
         raise InputError(
-            f"The runs in {shared_ledger} have other shares for `public_users`, `held_out` or "
-            "`validation`, so this could expose users whom they protect, and the ledger would not "
-            "show it. Keep their shares, or use 'fedpriv simulate', which records the change."
+            f"These are the data whose users {path} protects, so pretraining on them would expose "
+            "those users, and the ledger would not show it. Give public `data`."
         )
+    if public_data:
+        warn(_UNCHECKED_PUBLIC_DATA)

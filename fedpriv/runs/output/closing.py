@@ -32,7 +32,7 @@ def closing_summary(run: Run) -> str:
         ),
         ("Model", f"{facts['parameters']:,} parameters, {facts['backend']} backend"),
     ]
-    mechanism = mechanism_named(facts["mechanism"]).from_facts(facts)
+    mechanism = mechanism_named(facts["mechanism"]).from_constants(facts)
     if constants := mechanism.describe():
         rows.insert(2, ("", f"{mechanism.title}: {constants}"))
     if "ledger_epsilon" in facts:

@@ -68,7 +68,9 @@ def disclosures(
     if len(histories) > 1:
         titles = mechanism_titles(histories.values())
         yield f"ε composes {len(histories)} {titles} mechanisms, each with its own limits."
-    if "devices" in caveats and any(release.sampling_rate < 1 for release in releases):
+    if "devices" in caveats and any(
+        c.release.sampling_rate < 1 or not c.mechanism.amplified_only_by_sampling for c in ledger
+    ):
         yield "ε does not hold against anyone who saw the cohorts, as in the server's traffic."
     if any(release.kind == "basis" for release in releases):
         yield "The basis was computed from private users' exact updates."

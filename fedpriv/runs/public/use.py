@@ -33,7 +33,7 @@ class PublicUse:
             restore_public_phase(run, model)
             self._pretrain_on = data.public_users()
 
-    def admit(self, private: Keys, state: ServerState) -> PublicPostprocessing | None:
+    def check_and_record(self, private: Keys, state: ServerState) -> PublicPostprocessing | None:
         """Check the public users against these, record them, and take on a basis's charges."""
         run, settings = self._run, self._settings
         keys, caveats = known_public(run)
@@ -48,6 +48,8 @@ class PublicUse:
             run.record(counted=sorted({*run.manifest.counted, *basis.provenance.counted}))
             charged.append(basis.ledger)
         require_apart(private, keys)
+        if "public" in caveats and len(private) == 0:  # there were no ids to check against
+            caveats.add("unnamed-public")
         if run.status is Status.NEW and "public" in caveats and (public or basis):
             caveats |= check_earlier_runs(run, charged, self._data, keys)
         self._keys = keys

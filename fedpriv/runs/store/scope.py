@@ -14,11 +14,11 @@ def scope_of(manifest: Manifest, *, diagnostics: bool) -> Scope:
     if diagnostics:
         caveats.add("diagnostics")
     scope = Scope(counted=tuple(manifest.counted), caveats=tuple(sorted(caveats)))
-    if manifest.on_devices or not manifest.uses("held_out"):  # every private user trains
+    if manifest.on_devices:  # every enrolled user trains
         return scope
-    settings = manifest.run_settings
-    held_out = round(settings.holdout.held_out + settings.holdout.validation, 12)
-    return replace(scope, held_out=held_out, public_users=settings.public.public_users)
+    shares = manifest.effective_settings
+    held_out = round(shares.get("held_out", 0.0) + shares.get("validation", 0.0), 12)
+    return replace(scope, held_out=held_out, public_users=shares.get("public_users", 0.0))
 
 
 def stored_scope(manifest: Manifest, folder: RunFolder | None) -> Scope:
