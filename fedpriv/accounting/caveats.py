@@ -30,6 +30,11 @@ def mechanism_titles(charges: Iterable[Charge]) -> str:
     return " and ".join(sorted({charge.mechanism.title for charge in charges}))
 
 
+def zero_out_titles(charges: Iterable[Charge]) -> str:
+    """Return the names of those mechanisms that hold only for zeroing a user, or "" for none."""
+    return mechanism_titles(c for c in charges if c.mechanism.neighbours == ZERO_OUT)
+
+
 def mechanism_assumptions(charges: Iterable[Charge]) -> list[str]:
     """Return what the mechanisms behind some charges assume, beyond what every run does."""
     mechanisms = dict.fromkeys(charge.mechanism for charge in charges)
@@ -48,9 +53,9 @@ def find_caveats(charges: Collection[Charge], also: Scope | None = None) -> dict
         found["seeded"] = (
             f"Seeded: the noise{which} can be reproduced, so this is unfit for real private data."
         )
-    if weaker := [charge for charge in charges if charge.mechanism.neighbours == ZERO_OUT]:
+    if titles := zero_out_titles(charges):
         found["zero_out"] = (
-            f"Under {mechanism_titles(weaker)}, ε protects a user's data but not the fact that "
+            f"Under {titles}, ε protects a user's data but not the fact that "
             "they took part: it holds for replacing their updates by zeros, and not for adding or "
             "removing them."
         )

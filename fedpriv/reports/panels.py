@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator, PercentFormatter
 
 from fedpriv.accounting.accountants import MOST_PRIVATE_EPSILON, format_delta, is_private
-from fedpriv.privacy.release import ZERO_OUT
+from fedpriv.accounting.caveats import zero_out_titles
 from fedpriv.reports.series import Series, score_names
 from fedpriv.runs.tasks.registry import metric_named
 
@@ -209,8 +209,8 @@ def fitted(name: str, width: int) -> str:
 def _qualifiers(series: Sequence[Series]) -> str:
     """Return further lines to stand under a chart of ε, where its values need them."""
     lines = ""
-    if any(s.costliest.privacy["neighbours"] == ZERO_OUT for s in series):
-        lines += "\nDP-FTRL's ε is for zeroing a user, not removing one"
+    if titles := zero_out_titles(charge for s in series for charge in s.costliest.ledger):
+        lines += f"\n{titles}'s ε is for zeroing a user, not removing one"
     if not all(is_private(s.epsilon) for s in series):
         lines += f"\nAbove ε = {MOST_PRIVATE_EPSILON:g} a run is not private"
     return lines

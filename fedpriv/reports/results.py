@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedpriv.accounting.accountants import format_delta, format_epsilon, is_private
+from fedpriv.accounting.caveats import zero_out_titles
 from fedpriv.privacy.release import ZERO_OUT
 from fedpriv.reports.runs import StoredRun
 from fedpriv.reports.series import Series, score_format, score_names
@@ -53,9 +54,10 @@ def relation_notes(series: Sequence[Series]) -> list[str]:
     relations = {one.costliest.privacy["neighbours"] for one in series if is_private(one.epsilon)}
     if ZERO_OUT not in relations:
         return []
+    titles = zero_out_titles(charge for one in series for charge in one.costliest.ledger)
     note = (
-        "A zero-out ε, as DP-FTRL gives, holds for replacing one user's updates by zeros. It does "
-        "not hide that they took part."
+        f"A zero-out ε, as {titles} gives, holds for replacing one user's updates by zeros. It "
+        "does not hide that they took part."
     )
     if len(relations) > 1:
         note += (

@@ -15,7 +15,7 @@ import pytest
 
 from fedpriv import InputError
 from fedpriv.data import encoding
-from fedpriv.data.encoding import zstd
+from fedpriv.data.compression import zstd
 from fedpriv.data.formats import lines
 from fedpriv.data.prepare import cache_folder
 from fedpriv.errors import InputWarning

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import fedpriv
-from fedpriv.data.encoding import zstd
+from fedpriv.data.compression import zstd
 
 DOCS = Path(__file__).parents[2] / "docs"
 

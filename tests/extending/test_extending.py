@@ -80,7 +80,7 @@ def test_the_statement_and_the_report_speak_of_both_in_their_own_words(command):
         assert "Under Resting cohorts, ε protects" in text
         assert "Who rests depends on nobody's data." in text
         assert "sampling rate" not in text
-        assert "Under DP-FTRL" not in text
+        assert "DP-FTRL" not in text
     assert command("statement run --json")["releases"][0]["scope"]["held_out"] == 0
 
 
