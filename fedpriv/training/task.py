@@ -11,6 +11,7 @@ from torch import nn
 from fedpriv.errors import InputError
 from fedpriv.training.batched import BatchedTrainer
 from fedpriv.training.local import TorchTrainer
+from fedpriv.training.per_user import HeldOutUsers
 from fedpriv.training.recipe import Trainer
 from fedpriv.training.user_data import count_examples, is_pandas
 
@@ -32,6 +33,7 @@ class Task:
     """
 
     public: Sequence[Any] | Mapping[Any, Any] | None = None
+    held_out: HeldOutUsers | None = None  # if its accuracy can be told user by user
     is_built_in = False  # fedpriv's own models and data need only a short trial
     starts_untrained = False  # if so, a run does not report the score of its first model
 

@@ -1,0 +1,31 @@
+"""A model's accuracy on each held-out user."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from fedpriv.training.user_data import count_examples, take_batch
+
+_BATCH_SIZE = 64
+
+
+@dataclass(frozen=True)
+class HeldOutUsers:
+    """The users whom a built-in task is scored on. Nothing protects them."""
+
+    users: Sequence[Any]  # each in the form of a training user's data
+    count_correct: Callable[[Any, Any], tuple[int, int]]  # (model, batch) -> (right, total)
+
+    def count(self, model: nn.Module, data: Any) -> tuple[int, int]:
+        """Return how many of the model's predictions on some data are right, and of how many."""
+        right, total, examples = 0, 0, count_examples(data)
+        with torch.no_grad():
+            for first in range(0, examples, _BATCH_SIZE):
+                batch = take_batch(data, np.arange(first, min(first + _BATCH_SIZE, examples)))
+                batch_right, batch_total = self.count_correct(model.eval(), batch)
+                right, total = right + batch_right, total + batch_total
+        return right, total
