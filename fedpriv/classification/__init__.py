@@ -1,0 +1,1 @@
+"""Models that choose a class: of an image, or of the next character."""

@@ -1,0 +1,1 @@
+"""The task families for images and for characters."""
