@@ -14,6 +14,10 @@ RECORDED = {
     "unnamed_public": (
         "Some public data could not be checked by user id: assumed free of private users."
     ),
+    "hooks": (
+        "Users trained with custom code, a fresh copy each. ε assumes that it passed nothing from "
+        "one user to another, as it could through a file, a class or another module."
+    ),
     "diagnostics": "Diagnostics are exact and NOT PRIVATE; do not share them.",
 }
 _COUNTED = {"users": "number", "total_weight": "total weight"}

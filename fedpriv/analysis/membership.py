@@ -20,6 +20,7 @@ from fedpriv.runs.config.constants import run_size
 from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.engine.runtime import Clients, Runtime, Workload
 from fedpriv.runs.engine.simulated import availability_of
+from fedpriv.training.hooks import Hooks
 from fedpriv.training.parameters import trainable
 from fedpriv.training.recipe import Trainer
 from fedpriv.training.task import Task
@@ -39,9 +40,12 @@ class _WithCanaries(Task):
         self.is_built_in = real.is_built_in
         self._real, self._canaries, self._present = real, canaries, present
 
-    def trainer(self, model: nn.Module, backend: str = "auto", device: str = "cpu") -> Trainer:
+    def trainer_with(
+        self, hooks: Hooks, model: nn.Module, backend: str = "auto", device: str = "cpu"
+    ) -> Trainer:
+        # A canary sends the worst that any hook could, straight to the final clip.
         return CanaryTrainer(
-            real=self._real.trainer(model, backend, device),
+            real=self._real.trainer_with(hooks, model, backend, device),
             users=len(self._real.data),
             canaries=self._canaries,
             present=self._present,

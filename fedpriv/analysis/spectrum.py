@@ -13,9 +13,9 @@ from fedpriv.analysis.spectrum_plot import plot_spectrum
 from fedpriv.analysis.subject import Subject
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
-from fedpriv.federation.optimizers import ServerOptimizer
 from fedpriv.federation.state import ServerState
 from fedpriv.privacy.clipping import Update
+from fedpriv.runs.config.algorithm import server_optimizer_of
 from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.engine.simulated import workers_for
 from fedpriv.runs.output.progress import Display
@@ -98,10 +98,8 @@ def _walk(
     subject: Subject, settings: Settings, cohorts: PublicCohorts, rng: np.random.Generator
 ) -> Iterator[Update]:
     """Train on as the run would, with noise as large, and yield each average before its noise."""
-    training, rate = settings.training, settings.training.server_lr
-    if subject.manifest.pretraining:
-        rate = settings.public.public_server_lr or rate
-    optimizer = ServerOptimizer(training.server_optimizer, rate, training.server_momentum)
+    rate = settings.public.public_server_lr if subject.manifest.pretraining else None
+    optimizer = server_optimizer_of(settings.training, rate)
     state = ServerState(arrays=to_arrays(subject.model))
     while True:
         average = cohorts.average(state)

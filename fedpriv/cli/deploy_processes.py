@@ -13,7 +13,9 @@ from fedpriv.deploy.device_folder import DeviceFolder
 from fedpriv.deploy.server_folder import ServerFolder
 from fedpriv.deploy.services import Service
 from fedpriv.errors import InputError
+from fedpriv.runs.config.algorithm import hooks_of
 from fedpriv.runs.config.settings import Settings
+from fedpriv.training.hooks import CLIENT_HOOKS
 
 ServerPath = Annotated[Path, Argument(help="The server's folder.")]
 Detach = Annotated[bool, Option("--detach", help="Return once it runs in the background.")]
@@ -33,7 +35,7 @@ def server(folder: ServerPath, detach: Detach = False, json: Json = False) -> No
     answer(json, {"running": False}, "Stopped.")
 
 
-@setting_flags({"user_column", "text_column", "format", "encoding", "skip_broken"})
+@setting_flags({"user_column", "text_column", "format", "encoding", "skip_broken", *CLIENT_HOOKS})
 def device(
     folder: Annotated[Path, Argument(help="The device's folder.")],
     data: Annotated[
@@ -53,7 +55,8 @@ def device(
     if bool(data) == bool(task):
         raise InputError("Give either `data`, this user's text, or `task`.")
     flags = {name: value for name, value in flags.items() if value is not None}
-    Settings.from_flat(flags)
+    hooks = hooks_of(Settings.from_flat(flags).training)
+    flags = {name: value for name, value in flags.items() if name not in CLIENT_HOOKS}
     if detach:
         _detach(home.device, json)
         return
@@ -62,12 +65,12 @@ def device(
 
     with suppress(KeyboardInterrupt), home.device.claimed():
         if task:
-            take_part(home, LocalTask(task))
+            take_part(home, LocalTask(task), hooks)
         else:
             options, cache = ReadOptions(**flags), home.secrets / "cache"
             text = LocalText(paths=data or [], options=options, user=user, cache=cache)
             text.check()
-            take_part(home, text)
+            take_part(home, text, hooks)
     answer(json, {"running": False}, "Stopped.")
 
 

@@ -15,6 +15,7 @@ from fedpriv.runs.config.settings import FIELDS
 from fedpriv.runs.output.progress import Display
 from fedpriv.runs.store.folder import RunFolder
 from fedpriv.runs.tasks.defaults import complete
+from fedpriv.training.hooks import CLIENT_HOOKS
 
 Config = Annotated[Path | None, Argument(help="A TOML file of settings, as for simulate.")]
 _FLAGS = FIELDS.keys() - SIMULATION_ONLY - {"vocabulary_epsilon", "model", "lora_rank"}
@@ -65,7 +66,11 @@ def demo(
     if "init" not in given:
         complete(given)
     RunFolder(given["out"]).require_unused()
-    with demo_deployment(devices, Display(bool(given.get("quiet"))).say) as (server, folders):
+    hooks = {name: given[name] for name in CLIENT_HOOKS if name in given}
+    with demo_deployment(devices, Display(bool(given.get("quiet"))).say, hooks) as (
+        server,
+        folders,
+    ):
         finished = run_on_devices(server, given, _DEMO_DEADLINE, close_early=True)
         sent = updates_sent(folders)
     print_run(finished, json, devices=devices, nonprivate_updates_sent=sent)

@@ -15,6 +15,7 @@ import typer
 
 from fedpriv.errors import printable
 from fedpriv.privacy.registry import MECHANISMS
+from fedpriv.runs.config.functions import AcceptsFunction
 from fedpriv.runs.config.settings import FIELDS, GROUP_OF, TRANSIENT
 from fedpriv.runs.store.documents import to_json
 from fedpriv.runs.tasks.registry import presets
@@ -81,6 +82,9 @@ def choices_of(name: str) -> list[str]:
         return list(MECHANISMS)
     if name == "preset":
         return list(presets())
+    for marker in FIELDS[name].metadata:
+        if isinstance(marker, AcceptsFunction):
+            return marker.choices
     kind = _plain_type(name)
     return list(get_args(kind)) if get_origin(kind) is Literal else []
 

@@ -3,7 +3,7 @@
 import tempfile
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -21,7 +21,7 @@ _MOST_DEVICES = 100  # each is two processes
 
 @contextmanager
 def demo_deployment(
-    count: int, say: Callable[[str], None]
+    count: int, say: Callable[[str], None], hooks: Mapping[str, str]
 ) -> Iterator[tuple[ServerFolder, list[DeviceFolder]]]:
     """Run a server and devices for the block, and then remove them with all their files."""
     require_number("devices", count, most=_MOST_DEVICES)
@@ -37,11 +37,12 @@ def demo_deployment(
             with server.changing_roster() as roster:
                 roster.enrol(user, read_public_key(device.public_key))
         say(f"Made a certificate authority, and enrolled {count} devices with keys of their own.")
+        hook_flags = [f"--{name.replace('_', '-')}={value}" for name, value in hooks.items()]
         services = [(server.server, ["server", str(server.path)])]
         for device, text in zip(devices, texts.values(), strict=True):
             (device.path / "messages.txt").write_text(text, "utf-8", "replace")
             data = f"--data={device.path / 'messages.txt'}"
-            services.append((device.device, ["device", str(device.path), data]))
+            services.append((device.device, ["device", str(device.path), data, *hook_flags]))
         started = [
             stack.enter_context(ending(service.launch(["deploy", *arguments], detached=False)))
             for service, arguments in services

@@ -13,6 +13,7 @@ from fedpriv.durable import replace_file
 from fedpriv.federation.client import create_client_app
 from fedpriv.federation.link.runtime_api import Endpoint
 from fedpriv.federation.link.supernode import answer_tasks, check_in
+from fedpriv.training.hooks import Hooks
 
 _RETRY = 2.0  # seconds between looks for the server
 _LONGEST_OUTAGE = 5  # seconds that a SuperNode tries by itself, with ever longer pauses
@@ -25,10 +26,10 @@ class _Owner:
     tell: Callable[[str], None]
 
 
-def take_part(folder: DeviceFolder, data: LocalText | LocalTask) -> None:
+def take_part(folder: DeviceFolder, data: LocalText | LocalTask, hooks: Hooks) -> None:
     """Answer the server until interrupted or refused, and reconnect whenever it is back."""
     invitation, secrets = folder.read(), folder.secrets
-    app = create_client_app(data, _Owner(data.sizes, folder.admit, tell))
+    app = create_client_app(data, _Owner(data.sizes, folder.admit, tell), hooks)
     replace_file(secrets / "ca.crt", invitation.authority.encode(), secret=True)
     while True:
         _connect(folder)

@@ -18,6 +18,7 @@ from fedpriv.errors import InputError
 from fedpriv.nextword.kernel import NativeTrainer, available_builds
 from fedpriv.nextword.sequences import UserSequences
 from fedpriv.runs.tasks.text.lstm_shape import read_description
+from fedpriv.training.hooks import Hooks
 from fedpriv.training.layout import Layout
 from fedpriv.training.recipe import Trainer
 
@@ -39,18 +40,18 @@ class LocalText:
         """Return the lengths of the described model's tensors."""
         return read_description(description)[0].layout.sizes
 
-    def __call__(self, description: str) -> Trainer:
+    def __call__(self, description: str, hooks: Hooks) -> Trainer:
         shape, model = read_description(description)
         store, own = self._read(Vocabulary(model["words"], model["language"]))
         if store.lengths()[own[0]] < model["least"]:
             raise InputError(f"This run needs at least {model['least']:,} words of a user.")
         users = UserSequences(store, own, model["most"], shape.unroll)
-        if builds := available_builds():
+        if not hooks.names and (builds := available_builds()):
             return NativeTrainer(users, shape, builds[0])
         from fedpriv.nextword.task import LstmTask  # which needs torch
 
         task = LstmTask(shape, "pytorch", users, None)
-        return task.trainer(task.model())
+        return task.trainer_with(hooks, task.model(), "pytorch")
 
     def _read(self, vocabulary: Vocabulary) -> tuple[TokenStore, NDArray[np.intp]]:
         options = self.options
@@ -84,15 +85,15 @@ class LocalTask:
         task = load_task(reference)
         if (users := len(task.data)) != 1:
             raise InputError(f"`task` has {users} users; on a device it holds just its own.")
-        model = check_model(task.model())
-        self._layout, self._trainer = Layout.of(to_arrays(model)), task.trainer(model)
+        self._task, self._model = task, check_model(task.model())
+        self._layout = Layout.of(to_arrays(self._model))
 
     def sizes(self, description: str) -> list[int]:
         """Return the lengths of its own model's tensors."""
         return self._layout.sizes
 
-    def __call__(self, description: str) -> Trainer:
-        return self._trainer
+    def __call__(self, description: str, hooks: Hooks) -> Trainer:
+        return self._task.trainer_with(hooks, self._model)
 
 
 def _is_plain(path: Path) -> bool:

@@ -9,11 +9,14 @@ import numpy as np
 
 from fedpriv.deploy.server import running_endpoint
 from fedpriv.deploy.server_folder import ServerFolder
+from fedpriv.errors import warn
 from fedpriv.federation.link.link_grid import LinkGrid
 from fedpriv.federation.populations.devices import Devices
 from fedpriv.federation.populations.greeting import greet
+from fedpriv.federation.workers.launch import Workers
 from fedpriv.privacy.registry import mechanism_named
 from fedpriv.runs.engine.runtime import Clients, Runtime, Workload, recipe_of
+from fedpriv.runs.engine.simulated import Simulation
 from fedpriv.training.layout import Layout
 from fedpriv.training.parameters import to_arrays
 
@@ -29,7 +32,20 @@ class DeviceRuntime(Runtime):
 
     def prepare(self, workload: Workload) -> Clients:
         """Return the roster as it is now. Later changes alter who is sampled, but no constant."""
+        if workload.hooks.functions and workload.has_rounds_left:
+            _try_hooks(workload)
         return _DeviceClients(self, workload)
+
+
+def _try_hooks(workload: Workload) -> None:
+    """Refuse hooks that fail on the server's own data. On a device they would fail in silence."""
+    task = workload.task
+    if any(task.user_size(user) for user in range(len(task.data))):
+        Simulation(Workers(0), "server-side user").prepare(workload)
+    else:
+        warn(
+            "The server's task has no examples, so the hooks are not tried before the first charge."
+        )
 
 
 class _DeviceClients(Clients):
@@ -40,7 +56,7 @@ class _DeviceClients(Clients):
         folder, settings = runtime.folder, workload.settings
         self._description = "" if workload.data is None else workload.data.describe_for_devices()
         recipe = recipe_of(settings.training, settings.privacy)
-        self.population = Devices(folder.node_keys, recipe, self._description)
+        self.population = Devices(folder.node_keys, recipe, self._description, workload.hooks)
         self.keys = np.fromiter(folder.node_keys(), np.uint64)
         self.users, self.secrets_folder = len(self.keys), folder.secrets
 
@@ -61,5 +77,12 @@ class _DeviceClients(Clients):
         if mechanism_named(settings.privacy.mechanism).takes_whoever_is_online:
             needed_online = settings.training.users_per_round or 0
         sizes = Layout.of(to_arrays(self._workload.model)).sizes
-        greet(grid.for_greeting(), self._description, sizes, needed_online, runtime.say)
+        greet(
+            grid.for_greeting(),
+            self._description,
+            sizes,
+            needed_online,
+            runtime.say,
+            self._workload.hooks,
+        )
         return grid

@@ -14,8 +14,14 @@ from fedpriv.federation.messages import from_record
 from fedpriv.federation.shards import Shard, write_sum
 from fedpriv.privacy.clipping import ClippedSum, user_weight
 from fedpriv.training.cohort import sum_updates
+from fedpriv.training.hooks import NO_HOOKS, Hooks, OtherHooksError
 from fedpriv.training.layout import Layout
 from fedpriv.training.recipe import Trainer
+
+_STATES: dict[type, str] = {
+    wire.VersionError: wire.OTHER_VERSION,
+    OtherHooksError: wire.OTHER_HOOKS,
+}
 
 
 class Owner(Protocol):
@@ -31,13 +37,17 @@ class Owner(Protocol):
         """Write to the device's own log."""
 
 
+FindTrainer = Callable[[str, Hooks], Trainer]
+
+
 def create_client_app(
-    find_trainer: Callable[[str], Trainer], owner: Owner | None = None
+    find_trainer: FindTrainer, owner: Owner | None = None, hooks: Hooks = NO_HOOKS
 ) -> ClientApp:
     """Return an app that trains the users of a shard and clips their updates.
 
     `find_trainer` gets the server's description of the task. A simulation node answers with its
     sum. A device, which has an `owner`, answers with its one update or with filler of that size.
+    It runs the `hooks` that it was started with, and never any that a message names.
     """
     app = ClientApp()
 
@@ -45,12 +55,13 @@ def create_client_app(
     def train(message: Message, context: Context) -> Message:
         if owner is None:
             shard = Shard.from_record(message.content.config_records["shard"])
-            total = _train(find_trainer(shard.task), message, shard, shard.weight_cap)
+            total = _train(find_trainer(shard.task, hooks), message, shard, shard.weight_cap)
             return Message(write_sum(total), reply_to=message)
         if wire.is_greeting(message.content):
-            return Message(wire.write_answer(_readiness(message.content, owner)), reply_to=message)
+            state = _readiness(message.content, owner, hooks)
+            return Message(wire.write_answer(state), reply_to=message)
         try:
-            content = _own_update(find_trainer, message, owner)
+            content = _own_update(find_trainer, message, owner, hooks)
         except Exception as error:  # Flower would send its text to the server
             cause = str(error) or repr(error)
             owner.tell(f"Round {message.metadata.group_id}: sending nothing but filler. {cause}")
@@ -60,9 +71,10 @@ def create_client_app(
     return app
 
 
-def _readiness(greeting: RecordDict, owner: Owner) -> str:
+def _readiness(greeting: RecordDict, owner: Owner, hooks: Hooks) -> str:
     try:
         task, sizes = wire.read_greeting(greeting)
+        hooks.as_asked(wire.read_hooks(greeting))
         if (own := owner.sizes(task)) != sizes:
             raise InputError(
                 f"The server's model has {sum(sizes):,} parameters in {len(sizes)} tensors, and "
@@ -71,19 +83,19 @@ def _readiness(greeting: RecordDict, owner: Owner) -> str:
             )
     except Exception as error:
         owner.tell(f"A run is starting, and this device cannot take part. {error}")
-        return wire.OTHER_VERSION if isinstance(error, wire.VersionError) else wire.OTHER_MODEL
+        return _STATES.get(type(error), wire.OTHER_MODEL)
     owner.tell("A run is starting, with a model that this device can train.")
     return wire.READY
 
 
 def _own_update(
-    find_trainer: Callable[[str], Trainer], message: Message, owner: Owner
+    find_trainer: FindTrainer, message: Message, owner: Owner, hooks: Hooks
 ) -> RecordDict:
     shard, ftrl = wire.read_instruction(message.content)
     clipping = shard.recipe.clipping
     if ftrl is not None and ftrl["noise_multiplier"] and clipping.mode == "none":
         raise InputError("The server states DP-FTRL's noise, which hides no unclipped update.")
-    trainer = find_trainer(shard.task)
+    trainer = find_trainer(shard.task, hooks.as_asked(wire.read_hooks(message.content)))
     total = _train(trainer, message, shard, None)
     if not total.nonprivate_users:
         raise ValueError("Training gave no finite update; check the data and the server's model.")

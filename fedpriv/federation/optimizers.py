@@ -1,42 +1,126 @@
 """Server optimisers. They see only noised averages, so they cost no privacy."""
 
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
 import numpy as np
 
-from fedpriv.errors import InputError, require_choice, require_number
 from fedpriv.privacy.clipping import Update
 from fedpriv.training.layout import Arrays
 
-DEFAULT_SERVER_LR = {"plain": 1.0, "momentum": 1.0, "adam": 0.01}
-STATE_VECTORS = {"plain": 0, "momentum": 1, "adam": 2}  # how many of the model's size each keeps
-_ADAM_DECAY, _ADAM_FLOOR = 0.99, 1e-8
 
+class ServerOptimizer(ABC):
+    """Turns each round's average update into the change of the model. It holds no state."""
 
-class ServerOptimizer:
-    """Turns each round's average update into the change of the model."""
+    state_vectors: ClassVar[int] = 2  # float64 vectors of the model's size, to leave room for
 
-    def __init__(self, kind: str, server_lr: float | None, momentum: float) -> None:
-        require_choice("server_optimizer", kind, DEFAULT_SERVER_LR)
-        self.kind, self.momentum = kind, momentum
-        self.server_lr = DEFAULT_SERVER_LR[kind] if server_lr is None else server_lr
-        require_number("server_lr", self.server_lr)
-        if not 0 <= momentum < 1:
-            raise InputError(f"`server_momentum` is {momentum!r}; give at least 0 and below 1.")
-
-    def step(self, update: Update, state: Arrays, lr_factor: float = 1.0) -> tuple[Update, Arrays]:
+    @abstractmethod
+    def step(
+        self, update: Update, model: Arrays, state: Arrays, lr_factor: float = 1.0
+    ) -> tuple[Update, Arrays]:
         """Return what to add to the model, and the next state. The first state is empty."""
-        rate, new = self.server_lr * lr_factor, Arrays()
 
-        def decayed_sum(name: str, decay: float, value: Update) -> Update:
+    def check(self, model: Arrays, state: Arrays) -> None:
+        """Refuse, before a round is charged, to go on from a state that `step` would fail on."""
+
+
+@dataclass(kw_only=True)
+class BuiltInOptimizer(ServerOptimizer):
+    """An optimiser that is chosen by name. Each uses the constants that it lists in `settings`."""
+
+    kind: ClassVar[str]
+    settings: ClassVar[tuple[str, ...]]
+    default_lr: ClassVar[float] = 1.0
+    default_floor: ClassVar[float] = 1e-3
+
+    server_lr: float
+    momentum: float
+    beta2: float
+    floor: float
+
+
+class Plain(BuiltInOptimizer):
+    """Adds the average, as FedAvg does."""
+
+    kind, state_vectors, settings = "plain", 0, ("server_lr",)
+
+    def step(
+        self, update: Update, model: Arrays, state: Arrays, lr_factor: float = 1.0
+    ) -> tuple[Update, Arrays]:
+        return self.server_lr * lr_factor * update, {}
+
+
+class Momentum(BuiltInOptimizer):
+    """FedAvgM (Hsu et al. 2019)."""
+
+    kind, state_vectors, settings = "momentum", 1, ("server_lr", "server_momentum")
+
+    def step(
+        self, update: Update, model: Arrays, state: Arrays, lr_factor: float = 1.0
+    ) -> tuple[Update, Arrays]:
+        velocity = self.momentum * state.get("velocity", 0.0) + update
+        return self.server_lr * lr_factor * velocity, {"velocity": velocity}
+
+
+class Adam(BuiltInOptimizer):
+    """FedAdam, with the bias correction of torch.optim.Adam."""
+
+    kind, default_lr, default_floor = "adam", 0.01, 1e-8
+    settings = ("server_lr", "server_momentum", "server_beta2", "server_floor")
+
+    def step(
+        self, update: Update, model: Arrays, state: Arrays, lr_factor: float = 1.0
+    ) -> tuple[Update, Arrays]:
+        new = Arrays()
+
+        def moving_average(name: str, decay: float, value: Update) -> Update:
+            # Dividing a decayed sum by the sum of its weights is the bias correction.
             new[name] = decay * state.get(name, 0.0) + value
-            return new[name]
+            new[f"{name}_weight"] = decay * state.get(f"{name}_weight", 0.0) + np.ones(1)
+            return new[name] / float(new[f"{name}_weight"][0])
 
-        if self.kind == "plain":
-            return rate * update, new
-        velocity = decayed_sum("velocity", self.momentum, update)
-        if self.kind == "momentum":
-            return rate * velocity, new
-        # Dividing each decayed sum by the sum of its weights is Adam's bias correction.
-        mean = velocity / float(decayed_sum("velocity_weight", self.momentum, np.ones(1))[0])
-        square = decayed_sum("square", _ADAM_DECAY, update * update)
-        square = square / float(decayed_sum("square_weight", _ADAM_DECAY, np.ones(1))[0])
-        return rate * mean / (np.sqrt(square) + _ADAM_FLOOR), new
+        mean = moving_average("velocity", self.momentum, update)
+        square = moving_average("square", self.beta2, update * update)
+        return self.server_lr * lr_factor * mean / (np.sqrt(square) + self.floor), new
+
+
+class _Adaptive(BuiltInOptimizer):
+    """Algorithm 2 of Reddi et al. (2021), which has no bias correction. Its τ is `floor`."""
+
+    @abstractmethod
+    def _second_moment(self, before: Update | float, square: Update) -> Update: ...
+
+    def step(
+        self, update: Update, model: Arrays, state: Arrays, lr_factor: float = 1.0
+    ) -> tuple[Update, Arrays]:
+        update = update.astype(np.float64, copy=False)
+        mean = self.momentum * state.get("mean", 0.0) + (1 - self.momentum) * update
+        square = self._second_moment(state.get("square", self.floor**2), update * update)
+        change = self.server_lr * lr_factor * mean / (np.sqrt(square) + self.floor)
+        return change, {"mean": mean, "square": square}
+
+
+class Yogi(_Adaptive):
+    """FedYogi."""
+
+    kind, default_lr, settings = "yogi", 0.01, Adam.settings
+
+    def _second_moment(self, before: Update | float, square: Update) -> Update:
+        direction: Update = np.sign(before - square)
+        return before - (1 - self.beta2) * square * direction
+
+
+class Adagrad(_Adaptive):
+    """FedAdagrad."""
+
+    kind, default_lr = "adagrad", 0.1
+    settings = ("server_lr", "server_momentum", "server_floor")
+
+    def _second_moment(self, before: Update | float, square: Update) -> Update:
+        return before + square
+
+
+BUILT_IN: dict[str, type[BuiltInOptimizer]] = {
+    optimizer.kind: optimizer for optimizer in (Plain, Momentum, Adam, Yogi, Adagrad)
+}

@@ -27,7 +27,7 @@ class ServerState:
         self, average: Update, optimizer: ServerOptimizer, lr_factor: float = 1.0
     ) -> "ServerState":
         """Return the state after the round whose average update this is."""
-        change, optimizer_state = optimizer.step(average, self.optimizer, lr_factor)
+        change, optimizer_state = optimizer.step(average, self.arrays, self.optimizer, lr_factor)
         layout = Layout.of(self.arrays)
         moved = layout.flatten(self.arrays, np.float64) + change
         return ServerState(

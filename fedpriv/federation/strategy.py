@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from functools import partial
 from logging import INFO
+from typing import Any, cast
 
 import numpy as np
 from flwr.app import Array, ArrayRecord, ConfigRecord, Message, MetricRecord
@@ -21,7 +22,7 @@ from fedpriv.accounting.total import Total
 from fedpriv.errors import require_count, require_number, warn
 from fedpriv.federation.fedavg_arguments import explaining_fedavg_arguments
 from fedpriv.federation.messages import from_record
-from fedpriv.federation.optimizers import ServerOptimizer
+from fedpriv.federation.optimizer_choice import choose_optimizer
 from fedpriv.federation.populations.population import OpenRound
 from fedpriv.federation.populations.user_nodes import UserNodes
 from fedpriv.federation.server import Server, nonprivate_diagnostics
@@ -32,14 +33,6 @@ from fedpriv.privacy.parameters import RoundParameters, round_parameters
 from fedpriv.privacy.poisson import PoissonSampling
 from fedpriv.privacy.release import Costs
 from fedpriv.training.layout import Arrays
-
-
-class _OptimizerWithState(ServerOptimizer):
-    """Flower hands a strategy nothing but the model, so its optimiser holds its own state."""
-
-    def __init__(self, kind: str, server_lr: float | None, momentum: float) -> None:
-        super().__init__(kind, server_lr, momentum)
-        self.state: Arrays = {}
 
 
 class DPFedAvg(Strategy):
@@ -65,9 +58,11 @@ class DPFedAvg(Strategy):
         weight_cap: float | None = None,
         total_weight: float | None = None,
         min_total_weight: float | None = None,
-        server_optimizer: str = "plain",
+        server_optimizer: str | Callable[..., Any] = "plain",
         server_lr: float | None = None,
         server_momentum: float = 0.9,
+        server_beta2: float = 0.99,
+        server_floor: float | None = None,
         delta: float | None = None,
         accountant: str = "auto",
         ledger: Ledger | str | os.PathLike[str] | None = None,
@@ -92,7 +87,10 @@ class DPFedAvg(Strategy):
             sampling=sampling,
             seed=seed,
         )
-        self.optimizer = _OptimizerWithState(server_optimizer, server_lr, server_momentum)
+        constants = (server_lr, server_momentum, server_beta2, server_floor)
+        # Flower hands a strategy nothing but the model, so here the optimiser holds its state.
+        self.optimizer = cast(Any, choose_optimizer(server_optimizer, *constants))
+        self.optimizer.state = Arrays()
         self._delta = default_delta(users) if delta is None else delta
         self._accountant, self._diagnostics = accountant, diagnostics
         account({}, self._delta, accountant)  # refuses bad values before a ledger is created
@@ -146,6 +144,7 @@ class DPFedAvg(Strategy):
     ) -> list[Message]:
         """Charge the round, sample its cohort, and return the cohort's messages."""
         if self._variances is None:
+            self.optimizer.check(from_record(arrays), self.optimizer.state)
             self._variances = find_variances(from_record(arrays))
         config = ConfigRecord({**config, **self._local_step(), "server-round": server_round})
         self._opened = self._server.open_round(self._parameters, arrays, config, grid)
@@ -160,7 +159,8 @@ class DPFedAvg(Strategy):
             raise RuntimeError("Each aggregate_train needs a configure_train to pay for it.")
         average = self._server.close_round(opened, replies)
         self._parameters = opened.round.next_parameters
-        change, self.optimizer.state = self.optimizer.step(average, self.optimizer.state)
+        model = opened.layout.split(opened.start)
+        change, self.optimizer.state = self.optimizer.step(average, model, self.optimizer.state)
         stepped = opened.layout.split(opened.start + change)
         for name in stepped.keys() & (self._variances or ()):  # which noise could make negative
             np.maximum(stepped[name], opened.round.parameters.noise_std, out=stepped[name])

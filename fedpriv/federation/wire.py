@@ -5,7 +5,8 @@ the format:
 
 - Put what a device may safely ignore into a record of its own, and keep the version. The first
   release refuses any further key in "shard".
-- Raise the version for anything else, and go on reading the earlier ones.
+- Raise the version for anything else, and go on reading the earlier ones. A server writes the
+  lowest version that says what it must. Version 2 adds the names of hooks.
 - Never change the greeting, its answer or "protocol": they are how a mismatch gets explained.
 """
 
@@ -21,11 +22,12 @@ from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 from fedpriv.errors import InputError
 from fedpriv.federation.shards import Shard
 from fedpriv.privacy.clipping import Clipping, Update
+from fedpriv.training.hooks import CLIENT_HOOKS
 from fedpriv.training.recipe import Recipe
 
-VERSION = 1
+VERSION = 2
 # What a device may answer to a greeting.
-READY, OTHER_VERSION, OTHER_MODEL = "ready", "version", "model"
+READY, OTHER_VERSION, OTHER_MODEL, OTHER_HOOKS = "ready", "version", "model", "hooks"
 
 _RECIPE = (
     *("client_lr", "batch_size", "local_epochs"),
@@ -47,8 +49,22 @@ def require_sendable(recipe: Recipe) -> None:
             raise InputError(f"Devices cannot be told `{field.name}`; leave it out.")
 
 
+def version_for(hooks: Mapping[str, str]) -> int:
+    """Return the version that a run with these hooks needs of its devices."""
+    return 2 if hooks else 1
+
+
+def read_hooks(content: RecordDict) -> dict[str, str]:
+    """Return the names of the hooks in an instruction or a greeting. They are only compared."""
+    _require_known_version(content)
+    values = content.config_records.get(
+        "hooks" if is_greeting(content) else "shard", ConfigRecord()
+    )
+    return {name: str(values[name]) for name in CLIENT_HOOKS if name in values}
+
+
 def write_instruction(
-    shard: Shard, arrays: ArrayRecord, ftrl: Mapping[str, Any] | None
+    shard: Shard, arrays: ArrayRecord, ftrl: Mapping[str, Any] | None, hooks: Mapping[str, str]
 ) -> RecordDict:
     """Return the request to train. A value of None is left out, since Flower cannot carry it."""
     values: dict[str, Any] = {
@@ -59,9 +75,10 @@ def write_instruction(
         "clip_norm": shard.recipe.clipping.clip_norm,
         "mode": shard.recipe.clipping.mode,
         **{name: getattr(shard.recipe, name) for name in _RECIPE},
+        **hooks,  # here, so that the first release refuses them rather than train without
     }
     given = {name: value for name, value in values.items() if value is not None}
-    content = _versioned(arrays=arrays, shard=ConfigRecord(given))
+    content = _versioned(version_for(hooks), arrays=arrays, shard=ConfigRecord(given))
     if ftrl is not None:
         content["ftrl"] = ConfigRecord({name: ftrl[name] for name in _FTRL})
     return content
@@ -88,7 +105,7 @@ def write_update(
 ) -> RecordDict:
     """Return a device's reply, whose size follows from the instruction alone."""
     values: dict[str, Any] = {
-        "version": VERSION,
+        "version": 1,  # which version 2 has not changed
         "update": update.astype(_FLOAT).tobytes(),
         "weight": float(weight),
         "nonce": os.urandom(16),  # Flower would skip the upload of a reply that equals another
@@ -108,8 +125,8 @@ def write_filler(instruction: RecordDict) -> RecordDict:
 def read_update(content: RecordDict, *, weighted: bool) -> tuple[Update, float, float]:
     """Return a reply's update, weight and vote, none of them checked; or raise."""
     values: Any = content.config_records["reply"]
-    if values.get("version", 1) != VERSION:
-        raise ValueError("the reply is not of the instruction's version")
+    if values.get("version", 1) != 1:
+        raise ValueError("the reply is of an unknown version")
     within = values.get("within")
     return (
         np.frombuffer(values["update"], _FLOAT),
@@ -118,9 +135,13 @@ def read_update(content: RecordDict, *, weighted: bool) -> tuple[Update, float, 
     )
 
 
-def write_greeting(task: str, sizes: Sequence[int]) -> RecordDict:
+def write_greeting(task: str, sizes: Sequence[int], hooks: Mapping[str, str]) -> RecordDict:
     """Return the question whether a device could train a model. No version trains on getting it."""
-    return _versioned(greeting=ConfigRecord({"task": task, "sizes": list(sizes)}))
+    greeting = ConfigRecord({"task": task, "sizes": list(sizes)})
+    content = _versioned(version_for(hooks), greeting=greeting)
+    if hooks:
+        content["hooks"] = ConfigRecord(dict(hooks))
+    return content
 
 
 def is_greeting(content: RecordDict) -> bool:
@@ -140,17 +161,17 @@ def write_answer(state: str) -> RecordDict:
     return RecordDict({"reply": ConfigRecord({"version": VERSION, "state": state})})
 
 
-def read_answer(content: RecordDict) -> str:
+def read_answer(content: RecordDict, needed: int) -> str:
     """Return a greeted device's state. The first release knows no greeting, and says nothing."""
     values = content.config_records.get("reply", ConfigRecord())
     version, state = values.get("version", 1), values.get("state", READY)
-    if not isinstance(version, int) or version < VERSION:
+    if not isinstance(version, int) or version < needed:
         return OTHER_VERSION
-    return OTHER_VERSION if state not in (READY, OTHER_MODEL) else str(state)
+    return OTHER_VERSION if state not in (READY, OTHER_MODEL, OTHER_HOOKS) else str(state)
 
 
-def _versioned(**records: ArrayRecord | ConfigRecord) -> RecordDict:
-    return RecordDict({"protocol": ConfigRecord({"version": VERSION}), **records})
+def _versioned(version: int, **records: ArrayRecord | ConfigRecord) -> RecordDict:
+    return RecordDict({"protocol": ConfigRecord({"version": version}), **records})
 
 
 def _require_known_version(content: RecordDict) -> None:

@@ -14,7 +14,7 @@ from fedpriv.federation.workers.engine import (
     keep_engine_offline,
 )
 from fedpriv.runs.config.layers import gather
-from fedpriv.runs.engine.simulated import Simulation, described_trainer
+from fedpriv.runs.engine.simulated import Simulation, described_trainer, refuse_functions_on_nodes
 from fedpriv.runs.opening import open_run
 from fedpriv.runs.output.closing import closing_summary
 from fedpriv.runs.store.folder import new_folder_name
@@ -35,7 +35,7 @@ def client_app() -> "ClientApp":
     if in_engine():
         os.environ["FEDPRIV_CACHE"] = str(cache_folder())  # before the home folder moves
         keep_engine_offline()
-    return create_client_app(described_trainer)
+    return create_client_app(lambda description, _: described_trainer(description))
 
 
 def _simulate(grid: "Grid", run_config: Mapping[str, Any]) -> None:
@@ -49,5 +49,6 @@ def _simulate(grid: "Grid", run_config: Mapping[str, Any]) -> None:
     if not given.get("resume"):
         given.setdefault("out", new_folder_name())
     with open_run(given, own_task=False) as run:
+        refuse_functions_on_nodes(run.settings.training)
         finished = train(run, runtime=Simulation(EngineNodes(grid)))
         print(printable(closing_summary(finished)))

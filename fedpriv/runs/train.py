@@ -6,6 +6,7 @@ from fedpriv.errors import InputError
 from fedpriv.federation.state import ServerState
 from fedpriv.federation.workers.launch import Workers
 from fedpriv.privacy.release import Costs
+from fedpriv.runs.config.algorithm import hooks_of, server_optimizer_of
 from fedpriv.runs.config.constants import require_same_population, resolve_constants
 from fedpriv.runs.engine.loop import run_rounds
 from fedpriv.runs.engine.private_rounds import PrivateRounds, PrivateSetup
@@ -75,18 +76,23 @@ def _set_up(
     ledger, is_finished = run.ledger, run.status is Status.FINISHED
     if not is_finished:
         warn_before_charging(run)
+    # Before the data are read, since that may charge for a private vocabulary.
+    hooks, optimizer = hooks_of(run.settings.training), server_optimizer_of(run.settings.training)
     display.stage("Preparing the data")
     data = family_of(run.manifest).open_data(run, inputs, display.rows_read)
     task = data.private_task()
 
     display.stage("Planning")
     model, state = starting_point(run, task)
+    if not is_finished:
+        optimizer.check(state.arrays, state.optimizer)
     public = PublicUse(run, data, model)
     clients = runtime.prepare(
         Workload(
             settings=run.settings,
             task=task,
             model=model,
+            hooks=hooks,
             data=data,
             has_rounds_left=not is_finished,
         )
@@ -109,6 +115,7 @@ def _set_up(
         clients=clients,
         secrets=secrets,
         schedule=RoundSchedule(run, constants, state.round, secrets),
+        optimizer=optimizer,
         postprocessing=postprocessing,
     )
     return setup, state, public

@@ -5,7 +5,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 from fedpriv.errors import InputError
-from fedpriv.federation.optimizers import DEFAULT_SERVER_LR
+from fedpriv.federation.optimizers import BUILT_IN
+from fedpriv.runs.config.algorithm import unused_constants
 from fedpriv.runs.tasks.defaults import complete
 from fedpriv.runs.tasks.registry import metric_named
 from fedpriv.sweeps.plan import Cell, ComparisonPlan, Values
@@ -55,7 +56,10 @@ def starting_point(cell: Cell) -> Values:
     """Return the knobs that the user left open, at the preset's values."""
     settings = complete(cell.given)
     training, privacy, start = settings.training, settings.privacy, settings.flat(KNOBS)
-    start["server_lr"] = training.server_lr or DEFAULT_SERVER_LR[training.server_optimizer]
+    for name in start.keys() & unused_constants(training).keys():
+        del start[name]
+    if "server_lr" in start:
+        start["server_lr"] = training.server_lr or BUILT_IN[training.server_optimizer].default_lr
     if privacy.clipping == "none" or privacy.noise_std:  # then it would change ε, or nothing
         del start["clip_norm"]
     return {name: start[name] for name in KNOBS if name in start and name not in cell.given}

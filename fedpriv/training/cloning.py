@@ -1,13 +1,17 @@
-"""Fresh copies of a model, several times faster than `copy.deepcopy` makes them."""
+"""Fresh copies of a model or a hook, several times faster than `copy.deepcopy` makes them."""
 
 import copy
 import io
 import pickle
+import sys
 import types
 from collections.abc import Iterable
 from typing import Any, Generic, TypeVar
 
+import cloudpickle
 import torch
+
+from fedpriv.training.own_code import is_own_code
 
 Original = TypeVar("Original")
 
@@ -22,6 +26,29 @@ class _StructurePickler(pickle.Pickler):
             return None
         self.parts[id(part)] = part
         return id(part)
+
+
+class _FunctionPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Also pickles the user's own functions, with their closures and the globals that they use."""
+
+    parts: dict[int, Any]
+
+    def persistent_id(self, part: Any) -> int | None:
+        if not isinstance(part, torch.Tensor | type | types.ModuleType):
+            return None
+        self.parts[id(part)] = part
+        return id(part)
+
+    def reducer_override(self, part: Any) -> Any:
+        module = sys.modules.get(part.__module__) if isinstance(part, types.FunctionType) else None
+        by_value = cloudpickle.list_registry_pickle_by_value()
+        if module is None or module.__name__ in by_value or not is_own_code(module):
+            return super().reducer_override(part)
+        cloudpickle.register_pickle_by_value(module)
+        try:
+            return super().reducer_override(part)
+        finally:
+            cloudpickle.unregister_pickle_by_value(module)
 
 
 class _StructureUnpickler(pickle.Unpickler):
@@ -39,14 +66,17 @@ class Cloner(Generic[Original]):
     """Pickles an object's structure once, and returns a deep copy of the object on each call."""
 
     def __init__(self, original: Original) -> None:
-        self._original, stream = original, io.BytesIO()
-        pickler = _StructurePickler(stream)
-        self._parts = pickler.parts = {}
+        self._original = original
         try:
-            pickler.dump(original)
-            self._structure = stream.getvalue()
+            self._pickle(_StructurePickler)
         except Exception:  # such as a parametrised layer, which only deepcopy can copy
             self._structure = b""
+
+    def _pickle(self, kind: type[_StructurePickler | _FunctionPickler]) -> None:
+        pickler = kind(stream := io.BytesIO())
+        self._parts = pickler.parts = {}
+        pickler.dump(self._original)
+        self._structure = stream.getvalue()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._original,)
@@ -60,3 +90,11 @@ class Cloner(Generic[Original]):
         unpickler.parts, unpickler.copies = self._parts, copies
         clone: Original = unpickler.load()
         return clone
+
+
+class FunctionCloner(Cloner[Original]):
+    """Copies functions too. Only classes and modules are shared between the copies."""
+
+    def __init__(self, original: Original) -> None:
+        self._original = original
+        self._pickle(_FunctionPickler)

@@ -8,8 +8,11 @@ its whole shard, and the server trains those users again.
 import errno
 import re
 import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from fedpriv.errors import printable
+from fedpriv.training.hooks import HookError
 
 # PyTorch reports most of these as a plain RuntimeError, so only the text tells them apart.
 _WORKER_MESSAGES = re.compile(
@@ -43,8 +46,21 @@ def is_worker_failure(error: BaseException) -> bool:
     return False
 
 
+@contextmanager
+def leaving_out_failed_user() -> Iterator[None]:
+    """End the block silently if one user's training fails, and raise if the worker does."""
+    try:
+        yield
+    except Exception as error:
+        if is_worker_failure(error):
+            raise
+        # Stopping would reveal that this user was sampled.
+
+
 def describe_error(error: BaseException) -> str:
     """Return an error of the user's own code as a short, printable part of a sentence."""
+    if isinstance(error, HookError):
+        return error.cause
     text = textwrap.shorten(str(error)[:1000], 400, placeholder=" ...").rstrip(".")
     text = printable(text).replace("`", "'")  # backticks would turn its words into flags
     return f"{type(error).__name__} ({text})" if text else type(error).__name__

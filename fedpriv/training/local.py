@@ -3,8 +3,9 @@
 import copy
 import math
 import random
-from collections.abc import Callable, Iterator, Sized
+from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -39,6 +40,66 @@ class LocalTask(Protocol):
 
     def user_key(self, user: int) -> int:
         """Return a number that identifies the user."""
+
+
+@dataclass(frozen=True)
+class Batches(Sequence[Any]):
+    """One user's batches, for all of their epochs. Each is loaded when it is asked for."""
+
+    data: Any
+    indices: list[NDArray[np.intp]]
+    device: str
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __iter__(self) -> Iterator[Any]:  # the default would take the data's IndexError for the end
+        return (self[step] for step in range(len(self)))
+
+    def __getitem__(self, step: int | slice) -> Any:
+        if isinstance(step, slice):
+            return Batches(self.data, self.indices[step], self.device)
+        return take_batch(self.data, self.indices[step], self.device)
+
+
+class LocalCopy:
+    """One user's own model and loss, with the weights that the round began with."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        loss: Callable[[Any, Any], torch.Tensor],
+        parameters: list[nn.Parameter],
+        origins: list[torch.Tensor],
+    ) -> None:
+        self.model, self.loss, self.parameters, self.origins = model, loss, parameters, origins
+        # Small steps vanish in 16-bit weights, so those get float32 master weights.
+        self.masters = {
+            position: nn.Parameter(origin.clone())
+            for position, origin in enumerate(origins)
+            if origin.dtype != parameters[position].dtype
+        }
+
+    def stepped_parameters(self) -> list[nn.Parameter]:
+        """Return what an optimiser steps: each parameter, or its master weights."""
+        return [self.masters.get(i, parameter) for i, parameter in enumerate(self.parameters)]
+
+    def weights(self) -> list[torch.Tensor]:
+        """Return their tensors. A forward pass may move those, as flatten_parameters() does."""
+        return [parameter.data for parameter in self.stepped_parameters()]
+
+    def round_masters(self) -> None:
+        """Bring the model's 16-bit parameters up to date."""
+        for position, master in self.masters.items():
+            self.parameters[position].data.copy_(master.data)
+
+    def loss_and_gradients(self, batch: Any) -> tuple[torch.Tensor, Sequence[torch.Tensor | None]]:
+        """Return the loss, and its gradient for each parameter that it depends on."""
+        loss = self.loss(self.model, batch)
+        gradients = torch.autograd.grad(loss, self.parameters, allow_unused=True)
+        if all(gradient is None for gradient in gradients):
+            raise ValueError("the loss ignores the model, or the model is TorchScript")
+        return loss, gradients
 
 
 class TorchTrainer:
@@ -86,7 +147,7 @@ class TorchTrainer:
         self, start: NDArray[np.float32], user: int, recipe: Recipe, rng: np.random.Generator
     ) -> Update:
         try:
-            return self._run_sgd(start, user, recipe, rng)
+            return self._compute_update(start, user, recipe, rng)
         except Exception:
             self._check_device()
             raise
@@ -99,43 +160,40 @@ class TorchTrainer:
             except RuntimeError as error:
                 raise WorkerError(str(error)) from error
 
-    def _run_sgd(
+    def _compute_update(
         self, start: NDArray[np.float32], user: int, recipe: Recipe, rng: np.random.Generator
     ) -> Update:
         data = self._task.user_data(user)
-        batches = recipe.batches(count_examples(data), rng)
+        batches = Batches(data, recipe.batches(count_examples(data), rng), self._device)
         seed_generators(rng)
         origins = self._split_start(start)
         # A forward pass can leave data in buffers, frozen weights or plain attributes, of the model
         # or of the loss. If the next user saw it, one user could affect many updates.
         pairs = zip(origins, self._trainable, strict=True)
         parameters = [nn.Parameter(origin.to(like.dtype, copy=True)) for origin, like in pairs]
-        model, loss_of = self._clone(zip(self._trainable, parameters, strict=True))
-        # Small steps vanish in 16-bit weights, so those get float32 master weights.
-        masters = {i: o.clone() for i, o in enumerate(origins) if o.dtype != parameters[i].dtype}
-        weights = [masters.get(i, p.data) for i, p in enumerate(parameters)]
+        model, loss = self._clone(zip(self._trainable, parameters, strict=True))
         with torch.enable_grad():
-            for step, indices in enumerate(batches, start=1):
-                loss = loss_of(model, take_batch(data, indices, self._device))
-                gradients = torch.autograd.grad(loss, parameters, allow_unused=True)
-                if all(gradient is None for gradient in gradients):
-                    raise ValueError("the loss ignores the model, or the model is TorchScript")
-                # A forward pass may have moved the parameters, as flatten_parameters() does.
-                weights = [masters.get(i, p.data) for i, p in enumerate(parameters)]
-                for weight, gradient in zip(weights, gradients, strict=True):
-                    if gradient is not None:
-                        weight.add_(gradient, alpha=-recipe.client_lr)
-                if recipe.l2_penalty:
-                    torch._foreach_lerp_(weights, origins, 1 - recipe.shrinkage)
-                # The last clip is the one that the guarantee rests on; ClippedSum makes it.
-                if recipe.clip_every_batch and step < len(batches):
-                    _clip_in_place(weights, origins, recipe.clipping)
-                for i, master in masters.items():
-                    parameters[i].data.copy_(master)
+            weights = self._train_copy(LocalCopy(model, loss, parameters, origins), batches, recipe)
         torch._foreach_sub_(weights, origins)
         return (
             torch.cat([change.reshape(-1) for change in weights]).to("cpu", torch.float32).numpy()
         )
+
+    def _train_copy(self, own: LocalCopy, batches: Batches, recipe: Recipe) -> list[torch.Tensor]:
+        """Run SGD, and return the trained weights."""
+        for step, batch in enumerate(batches, start=1):
+            _, gradients = own.loss_and_gradients(batch)
+            weights = own.weights()
+            for weight, gradient in zip(weights, gradients, strict=True):
+                if gradient is not None:
+                    weight.add_(gradient, alpha=-recipe.client_lr)
+            if recipe.l2_penalty:
+                torch._foreach_lerp_(weights, own.origins, 1 - recipe.shrinkage)
+            # The last clip is the one that the guarantee rests on; ClippedSum makes it.
+            if recipe.clip_every_batch and step < len(batches):
+                clip_in_place(weights, own.origins, recipe.clipping)
+            own.round_masters()
+        return own.weights()
 
     def _split_start(self, start: NDArray[np.float32]) -> list[torch.Tensor]:
         """Return the round's model as tensors like the trainable parameters, in 32 bits or more."""
@@ -168,7 +226,7 @@ def preserved_generators() -> Iterator[None]:
         np.random.set_state(numpy)  # noqa: NPY002
 
 
-def _clip_in_place(
+def clip_in_place(
     parameters: list[torch.Tensor], origins: list[torch.Tensor], clipping: Clipping
 ) -> None:
     """Set the parameters to origin + Clip(parameters - origin)."""

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedpriv.privacy.clipping import Clipping, Update
-from fedpriv.training.failures import is_worker_failure
+from fedpriv.training.failures import leaving_out_failed_user
 
 Job = tuple[int, np.random.Generator]  # a user, and the stream for their shuffling and dropout
 
@@ -81,10 +81,8 @@ def one_by_one(
 ) -> Iterator[tuple[int, Update]]:
     """Do the jobs with a function like `Trainer.update`, leaving out users who fail."""
     for user, rng in jobs:
-        try:
+        result = None
+        with leaving_out_failed_user():
             result = update(start, user, recipe, rng)
-        except Exception as error:
-            if is_worker_failure(error):
-                raise
-            continue  # stopping would reveal that this user was sampled
-        yield user, result
+        if result is not None:
+            yield user, result

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from fedpriv.errors import InputError, warn
 from fedpriv.privacy.clipping import Update
 from fedpriv.training.failures import describe_error, is_worker_failure
+from fedpriv.training.hooks import HookError
 from fedpriv.training.recipe import HealthCheck, Recipe, Train, Trainer
 
 _MOST_SEEN = 10_000  # users, in the search for enough who have examples
@@ -140,8 +141,9 @@ def _require_repeatable(
     if changed > len(found.first_steps) / 2:
         raise InputError(
             "Training the same user twice gave different updates, so something carries over "
-            "between users, which voids the guarantee. Keep state in the model itself, not in "
-            "globals or closures, and draw random numbers from torch's default generator."
+            "between users, which voids the guarantee. The model, the loss and any hook must keep "
+            "no state in globals or closures, and draw random numbers from torch's default "
+            "generator."
         )
 
 
@@ -153,6 +155,8 @@ def _one_step(recipe: Recipe) -> Recipe:
 def _remedy(error: Exception) -> str:
     if isinstance(error, FloatingPointError):
         return "Lower `client_lr`, and check the data and the loss for NaN and infinity."
+    if isinstance(error, HookError) and not is_worker_failure(error):
+        return error.remedy
     if is_worker_failure(error):
         return "If memory ran out, lower `batch_size`; `device` cpu explains a GPU's other errors."
     return (

@@ -2,6 +2,7 @@
 
 import json
 import math
+import sys
 import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -25,7 +26,10 @@ from fedpriv.federation.workers.grids import OwnGrid
 from fedpriv.nextword.shape import ModelShape
 from fedpriv.privacy.blt import DpFtrl, Limits
 from fedpriv.privacy.clipping import Clipping
+from fedpriv.runs.config.algorithm import hooks_of
+from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.tasks.text.lstm_shape import describe_model
+from fedpriv.training.hooks import NO_HOOKS, Hooks
 from fedpriv.training.recipe import Recipe
 from tests.serving import serve_round
 
@@ -61,10 +65,12 @@ class Owner:
         self.tell = self.log.append
 
 
-def honest(push, examples=1, owner=None, find=None):
+def honest(push, examples=1, owner=None, find=None, hooks=NO_HOOKS):
     data = [torch.tensor([push] * examples)]
     task = fedpriv.Task(lambda: nn.Linear(2, 1, bias=False), data, lambda net, x: -net(x).mean())
-    app = create_client_app(find or (lambda _: task.trainer(task.model())), owner or Owner())
+    app = create_client_app(
+        find or (lambda _, hooks: task.trainer_with(hooks, task.model())), owner or Owner(), hooks
+    )
     return lambda message: [app(message, Context(0, 1, {}, RecordDict(), {}))]
 
 
@@ -77,9 +83,9 @@ def floats(*values):
     return np.array(values, "<f4").tobytes()
 
 
-def one_round(fleet, recipe=RECIPE, **changes):
+def one_round(fleet, recipe=RECIPE, hooks=NO_HOOKS, **changes):
     users, start = len(fleet.devices), {"weight": np.zeros((1, 2), np.float32)}
-    population = Devices(lambda: fleet.devices, recipe, "")
+    population = Devices(lambda: fleet.devices, recipe, "", hooks)
     served = serve_round(population, fleet, start, **{"users": users} | changes)
     return served.arrays["weight"][0] * users, served
 
@@ -97,7 +103,7 @@ def test_a_device_sends_its_clipped_update_its_weight_and_nothing_else(clipping,
 
 
 def test_a_devices_error_stays_on_the_device():
-    def find(description):
+    def find(description, hooks):
         raise OSError("cannot read my diary")
 
     fleet = Fleet([honest([1.0, 0.0], owner=(owner := Owner()), find=find), honest([math.nan, 0])])
@@ -225,9 +231,9 @@ def test_a_released_server_gets_the_reply_that_it_knows(mechanism):
 
 
 def test_a_device_explains_an_instruction_of_a_later_version():
-    later = RELEASED["ftrl"]["instruction"] | {"protocol": {"version": 2}}
+    later = RELEASED["ftrl"]["instruction"] | {"protocol": {"version": 3}}
     assert is_filler(ask(honest([1.0, 0.0], owner=(owner := Owner())), later))
-    assert "version 2, and this device reads only up to version 1. Upgrade" in owner.log[0]
+    assert "version 3, and this device reads only up to version 2. Upgrade" in owner.log[0]
 
 
 @pytest.mark.parametrize("mechanism", ["poisson", "ftrl"])
@@ -311,22 +317,22 @@ def test_a_greeting_goes_to_all_who_are_online_and_touches_no_data():
     assert fleet.asked == [1, 2, 4]
     assert set(fleet.sent[0].content) == {"protocol", "greeting"}  # the first release needs more
     assert [dict(r.content["reply"]) for r in fleet.replies] == [
-        {"version": 1, "state": "ready"}
+        {"version": 2, "state": "ready"}
     ] * 3
 
 
 def test_released_devices_pass_the_greeting_until_the_version_is_raised(monkeypatch):
     assert greeted([released_device] * 2) == ""
-    monkeypatch.setattr(wire, "VERSION", 2)
+    monkeypatch.setattr(wire, "version_for", lambda hooks: 2)
     with pytest.raises(fedpriv.InputError, match=r"Most .* of version 2\. Install"):
         greeted([released_device] * 2)
 
 
 def test_a_device_explains_a_greeting_of_a_later_version():
     reply = ask(
-        honest([1.0], owner=(owner := Owner())), {"protocol": {"version": 2}, "greeting": {}}
+        honest([1.0], owner=(owner := Owner())), {"protocol": {"version": 3}, "greeting": {}}
     )
-    assert reply == {"version": 1, "state": "version"}
+    assert reply == {"version": 2, "state": "version"}
     assert "Upgrade fedpriv on this device" in owner.log[0]
 
 
@@ -349,3 +355,40 @@ def test_devices_that_only_seem_online_are_greeted_until_one_answers():
     answers = iter([says(times=0), says(times=0), released_device])
     greet(Fleet([lambda message: next(answers)(message)]), "", [2], 1, (said := []).append)
     assert len(said) == 2
+
+
+def hooks(**settings):
+    return hooks_of(Settings.from_flat(settings).training)
+
+
+def test_a_device_runs_its_own_copy_of_the_runs_hooks_and_a_built_in_optimizer():
+    fleet = Fleet([honest([0.3, 0.4], hooks=hooks(update_transform="torch:neg"))])
+    asked = hooks(update_transform=torch.neg, client_optimizer="adam")
+    total, _ = one_round(fleet, hooks=asked, clip_norm=9)
+    assert total == pytest.approx([-1, -1], rel=1e-5)  # Adam's first step is the gradient's sign
+
+
+@pytest.mark.parametrize(
+    ("own", "asked"),
+    [
+        (NO_HOOKS, Hooks(names={"update_transform": "planted_module:neg"})),
+        (NO_HOOKS, Hooks(names={"client_optimizer": "planted_module:neg"})),
+        (hooks(update_transform=torch.abs), hooks(update_transform=torch.neg)),
+        (hooks(update_transform=torch.abs), NO_HOOKS),
+    ],
+)
+def test_a_device_with_other_hooks_imports_nothing_and_is_found_before_any_charge(
+    own, asked, tmp_path, monkeypatch
+):
+    (tmp_path / "planted_module.py").write_text("def neg(update):\n    return -update\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    fleet = Fleet([honest([0.3, 0.4], hooks=own)])
+    with pytest.raises(fedpriv.InputError, match="other hooks than the run"):
+        greet(fleet, "", [2], 1, print, asked)
+    assert one_round(fleet, hooks=asked)[0].tolist() == [0, 0]
+    assert "planted_module" not in sys.modules
+
+
+def test_a_device_that_knows_no_hooks_cannot_join_a_run_that_has_some():
+    with pytest.raises(fedpriv.InputError, match="of version 2"):
+        greet(Fleet([says()]), "", [2], 1, print, hooks(client_optimizer="adam"))

@@ -12,6 +12,7 @@ from fedpriv.federation import wire
 from fedpriv.federation.messages import instruction
 from fedpriv.federation.populations.population import OpenRound
 from fedpriv.federation.shards import Shard
+from fedpriv.training.hooks import NO_HOOKS, Hooks
 from fedpriv.training.recipe import Recipe
 
 
@@ -21,9 +22,16 @@ class Devices:
     A device's node id is its key in the roster, which outlasts its connections.
     """
 
-    def __init__(self, roster: Callable[[], Iterable[int]], recipe: Recipe, task: str) -> None:
+    def __init__(
+        self,
+        roster: Callable[[], Iterable[int]],
+        recipe: Recipe,
+        task: str,
+        hooks: Hooks = NO_HOOKS,
+    ) -> None:
         wire.require_sendable(recipe)
         self._roster, self._recipe, self._task = roster, recipe, task
+        self._hooks = hooks
         self._keys: list[int] = []
         self._awaited: set[int] = set()
 
@@ -50,7 +58,7 @@ class Devices:
             local_seed=charged.local_seed,
         )
         limits = charged.mechanism.limits_for_devices(charged.release)
-        content = wire.write_instruction(shard, opened.arrays, limits)
+        content = wire.write_instruction(shard, opened.arrays, limits, self._hooks.names)
         self._awaited = {self._keys[user] for user in opened.cohort}
         group = str(opened.config["server-round"])
         return [instruction(RecordDict(dict(content)), key, group) for key in self._awaited]

@@ -12,32 +12,46 @@ from flwr.serverapp import Grid
 from fedpriv.errors import InputError, warn
 from fedpriv.federation import wire
 from fedpriv.federation.messages import instruction
+from fedpriv.training.hooks import NO_HOOKS, Hooks
 
 _GROUP = "0 (the server's greeting)"  # the first release writes this into its log as the round
 
 
 def greet(
-    grid: Grid, task: str, sizes: Sequence[int], expected: float, say: Callable[[str], None]
+    grid: Grid,
+    task: str,
+    sizes: Sequence[int],
+    expected: float,
+    say: Callable[[str], None],
+    hooks: Hooks = NO_HOOKS,
 ) -> None:
     """Return once some device has answered. Warn if some cannot take part, and refuse if most.
 
     `expected` is the number of devices that a round needs online in order to be full.
     """
-    states = Counter[str]()
+    states, version = Counter[str](), wire.version_for(hooks.names)
     while not states:
         online = list(grid.get_node_ids())
-        greetings = [instruction(wire.write_greeting(task, sizes), key, _GROUP) for key in online]
-        states.update(wire.read_answer(reply.content) for reply in grid.send_and_receive(greetings))
+        greetings = [
+            instruction(wire.write_greeting(task, sizes, hooks.names), key, _GROUP)
+            for key in online
+        ]
+        replies = grid.send_and_receive(greetings)
+        states.update(wire.read_answer(reply.content, version) for reply in replies)
         if not states:
             say("No device has answered the greeting. No round is charged until one does.")
     causes = {
         wire.OTHER_VERSION: (
-            f"cannot read this server's messages, which are of version {wire.VERSION}. Install the "
+            f"cannot read this server's messages, which are of version {version}. Install the "
             "server's release of fedpriv on them"
         ),
         wire.OTHER_MODEL: (
             "have another model than the server. Give the same `task` to the run and to every "
             "device, or to none"
+        ),
+        wire.OTHER_HOOKS: (
+            "have other hooks than the run. Give the same functions as `client_optimizer`, "
+            "`local_update` and `update_transform` to the run and to every device"
         ),
     }
     found = [cause for state, cause in causes.items() if states[state]]

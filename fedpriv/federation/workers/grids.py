@@ -24,7 +24,7 @@ class Node:
     """The client app with its trainer and context."""
 
     def __init__(self, trainer: Trainer, node: int) -> None:
-        self._app = create_client_app(lambda _: trainer)
+        self._app = create_client_app(lambda *_: trainer)
         self._context = Context(0, node, {}, RecordDict(), {})
 
     def answer(self, message: Message) -> Message:

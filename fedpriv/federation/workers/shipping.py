@@ -3,10 +3,7 @@
 import io
 import pickle
 import sys
-import sysconfig
 from dataclasses import dataclass
-from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -15,6 +12,7 @@ from ray import cloudpickle
 
 from fedpriv.data.store import TokenStore
 from fedpriv.errors import InputError
+from fedpriv.training.own_code import is_own_code
 from fedpriv.training.recipe import HealthCheck, Trainer
 
 
@@ -61,7 +59,7 @@ def pack(trainer: Trainer, health_check: HealthCheck | None, *, portable: bool) 
         if name.isidentifier()
         and name not in ("__main__", "fedpriv")
         and getattr(module, "__name__", None) == name
-        and (_is_local(module) if portable else not _is_importable(name))
+        and (is_own_code(module) if portable else not _is_importable(name))
     ]
     stream, buffers = io.BytesIO(), list[pickle.PickleBuffer]()
     for module in strays:
@@ -85,14 +83,3 @@ def pack(trainer: Trainer, health_check: HealthCheck | None, *, portable: bool) 
 
 def _is_importable(name: str) -> bool:
     return any(finder.find_spec(name, None) for finder in sys.meta_path)
-
-
-def _is_local(module: ModuleType) -> bool:
-    """Say whether a module is the user's own code rather than an installed package."""
-    places = [vars(module).get("__file__"), *vars(module).get("__path__", ())]
-    paths = [Path(place) for place in places if isinstance(place, str)]
-    return any(
-        not path.is_relative_to(sysconfig.get_path("stdlib"))
-        and not {"site-packages", "dist-packages"} & set(path.parts)
-        for path in paths
-    )

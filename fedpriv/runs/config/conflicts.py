@@ -6,7 +6,12 @@ from fedpriv.errors import InputError
 from fedpriv.privacy.parameters import require_accountable
 from fedpriv.privacy.registry import mechanism_named
 from fedpriv.runs.config.constants import mechanism_options
-from fedpriv.runs.config.groups import HoldoutSettings, PrivacySettings, PublicSettings
+from fedpriv.runs.config.groups import (
+    HoldoutSettings,
+    PrivacySettings,
+    PublicSettings,
+    TrainingSettings,
+)
 from fedpriv.runs.config.settings import Settings
 
 _LIMITS = {
@@ -23,6 +28,7 @@ def refuse_conflicts(settings: Settings) -> Settings:
     """Return the settings, unless some contradict each other or pass a limit."""
     _check_limits(settings)
     _check_mechanism(settings)
+    _check_local_update(settings.training)
     _check_privacy(settings.privacy, settings.training.rounds)
     _check_users(settings.holdout, settings.public)
     public, start = settings.public, settings.start
@@ -42,6 +48,21 @@ def _check_limits(settings: Settings) -> None:
         if value is not None and value > _LIMITS[name]:
             raise InputError(
                 f"`{name}` is {value:,}, and the limit is {_LIMITS[name]:,}; lower it."
+            )
+
+
+def _check_local_update(training: TrainingSettings) -> None:
+    if training.local_update is None:
+        return
+    rivals = {
+        "client_optimizer": training.client_optimizer != "sgd",
+        "l2_penalty": training.l2_penalty,
+    }
+    for name, is_set in rivals.items():
+        if is_set:
+            raise InputError(
+                f"`local_update` does all of a user's training, so `{name}` would have no effect. "
+                "Leave one of them out."
             )
 
 

@@ -18,6 +18,7 @@ class Trait(Flag):
     INHERITED = auto()  # a run takes it over from the run that `init` names
     NOT_CARRIED_OVER = auto()  # nobody expects it to stay as it was in that run
     FOR_NODES = auto()  # Flower's simulation nodes are sent it, so it must be no secret
+    HOOK = auto()  # it can be a function, or the name of one
     SIMULATION_ONLY = auto()  # a deployment has no use for it
 
 

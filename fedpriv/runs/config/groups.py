@@ -3,12 +3,16 @@
 The defaults are those for your own Task; a task family's presets replace some.
 """
 
-from typing import Literal
+from typing import Annotated, Literal
 
+from fedpriv.federation.optimizers import BUILT_IN
 from fedpriv.runs.config.fields import Column, Count, Group, Positive, Trait, setting
+from fedpriv.runs.config.functions import AcceptsFunction
 from fedpriv.runs.config.schedule import Phase
+from fedpriv.training.hooks import CLIENT_OPTIMIZERS
 
 NAMED_VOCABULARIES = ("public", "private")  # anything else is a path
+_HOOK = Trait.HOOK | Trait.PATH
 
 
 class ReadingSettings(Group):
@@ -172,7 +176,27 @@ class TrainingSettings(Group):
         "The expected number of users in a round (the cohort). Default: 11% of the users, at most "
         "200.",
     )
-    client_lr: float = setting(0.1, "The learning rate of each user's local SGD.", ge=0)
+    client_optimizer: Annotated[str, AcceptsFunction(CLIENT_OPTIMIZERS)] = setting(
+        "sgd",
+        "Each user's optimiser. It may also be a function from parameters to a "
+        "torch.optim.Optimizer, as file.py:name.",
+        _HOOK | Trait.FOR_NODES,
+    )
+    client_lr: float = setting(
+        0.1, "The learning rate of each user's optimiser. With adam the default is 0.01.", ge=0
+    )
+    local_update: Annotated[str | None, AcceptsFunction()] = setting(
+        None,
+        "A function of (model, batches, loss) that trains one user's copy of the model in place, "
+        "as file.py:name.",
+        _HOOK | Trait.FOR_NODES,
+    )
+    update_transform: Annotated[str | None, AcceptsFunction()] = setting(
+        None,
+        "A function from one user's flat update to another, applied before the final clip, as "
+        "file.py:name.",
+        _HOOK | Trait.FOR_NODES,
+    )
     batch_size: Count = setting(32, "Examples, or sequences, in a local batch.")
     local_epochs: Count = setting(1, "How many passes FedAvg makes over a user's data in a round.")
     l2_penalty: float = setting(
@@ -181,11 +205,14 @@ class TrainingSettings(Group):
     fedsgd_data: Literal["all", "batch"] = setting(
         "all", "Whether FedSGD's gradient is on all of a user's data, or on one batch."
     )
-    server_optimizer: Literal["plain", "momentum", "adam"] = setting(
-        "plain", "How the server applies the noised average."
+    server_optimizer: Annotated[str, AcceptsFunction(BUILT_IN)] = setting(
+        "plain",
+        "How the server applies the noised average. It may also be a function from parameters to "
+        "a torch.optim.Optimizer, as file.py:name.",
+        _HOOK,
     )
     server_lr: Positive | None = setting(
-        None, "The server's learning rate. Default: 1, or 0.01 for adam."
+        None, "The server's learning rate. Default: 1; 0.01 for adam and yogi; 0.1 for adagrad."
     )
     server_lr_decay: float = setting(
         0.0,
@@ -194,7 +221,14 @@ class TrainingSettings(Group):
         le=1,
     )
     server_momentum: float = setting(
-        0.9, "The server's momentum, which is also Adam's β1.", ge=0, lt=1
+        0.9, "The server's momentum, which is also β1 for adam, yogi and adagrad.", ge=0, lt=1
+    )
+    server_beta2: float = setting(
+        0.99, "For adam and yogi, the decay of the squared updates' average (β2).", ge=0, lt=1
+    )
+    server_floor: Positive | None = setting(
+        None,
+        "What adam, yogi and adagrad add to their divisor (τ). Default: 1e-8 for adam, else 0.001.",
     )
     eval_every: Count = setting(10, "Rounds between evaluations.")
     snapshot_every: Count | None = setting(

@@ -8,7 +8,13 @@ from typing import Any
 from fedpriv.data import hub
 from fedpriv.errors import InputError
 from fedpriv.runs.config.groups import NAMED_VOCABULARIES
-from fedpriv.runs.config.settings import FIELDS, NOISE_SETTINGS, PATH_SETTINGS, Settings
+from fedpriv.runs.config.settings import (
+    FIELDS,
+    HOOK_SETTINGS,
+    NOISE_SETTINGS,
+    PATH_SETTINGS,
+    Settings,
+)
 from fedpriv.runs.config.toml_files import flatten, read_toml
 
 
@@ -56,11 +62,11 @@ def clean(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
 
 
 def _is_path(name: str, value: Any, folder: Path) -> bool:
-    """Say whether a setting holds a path; three of them may hold a name instead."""
+    """Say whether a setting holds a path; some may hold a name instead."""
     if name == "vocabulary":
         return not isinstance(value, str) or value not in NAMED_VOCABULARIES
-    if name == "task":
-        return ".py:" in str(value)
+    if name == "task" or name in HOOK_SETTINGS:
+        return ".py:" in str(value) and not callable(value)
     if name == "model":
         return not isinstance(value, str) or (folder / os.path.expanduser(value)).is_dir()
     return name == "out" or name in PATH_SETTINGS - {"data", "public_data"}

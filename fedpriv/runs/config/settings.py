@@ -89,6 +89,7 @@ TRANSIENT = names_with(Trait.TRANSIENT)
 STORED = frozenset(FIELDS) - TRANSIENT
 NOISE_SETTINGS = names_with(Trait.NOISE)
 PATH_SETTINGS = names_with(Trait.PATH)
+HOOK_SETTINGS = names_with(Trait.HOOK)
 ONLY_FINAL_SCORES = {"eval_every": 10**8}  # no run is longer, and the last round is always scored
 
 
@@ -109,7 +110,7 @@ def _explained(error: ValidationError, values: Mapping[str, Any]) -> InputError:
             f"`schedule` is {values['schedule']!r}; give a round after the first and what "
             "changes from it on, such as 80:clip_norm=0.1,noise_multiplier=2."
         )
-    remedy = first["msg"].replace("Input should", "it should")
+    remedy = first["msg"].replace("Input should", "it should").removeprefix("Value error, ")
     if name in ("data", "public_data"):
         remedy = (
             "give a path. `data` also takes a datasets.Dataset, as "

@@ -47,6 +47,7 @@ class PrivateSetup:
     clients: Clients
     secrets: SecretStore
     schedule: RoundSchedule
+    optimizer: ServerOptimizer
     postprocessing: Postprocessing | None
 
 
@@ -64,10 +65,6 @@ class PrivateRounds:
             weight_cap=run.settings.privacy.weight_cap,
             charge=partial(run.ledger.charge, run=run.manifest.id, scope=scope),
             secrets=setup.secrets,
-        )
-        training = run.settings.training
-        self._optimizer = ServerOptimizer(
-            training.server_optimizer, training.server_lr, training.server_momentum
         )
 
     def is_done(self, state: ServerState) -> bool:
@@ -88,7 +85,7 @@ class PrivateRounds:
         if setup.postprocessing is not None:
             average = setup.postprocessing.apply(average, state, parameters)
 
-        after = state.after(average, self._optimizer, setup.schedule.lr_factor(state))
+        after = state.after(average, setup.optimizer, setup.schedule.lr_factor(state))
         setup.task.constrain(after.arrays)
         keep_constraints(setup.model, after.arrays)
         if parameters.tracker is not None:

@@ -14,6 +14,7 @@ from fedpriv.runs.config.groups import PrivacySettings, TrainingSettings
 from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.store.public_ids import Keys
 from fedpriv.runs.tasks.family import TaskData
+from fedpriv.training.hooks import Hooks
 from fedpriv.training.recipe import Recipe
 from fedpriv.training.task import Task
 
@@ -28,6 +29,7 @@ class Workload:
     settings: Settings
     task: Task
     model: nn.Module
+    hooks: Hooks
     data: TaskData | None = None  # for nodes and devices that build the task themselves
     has_rounds_left: bool = True  # a finished run is opened only for its summary
 

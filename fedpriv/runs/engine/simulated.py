@@ -2,28 +2,32 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from fedpriv.errors import InputError
 from fedpriv.federation.populations.availability import Availability
 from fedpriv.federation.populations.hosted_users import HostedUsers, Probe
 from fedpriv.federation.workers.launch import Nodes, Workers
+from fedpriv.runs.config.algorithm import client_functions, hooks_of
 from fedpriv.runs.config.fields import Trait
-from fedpriv.runs.config.groups import OutageSettings, RunningSettings
+from fedpriv.runs.config.groups import OutageSettings, RunningSettings, TrainingSettings
 from fedpriv.runs.config.settings import Settings, names_with
 from fedpriv.runs.engine.runtime import Clients, Runtime, Workload, recipe_of
 from fedpriv.runs.store.secrets import state_folder
 from fedpriv.runs.tasks.registry import family_for
 from fedpriv.training.cohort import user_size
 from fedpriv.training.constraints import check_padding
+from fedpriv.training.hooked import TransformedTrainer
+from fedpriv.training.hooks import Hooks
 from fedpriv.training.layout import Layout
 from fedpriv.training.local import TorchTrainer
 from fedpriv.training.lost_state import check_lost_state
 from fedpriv.training.parameters import to_arrays
-from fedpriv.training.recipe import HealthCheck, Recipe, Trainer
+from fedpriv.training.recipe import HealthCheck, Recipe, Train, Trainer
 from fedpriv.training.trial import try_users
 
 if TYPE_CHECKING:
@@ -44,7 +48,7 @@ class Simulation(Runtime):
     def prepare(self, workload: Workload) -> Clients:
         """Return the users, unless most of those tried fail."""
         settings, task = workload.settings, workload.task
-        trainer = task.trainer(workload.model, settings.running.backend, settings.running.device)
+        trainer = _trainer_for(workload, workload.hooks)
         recipe = recipe_of(settings.training, settings.privacy)
         probe, health_check = None, None
         if workload.has_rounds_left:
@@ -66,14 +70,25 @@ class Simulation(Runtime):
         """Warn of, or refuse, whatever would keep the task's users from training."""
         task, arrays = workload.task, to_arrays(workload.model)
         layout = Layout.of(arrays)
-        train = trainer.update if task.is_built_in else self.nodes.isolated(trainer)
-        sample = _BUILT_IN_TRIAL_USERS if task.is_built_in else _TRIAL_USERS
+        train: Train = trainer.update
+        sample = _BUILT_IN_TRIAL_USERS
+        if workload.hooks.functions:
+            on_trial = _trainer_for(workload, replace(workload.hooks, on_trial=True))
+            train, sample = self.nodes.isolated(on_trial), _TRIAL_USERS
+        elif not task.is_built_in:
+            train, sample = self.nodes.isolated(trainer), _TRIAL_USERS
         start = layout.flatten(arrays, np.float32)
         sound = try_users(trainer, train, start, recipe, len(task.data), sample, self.who)
-        if isinstance(trainer, TorchTrainer) and not task.is_built_in:
-            check_lost_state(*trainer.first_step(sound.user, recipe))
-            check_padding(workload.model, lambda: layout.split(sound.health_check(trainer)))
+        local = trainer.inner if isinstance(trainer, TransformedTrainer) else trainer
+        if isinstance(local, TorchTrainer) and not task.is_built_in:
+            check_lost_state(*local.first_step(sound.user, recipe))
+            check_padding(workload.model, lambda: layout.split(sound.health_check(local)))
         return Probe(sound.user, arrays, recipe), sound.health_check
+
+
+def _trainer_for(workload: Workload, hooks: Hooks) -> Trainer:
+    running = workload.settings.running
+    return workload.task.trainer_with(hooks, workload.model, running.backend, running.device)
 
 
 class _SimulatedClients(Clients):
@@ -114,8 +129,18 @@ def described_trainer(description: str) -> Trainer:
     """Return the trainer for a node that Flower's engine has started."""
     values, data = json.loads(description)
     settings = Settings.from_flat(values)
+    refuse_functions_on_nodes(settings.training)
     task = family_for(values).task_on_node(data, settings)
-    return task.trainer(task.model(), settings.running.backend, settings.running.device)
+    running = settings.running
+    return task.trainer_with(
+        hooks_of(settings.training), task.model(), running.backend, running.device
+    )
+
+
+def refuse_functions_on_nodes(training: TrainingSettings) -> None:
+    """Keep a node of Flower's from importing what a message names."""
+    for name in client_functions(training):
+        raise InputError(f"'flwr run' takes no function as `{name}`; use 'fedpriv simulate'.")
 
 
 def workers_for(running: RunningSettings) -> Workers:

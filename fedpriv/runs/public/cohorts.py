@@ -13,6 +13,7 @@ from fedpriv.privacy.estimators import ExactAverage
 from fedpriv.privacy.parameters import RoundParameters
 from fedpriv.privacy.poisson import PoissonSampling
 from fedpriv.privacy.randomness import Randomness
+from fedpriv.runs.config.algorithm import hooks_of
 from fedpriv.runs.config.groups import OutageSettings
 from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.engine.runtime import Workload
@@ -27,7 +28,9 @@ class PublicCohorts:
         self, task: Task, model: nn.Module, settings: Settings, size: float, workers: Workers
     ) -> None:
         reliable = replace(settings, outages=OutageSettings())
-        workload = Workload(settings=reliable, task=task, model=model)
+        workload = Workload(
+            settings=reliable, task=task, model=model, hooks=hooks_of(settings.training)
+        )
         self._clients = Simulation(workers, "public user").prepare(workload)
         self._task, self._settings, self._grid = task, settings, self._clients.connect()
         self.size = min(max(round(size), 1), self._clients.users)

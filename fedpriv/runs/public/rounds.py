@@ -9,9 +9,9 @@ import torch
 from torch import nn
 
 from fedpriv.errors import InputError
-from fedpriv.federation.optimizers import ServerOptimizer
 from fedpriv.federation.state import ServerState
 from fedpriv.federation.workers.launch import Workers
+from fedpriv.runs.config.algorithm import server_optimizer_of
 from fedpriv.runs.engine.loop import Step
 from fedpriv.runs.engine.round_schedule import decay_factor
 from fedpriv.runs.engine.scoring import score
@@ -19,7 +19,7 @@ from fedpriv.runs.public.cohorts import PublicCohorts
 from fedpriv.runs.store.records import PUBLIC_LOSS
 from fedpriv.runs.store.run_store import RunStore
 from fedpriv.runs.tasks.public_users import PublicUsers
-from fedpriv.training.parameters import load_arrays
+from fedpriv.training.parameters import load_arrays, to_arrays
 from fedpriv.training.task import Task
 from fedpriv.training.user_data import count_examples, take_batch
 
@@ -50,8 +50,8 @@ class PublicRounds:
         self._scored = self._held if public.self_scored else task
         self.users, size = len(trained), settings.public_users_per_round
         self.cohorts = PublicCohorts(task, model, run.settings, size, workers)
-        rate = settings.public_server_lr or training.server_lr
-        self._optimizer = ServerOptimizer(training.server_optimizer, rate, training.server_momentum)
+        self._optimizer = server_optimizer_of(training, settings.public_server_lr)
+        self._optimizer.check(to_arrays(model), {})
 
     def is_done(self, state: ServerState) -> bool:
         """Say whether the last round or a plateau has been reached."""

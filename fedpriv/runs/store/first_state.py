@@ -8,6 +8,7 @@ from torch import nn
 from fedpriv.accounting.charge import Charge
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.errors import InputError
+from fedpriv.federation.optimizers import BUILT_IN
 from fedpriv.federation.state import ServerState
 from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.store.checkpoint import Checkpoint
@@ -61,7 +62,9 @@ def _fork(
     # The rounds after the snapshot were released too.
     ledger.include(charges_to_import(parent, max(snapshot.charges, parent.known_charges())))
     state, manifest = ServerState(arrays=snapshot.arrays), parent.read_manifest()
-    is_same_optimizer = manifest.settings["server_optimizer"] == settings.training.server_optimizer
+    optimizer = settings.training.server_optimizer
+    # A function's stored state would bring the earlier run's learning rate along.
+    is_same_optimizer = manifest.settings["server_optimizer"] == optimizer and optimizer in BUILT_IN
     if is_same_optimizer and not manifest.pretraining:  # whose steps had no noise
         state = replace(state, optimizer=snapshot.optimizer)
     if settings.privacy.clipping == "adaptive":

@@ -11,7 +11,8 @@ from typing import Any
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.data import hub
 from fedpriv.errors import InputError, warn
-from fedpriv.runs.config.settings import PATH_SETTINGS
+from fedpriv.runs.config.functions import short_name
+from fedpriv.runs.config.settings import HOOK_SETTINGS, PATH_SETTINGS
 
 Evidence = Callable[[Path, Path], bool]  # whether a new path holds what an old one did
 
@@ -29,7 +30,7 @@ def is_plainly_moved(old: Path, new: Path) -> bool:
 def moved_paths(
     stored: Mapping[str, Any], given: Mapping[str, Any], evidence: Evidence = could_be_same
 ) -> dict[str, Any]:
-    """Return the given paths that name, in a new place, what the stored ones did."""
+    """Return the given paths and functions that stand, in a new place, for the stored ones."""
     moved = {}
     for name in PATH_SETTINGS:
         olds, news = _listed(stored.get(name)), _listed(given.get(name))
@@ -37,9 +38,19 @@ def moved_paths(
             pairs = zip(olds, news, strict=True)
             if all(old == new or _has_moved(old, new, evidence) for old, new in pairs):
                 moved[name] = given[name]
+    for name in HOOK_SETTINGS & given.keys() & stored.keys():
+        if _is_same_function(stored[name], given[name]):
+            moved[name] = given[name]
     if "ledger" in moved:
         _require_whole_ledger(Path(stored["ledger"]), Path(moved["ledger"]))
     return moved
+
+
+def _is_same_function(old: str | None, new: str) -> bool:
+    """Accept a function of the same name where either was given in Python, and so has no path."""
+    if old is None or not (old.startswith("<") or new.startswith("<")):
+        return False
+    return short_name(old) == short_name(new)
 
 
 def _listed(paths: str | list[str] | None) -> list[str]:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.durable import replace_file, reserved_space
-from fedpriv.federation.optimizers import STATE_VECTORS
+from fedpriv.federation.optimizers import BUILT_IN, ServerOptimizer
 from fedpriv.federation.secret_store import SecretStore
 from fedpriv.federation.state import ServerState
 from fedpriv.privacy.mechanism import Mechanism, Secrets
@@ -176,7 +176,8 @@ class FolderStore(RunStore):
     def room_for_round(self) -> AbstractContextManager[None]:
         training, size = self.settings.training, self.folder.checkpoint.stat().st_size
         if not self.checkpoint.optimizer:  # the first round adds the optimiser's state
-            size += 8 * STATE_VECTORS[training.server_optimizer] * self.checkpoint.coordinates
+            optimizer = BUILT_IN.get(training.server_optimizer, ServerOptimizer)
+            size += 8 * optimizer.state_vectors * self.checkpoint.coordinates
         if training.snapshot_every:
             size *= 2
         return reserved_space(self.folder.path, size + self.folder.model.stat().st_size)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from fedpriv.accounting.charge import Charge, Scope
 from fedpriv.accounting.ledger import Ledger
+from fedpriv.runs.config.algorithm import client_functions
 from fedpriv.runs.store.folder import RunFolder
 from fedpriv.runs.store.manifest import Manifest
 
@@ -13,6 +14,8 @@ def scope_of(manifest: Manifest, *, diagnostics: bool) -> Scope:
     caveats = {code.replace("-", "_") for code in manifest.caveats}
     if diagnostics:
         caveats.add("diagnostics")
+    if client_functions(manifest.run_settings.training):
+        caveats.add("hooks")
     scope = Scope(counted=tuple(manifest.counted), caveats=tuple(sorted(caveats)))
     if manifest.on_devices:  # every enrolled user trains
         return scope

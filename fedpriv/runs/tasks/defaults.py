@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from fedpriv.errors import InputError
+from fedpriv.errors import InputError, warn
+from fedpriv.runs.config.algorithm import unused_constants
 from fedpriv.runs.config.conflicts import refuse_conflicts
 from fedpriv.runs.config.fields import Trait
 from fedpriv.runs.config.layers import overlay
@@ -12,6 +13,7 @@ from fedpriv.runs.tasks.family import TaskFamily
 from fedpriv.runs.tasks.registry import FAMILIES, family_for
 
 _DEFAULT_EPSILON = 8.0
+_ADAM_CLIENT_LR = 0.01
 
 
 def complete(
@@ -32,8 +34,15 @@ def complete(
     if "server_optimizer" in given and given["server_optimizer"] != base.get("server_optimizer"):
         base.pop("server_lr", None)
         base.pop("public_server_lr", None)
+    if given.get("client_optimizer") == "adam" and base.get("client_optimizer") != "adam":
+        base["client_lr"] = _ADAM_CLIENT_LR
+    if "local_update" in given:
+        base.pop("client_optimizer", None)
     settings = refuse_conflicts(Settings.from_flat(overlay(base, given)))
     family.check(settings)
+    for name, cause in unused_constants(settings.training).items():
+        if name in given and given[name] != base.get(name, FIELDS[name].default):
+            warn(f"`{name}` has no effect with this `{cause}`.")
     return settings
 
 

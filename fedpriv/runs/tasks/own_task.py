@@ -1,12 +1,10 @@
 """The family of users' own Tasks, given as an object or named by `--task module:name`."""
 
-import importlib
-import sys
 from collections.abc import Mapping
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedpriv.errors import InputError
+from fedpriv.runs.config.functions import import_named
 from fedpriv.runs.config.groups import ReadingSettings
 from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.store.folder import RunFolder
@@ -83,19 +81,8 @@ def load_task(reference: str) -> "Task":
     """Return the named Task, or what the named function returns. The module may be a .py file."""
     from fedpriv.training.task import Task
 
-    place, _, name = reference.rpartition(":")
-    if not place or not name:
-        raise InputError(f"`task` is {reference!r}; write module:name or file.py:name.")
-    is_file = place.endswith(".py")
-    folder, module = (Path(place).parent, Path(place).stem) if is_file else (Path.cwd(), place)
-    if str(folder) not in sys.path:
-        sys.path.insert(0, str(folder))  # and so on the workers' path too
-    importlib.invalidate_caches()
     try:
-        loaded = importlib.import_module(module)
-        if is_file and Path(loaded.__file__ or "").resolve() != Path(place).resolve():
-            raise ImportError(f"the name {module!r} belongs to another module; rename the file")
-        found = getattr(loaded, name)
+        found = import_named("task", reference)
         task = found() if callable(found) else found
     except InputError:
         raise

@@ -15,7 +15,7 @@ from fedpriv.runs.config.groups import (
     ReadingSettings,
 )
 from fedpriv.runs.config.layers import overlay
-from fedpriv.runs.config.settings import Settings
+from fedpriv.runs.config.settings import HOOK_SETTINGS, Settings
 from fedpriv.runs.store.folder import RunFolder
 from fedpriv.runs.store.run_store import RunStore
 from fedpriv.runs.tasks.family import (
@@ -166,7 +166,7 @@ class LstmFamily(NextWordFamily):
         lstm_shape(settings.architecture, vocabulary=1).require_trainable()
 
     def tuned_values(self, given: Mapping[str, Any], *, private: bool) -> dict[str, Any] | None:
-        changes = {"data", "init", "server_optimizer", *PublicSettings.names()}
+        changes = {"data", "init", *HOOK_SETTINGS, *PublicSettings.names()}
         settings = Settings.from_flat(given)
         if given.keys() & changes or settings.architecture.preset not in (None, "quick"):
             return None
@@ -181,9 +181,10 @@ class LstmFamily(NextWordFamily):
     def remarks(self, settings: Settings, summary: Mapping[str, Any]) -> list[str]:
         remarks = super().remarks(settings, summary)
         if settings.running.backend == "auto" and summary["backend"] == "pytorch":
-            remarks.append(
-                "The native kernel is not built, so this run used the slower PyTorch path."
-            )
+            training = settings.training
+            is_sgd = training.client_optimizer == "sgd" and training.local_update is None
+            cause = "is not built" if is_sgd else "runs only plain SGD"
+            remarks.append(f"The native kernel {cause}, so this run used the slower PyTorch path.")
         return remarks
 
 
