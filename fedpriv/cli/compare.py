@@ -41,13 +41,13 @@ def compare(
     folder = SweepFolder(transient.pop("out", None) or new_folder_name())
     resume = transient.pop("resume", False)
     with resumable(folder.index, "compare"), open_sweep(asked, folder, resume=resume) as plan:
-        from fedpriv.reports.results import relation_notes
+        from fedpriv.reports.results import relation_notes, results_text
         from fedpriv.sweeps.running import run_sweep
 
         report = run_sweep(plan, folder, transient)
     notes = [*relation_notes(report.series), *report.notes]
     facts = {"out": str(folder.path), "runs": _runs(report), "notes": notes}
-    answer(json, facts, f"{_describe(report, notes)}\n\nReport: {folder.page}")
+    answer(json, facts, f"\n{results_text(report.series, notes)}\n\nReport: {folder.page}")
 
 
 def _runs(report: "Report") -> list[dict[str, Any]]:
@@ -66,14 +66,3 @@ def _runs(report: "Report") -> list[dict[str, Any]]:
         for series in report.series
         for seed, run in series.runs.items()
     ]
-
-
-def _describe(report: "Report", notes: list[str]) -> str:
-    from fedpriv.reports.results import projection_notes, results_table
-
-    table = results_table(report.series, most_scores=1)
-    rows = [table.header, *table.rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    notes = [*projection_notes(report.series), *notes]
-    return "\n".join(["", *lines, "", *(f"- {note}" for note in notes)])

@@ -2,13 +2,15 @@
 
 import io
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from fedpriv.errors import InputError
 from fedpriv.reports.panels import GUESS, Charts, Panel, fitted
 
 _STYLE: dict[Any, Any] = {
@@ -29,10 +31,30 @@ _UNDATED: dict[str, dict[str, Any]] = {"svg": {"Date": None}, "pdf": {"CreationD
 _WIDTH, _HEIGHT, _LINE = 4.8, 3.5, 0.19  # inches
 
 
+class NotebookFigure(Figure):
+    """A figure that shows in a notebook even if pyplot has never been used there."""
+
+    def _repr_png_(self) -> bytes:
+        image = io.BytesIO()
+        with _styled():
+            self.savefig(image, format="png", dpi=100)
+        return image.getvalue()
+
+
+def overview(charts: Charts, panels: Sequence[Panel]) -> Figure:
+    """Return a figure of the panels for the caller to show, change or save."""
+    if not panels:
+        raise InputError(
+            "There is nothing to plot, since nothing was scored and there was no noise. Give the "
+            "task an `evaluate`."
+        )
+    with _styled():
+        return _figure(charts, panels)
+
+
 def render(charts: Charts, panels: Sequence[Panel], formats: Sequence[str]) -> dict[str, bytes]:
     """Return a figure of the panels, two a row above one legend, in each of the file formats."""
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+    with _styled():
         figure = _figure(charts, panels)
         images = {}
         for kind in formats:
@@ -40,6 +62,13 @@ def render(charts: Charts, panels: Sequence[Panel], formats: Sequence[str]) -> d
             figure.savefig(image, format=kind, dpi=200, metadata=_UNDATED.get(kind))
             images[kind] = image.getvalue()
     return images
+
+
+@contextmanager
+def _styled() -> Iterator[None]:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        yield
 
 
 def _figure(charts: Charts, panels: Sequence[Panel]) -> Figure:
@@ -52,7 +81,7 @@ def _figure(charts: Charts, panels: Sequence[Panel]) -> Figure:
     height = _HEIGHT if keys else max(2.6, 1.4 + row * len(charts.series))
     legend_lines = -(-len(keys) // across) * _lines([label for _, label in keys])
     size = (columns * _WIDTH, rows * height + _LINE * legend_lines)
-    figure = Figure(figsize=size, layout="constrained")
+    figure = NotebookFigure(figsize=size, layout="constrained")
     for index, panel in enumerate(panels, start=1):
         axes = figure.add_subplot(rows, columns, index, title=panel.title)
         panel.draw(axes)
@@ -79,5 +108,5 @@ def _keys(charts: Charts, panels: Sequence[Panel]) -> list[tuple[Line2D, str]]:
     styles = [(charts.colour(name) | {"markersize": 4}, name) for name in charts.variants]
     styles += [(charts.dash(level) | {"color": "0.2"}, level) for level in charts.levels]
     if charts.guess is not None and any(panel.name.startswith("accuracy") for panel in panels):
-        styles.append((GUESS, "most frequent word"))
+        styles.append((GUESS, charts.guess_label))
     return [(Line2D([], [], **style), fitted(name, 55)) for style, name in styles]

@@ -48,6 +48,7 @@ class Charts:
         baseline = next((name for name in self._scores if metric_named(name).is_baseline), "")
         guesses = {s.first.scores.get(baseline) for s in series}
         self.guess = guesses.pop() if len(guesses) == 1 else None  # if all had one test set
+        self.guess_label = metric_named(baseline).label
 
     def panels(self) -> list[Panel]:
         """Return the charts that there is something to show in."""
@@ -76,6 +77,10 @@ class Charts:
             (adapts, Panel("clip-norm", "Clip norm against rounds", self._clip_norm)),
         ]
         return [panel for wanted, panel in candidates if wanted]
+
+    def main_panels(self) -> list[Panel]:
+        """Return the few charts that one figure shows above a common legend."""
+        return [panel for panel in self.panels() if panel.keyed][:4]
 
     def colour(self, variant: str) -> dict[str, Any]:
         """Return a variant's style. Its marker tells it apart without colour."""

@@ -42,6 +42,15 @@ def results_table(series: Sequence[Series], most_scores: int | None = None) -> T
     return Table([*header, *(metric_named(name).title for name in scores), "True δ"], rows)
 
 
+def results_text(series: Sequence[Series], notes: Sequence[str]) -> str:
+    """Return the table of the main score in aligned columns, above the notes."""
+    table = results_table(series, most_scores=1)
+    rows = [table.header, *table.rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+    return "\n".join([*lines, "", *(f"- {note}" for note in (*projection_notes(series), *notes))])
+
+
 def _epsilon_cell(run: StoredRun) -> str:
     epsilon = format_epsilon(run.guarantee.epsilon)
     if not run.privacy["private"]:

@@ -1,6 +1,7 @@
-"""`simulate`, the Python entry point."""
+"""A simulated run, from settings and from the objects that a Python caller gives."""
 
 import os
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from fedpriv.errors import InputError
@@ -26,20 +27,39 @@ def simulate(
     The keywords are the flags of `fedpriv simulate`, with underscores, and override the TOML file
     `config`. `data` may also be a `datasets.Dataset`. Files are written only if `out` is given.
     """
-    if isinstance(task, str):
-        task, settings["task"] = None, task
-    dataset = None
-    if hasattr(settings.get("data"), "column_names"):
-        dataset = settings.pop("data")
-    given = gather(config, settings)
-    if task is not None and "task" in given:
-        raise InputError("The configuration names a `task` too; give one or the other.")
-    if dataset is not None:
-        given["data"] = [IN_MEMORY]
-    with open_run(given, own_task=task is not None) as run:
-        if dataset is None and IN_MEMORY in run.settings.reading.data:
-            raise InputError("This run read a datasets.Dataset; pass it again as `data`.")
+    inputs, settings = split_inputs(task, settings)
+    given = with_inputs(gather(config, settings), inputs)
+    with open_run(given, own_task=inputs.task is not None) as run:
+        inputs = inputs_for(run.settings.reading.data, inputs)
         # Torch and Flower take seconds to load, so bad settings are refused before they do.
         from fedpriv.runs.train import train
 
-        return train(run, Inputs(task, dataset))
+        return train(run, inputs)
+
+
+def split_inputs(
+    task: "Task | str | None", keywords: Mapping[str, Any]
+) -> tuple[Inputs, dict[str, Any]]:
+    """Return a caller's Task and Dataset, and the keywords that are settings."""
+    settings, dataset = dict(keywords), None
+    if isinstance(task, str):
+        task, settings["task"] = None, task
+    if hasattr(settings.get("data"), "column_names"):
+        dataset = settings.pop("data")
+    return Inputs(task, dataset), settings
+
+
+def with_inputs(given: Mapping[str, Any], inputs: Inputs) -> dict[str, Any]:
+    """Return validated settings in which a Dataset has taken the place of any files."""
+    if inputs.task is not None and "task" in given:
+        raise InputError("The configuration names a `task` too; give one or the other.")
+    return dict(given) if inputs.dataset is None else {**given, "data": [IN_MEMORY]}
+
+
+def inputs_for(data: list[str], inputs: Inputs) -> Inputs:
+    """Return the inputs of a run with this `data` setting, which may name files instead."""
+    if IN_MEMORY not in data:
+        return Inputs(inputs.task)
+    if inputs.dataset is None:
+        raise InputError("This run read a datasets.Dataset; pass it again as `data`.")
+    return inputs

@@ -63,9 +63,9 @@ def train(
     return finish(run, setup.model, scores, backend)
 
 
-def planned_costs(run: RunStore, display: Display, workers: Workers) -> Costs:
+def planned_costs(run: RunStore, inputs: Inputs, display: Display, workers: Workers) -> Costs:
     """Return what a new run's rounds would be charged, refusing the same settings as `train`."""
-    setup, _, _ = _set_up(run, _NO_INPUTS, Simulation(workers), display)
+    setup, _, _ = _set_up(run, inputs, Simulation(workers), display)
     return setup.schedule.costs(run.settings.training.rounds)
 
 

@@ -93,7 +93,7 @@ class SweepFolder:
         figures = {f"figures/{panel.name}": [panel] for panel in panels}
         if panels:
             (self.path / "figures").mkdir(exist_ok=True)
-            figures["curves"] = [panel for panel in panels if panel.keyed][:4]
+            figures["curves"] = charts.main_panels()
         for name, shown in figures.items():
             for kind, image in render(charts, shown, _IMAGE_FORMATS).items():
                 replace_file(self.path / f"{name}.{kind}", image)

@@ -8,7 +8,6 @@ from fedpriv.errors import InputError
 from fedpriv.runs.config.settings import PATH_SETTINGS
 from fedpriv.runs.store.folder import RunFolder
 from fedpriv.runs.store.moves import moved_paths
-from fedpriv.runs.tasks.defaults import complete
 from fedpriv.sweeps.folder import SweepFolder
 from fedpriv.sweeps.plan import ComparisonPlan, read_plan
 from fedpriv.sweeps.tuning import trial_count
@@ -29,6 +28,11 @@ def open_sweep(
         raise InputError(f"{folder.path} already holds files. Choose another `out`.")
     if folder.index.exists():
         stored = _relocated(folder.read_plan(), plan)
+        if stored.own_task and not plan.own_task:
+            raise InputError(
+                f"{folder.path} compares runs of a Task from Python; continue it with "
+                "fedpriv.compare and that Task, or choose another `out`."
+            )
         if plan != stored and not (resume and _adds_nothing(plan, stored)):
             raise InputError(
                 f"{folder.path} holds a comparison with other settings. Continue that with "
@@ -39,7 +43,7 @@ def open_sweep(
         if "ledger_cap" in cell.given and not cell.private:
             raise InputError("No `ledger_cap` admits a run without noise; add --no-baseline.")
         if "init" not in cell.given:  # which settles some settings only when it is read
-            complete(cell.given)
+            cell.settings()
     trial_count(plan)
     with place.claimed():
         if is_new := not folder.index.exists():
@@ -69,4 +73,5 @@ def _adds_nothing(given: ComparisonPlan, stored: ComparisonPlan) -> bool:
         for name, value in given.shared.items()
         if name not in PATH_SETTINGS or stored.shared.get(name) != value
     }
-    return replace(given, shared=rest) == read_plan(None, {})[0]
+    default = replace(read_plan(None, {})[0], own_task=stored.own_task)
+    return replace(given, shared=rest) == default

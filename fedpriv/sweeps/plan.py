@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,12 +10,14 @@ from typing import Any
 from fedpriv.errors import InputError, require_count, require_number
 from fedpriv.reports.results import format_value
 from fedpriv.runs.config.layers import clean, overlay
-from fedpriv.runs.config.settings import NOISE_SETTINGS, TRANSIENT
+from fedpriv.runs.config.settings import NOISE_SETTINGS, TRANSIENT, Settings
 from fedpriv.runs.config.toml_files import flatten, read_toml
+from fedpriv.runs.tasks.defaults import complete
 from fedpriv.runs.tasks.family import TaskFamily
 from fedpriv.runs.tasks.registry import family_for
 
 Values = dict[str, Any]
+_Axis = list[tuple[str, Values]]  # named alternatives, each with its validated settings
 
 NO_NOISE: Values = {"noise_multiplier": 0.0}
 _OPTIONS = ("title", "epsilons", "seeds", "trials", "baseline")
@@ -30,6 +32,7 @@ class Cell:
     variant: str
     level: str
     given: Values  # the settings, but for the seed and what is tuned
+    own_task: bool = False  # its runs train a Task object
 
     @property
     def label(self) -> str:
@@ -39,7 +42,11 @@ class Cell:
     @property
     def family(self) -> TaskFamily:
         """The kind of task that it trains."""
-        return family_for(self.given)
+        return family_for(self.given, own_task=self.own_task)
+
+    def settings(self) -> Settings:
+        """Return its settings with the family's defaults, refusing any that conflict."""
+        return complete(self.given, own_task=self.own_task)
 
     @property
     def private(self) -> bool:
@@ -58,24 +65,32 @@ class ComparisonPlan:
     seeds: int
     trials: int | None  # None leaves it to `tuning.trial_count`
     own_variants: bool  # as against FedAvg and FedSGD
+    own_task: bool = False  # a Task object was given, which no file holds
 
     def cells(self) -> Iterator[Cell]:
         """Yield each variant at each of its levels."""
         for name, changes in self.variants.items():
             given = overlay(self.shared, changes)
             if changes.keys() & NOISE_SETTINGS:
-                yield Cell(variant=name, level="", given=given)
+                yield Cell(variant=name, level="", given=given, own_task=self.own_task)
                 continue
             for level in self.levels:
                 label = _level_name(level) if len(self.levels) > 1 else ""
                 own = _noiseless(given) if label and level == NO_NOISE else given
-                yield Cell(variant=name, level=label, given=overlay(own, level))
+                yield Cell(
+                    variant=name, level=label, given=overlay(own, level), own_task=self.own_task
+                )
 
 
 def read_plan(
-    config: str | os.PathLike[str] | None, flags: Mapping[str, Any]
+    config: str | os.PathLike[str] | None,
+    flags: Mapping[str, Any],
+    own_variants: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> tuple[ComparisonPlan, Values]:
-    """Return the plan of a configuration and flags, and the settings that are not stored."""
+    """Return the plan of a configuration and flags, and the settings that are not stored.
+
+    `own_variants`, from a Python caller, replace the file's and override the flags.
+    """
     path = Path(config or "")
     document = {} if config is None else read_toml(path)
     sweep, variants, group = (
@@ -94,21 +109,30 @@ def read_plan(
             options.pop("epsilons", None)
         options |= {name: layer.pop(name) for name in _OPTIONS if name in layer}
         shared = overlay(shared, clean(layer, folder))
-    named = _variants(variants, sweep, path)
+    axes = [
+        _file_variants(variants, path) if own_variants is None else _given_variants(own_variants)
+    ]
+    axes += [_swept(spelling, values, path) for spelling, values in sweep.items()]
+    source = path if own_variants is None else "`variants`"
+    named = _combinations([axis for axis in axes if axis], source)
+    fixed = TRANSIENT | {"seed"} | (in_flags.keys() if own_variants is None else set())
     for name in sorted({name for changes in named.values() for name in changes}):
-        if name in in_flags or name in TRANSIENT | {"seed"}:
-            raise InputError(f"{path} varies `{name}`, which must be the same for all runs here.")
+        if name in fixed:
+            raise InputError(f"{source} varies `{name}`, which must be the same for all runs here.")
     if named and all(changes.keys() & NOISE_SETTINGS for changes in named.values()):
         for name in ("epsilons", "baseline", *sorted(NOISE_SETTINGS)):
             if flags.get(name):
-                raise InputError(f"Every variant in {path} sets its own noise; leave out `{name}`.")
+                raise InputError(
+                    f"Every variant in {source} sets its own noise; leave out `{name}`."
+                )
     algorithms = [shared["algorithm"]] if "algorithm" in shared else list(_ALGORITHMS)
     names = (_ALGORITHMS[algorithm] for algorithm in algorithms)
     seeds, trials = options.get("seeds", _DEFAULT_SEEDS), options.get("trials")
     require_count("seeds", seeds)
     require_count("trials", trials or 0, least=0)
+    title = path.stem if named and config else " against ".join(named or names)
     plan = ComparisonPlan(
-        title=str(options.get("title") or (path.stem if named else " against ".join(names))),
+        title=str(options.get("title") or title),
         shared={k: v for k, v in shared.items() if k not in TRANSIENT | NOISE_SETTINGS},
         variants=named or {_ALGORITHMS[name]: {"algorithm": name} for name in algorithms},
         levels=_levels(options, {name: shared[name] for name in NOISE_SETTINGS & shared.keys()}),
@@ -134,26 +158,39 @@ def _table(document: Values, key: str, path: Path) -> Values:
     return table
 
 
-def _variants(variants: Values, sweep: Values, path: Path) -> dict[str, Values]:
+def _file_variants(variants: Values, path: Path) -> _Axis:
+    if not all(isinstance(changes, dict) for changes in variants.values()):
+        raise InputError(f"In {path}, write each variant as a table: [variants.NAME].")
+    return [(name, clean(flatten(own, path), path.parent)) for name, own in variants.items()]
+
+
+def _given_variants(variants: Any) -> _Axis:
+    entries = list(variants.items()) if isinstance(variants, Mapping) else []
+    if not entries or not all(isinstance(n, str) and isinstance(v, Mapping) for n, v in entries):
+        raise InputError(
+            "`variants` must give each variant's settings under its name, such as "
+            "{'plain': {}, 'adam': {'server_optimizer': 'adam'}}."
+        )
+    return [(name, clean(changes, Path.cwd())) for name, changes in entries]
+
+
+def _swept(spelling: str, values: Any, path: Path) -> _Axis:
+    name = spelling.replace("-", "_")
+    if not isinstance(values, list) or not values:
+        raise InputError(f"In {path}, sweep {name} over a list, such as {name} = [1, 2].")
+    return [(_value_name(name, value), clean({name: value}, path.parent)) for value in values]
+
+
+def _combinations(axes: list[_Axis], source: Path | str) -> dict[str, Values]:
     """Return the named variants, each with every combination of the swept values."""
-    axes: list[list[tuple[str, Values]]] = []
-    if variants:
-        if not all(isinstance(changes, dict) for changes in variants.values()):
-            raise InputError(f"In {path}, write each variant as a table: [variants.NAME].")
-        axes.append([(name, flatten(changes, path)) for name, changes in variants.items()])
-    for spelling, values in sweep.items():
-        name = spelling.replace("-", "_")
-        if not isinstance(values, list) or not values:
-            raise InputError(f"In {path}, sweep {name} over a list, such as {name} = [1, 2].")
-        axes.append([(_value_name(name, value), {name: value}) for value in values])
     combined: dict[str, Values] = {}
     for choice in itertools.product(*axes) if axes else ():
         name = ", ".join(name for name, _ in choice)
         if name in combined:
-            raise InputError(f"{path} sweeps over {name} twice; keep one.")
+            raise InputError(f"{source} sweeps over {name} twice; keep one.")
         combined[name] = {}
         for _, changes in choice:
-            combined[name] = overlay(combined[name], clean(changes, path.parent))
+            combined[name] = overlay(combined[name], changes)
     return combined
 
 
@@ -175,7 +212,7 @@ def _levels(options: Values, noise: Values) -> list[Values]:
 def _epsilons(given: Any) -> list[float]:
     try:
         parts = given.replace(",", " ").split() if isinstance(given, str) else given
-        epsilons = sorted(set(map(float, parts if isinstance(parts, list | tuple) else [parts])))
+        epsilons = sorted(set(map(float, parts if isinstance(parts, Iterable) else [parts])))
     except (TypeError, ValueError):
         epsilons = []
     if not epsilons:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from contextlib import AbstractContextManager
 from functools import partial
 
 from fedpriv.errors import InputError
@@ -17,8 +18,10 @@ from fedpriv.runs.engine.runtime import Runtime, recipe_of
 from fedpriv.runs.engine.simulated import Simulation, workers_for
 from fedpriv.runs.opening import open_run
 from fedpriv.runs.output.progress import Display, format_scores
+from fedpriv.runs.simulation import inputs_for
 from fedpriv.runs.store.folder import RunFolder
-from fedpriv.runs.tasks.defaults import complete
+from fedpriv.runs.store.run_store import RunStore
+from fedpriv.runs.tasks.family import Inputs
 from fedpriv.runs.tasks.registry import metric_named
 from fedpriv.runs.train import planned_costs, train
 from fedpriv.sweeps import tuning
@@ -28,16 +31,24 @@ from fedpriv.sweeps.plan import Cell, ComparisonPlan, Values
 from fedpriv.sweeps.preflight import check_plan
 
 
-def run_sweep(plan: ComparisonPlan, folder: SweepFolder, transient: Values) -> Report:
-    """Make the runs that are missing, and write the results."""
+def run_sweep(
+    plan: ComparisonPlan,
+    folder: SweepFolder,
+    transient: Values,
+    inputs: Inputs | None = None,
+    *,
+    write_results: bool = True,
+) -> Report:
+    """Make the runs that are missing, and write the table, the figures and the page."""
     running = Settings.from_flat(transient).running
     workers = workers_for(running)
     with Display(running.quiet) as display:
         with workers:
-            report = _Sweep(plan, folder, transient, workers, display).report()
-        display.heading = ""
-        display.stage("Drawing the figures")
-        folder.write_results(plan, report)
+            report = _Sweep(plan, folder, transient, inputs or Inputs(), workers, display).report()
+        if write_results:
+            display.heading = ""
+            display.stage("Drawing the figures")
+            folder.write_results(plan, report)
     return report
 
 
@@ -47,11 +58,12 @@ class _Sweep:
         plan: ComparisonPlan,
         folder: SweepFolder,
         transient: Values,
+        inputs: Inputs,
         workers: Workers,
         display: Display,
     ) -> None:
         self._plan, self._folder, self._transient = plan, folder, transient
-        self._workers, self._display = workers, display
+        self._inputs, self._workers, self._display = inputs, workers, display
         self._trials = tuning.trial_count(plan)
         self._log = Table(["Run", *tuning.KNOBS, "Score"], [])
         self._varied: set[str] = set()  # the knobs that some trial has moved
@@ -82,8 +94,14 @@ class _Sweep:
         where = {
             name: self._transient[name] for name in self._transient.keys() & {"device", "backend"}
         }
-        with open_run(given | where) as run:
-            return planned_costs(run, self._display, self._workers)
+        with self._open(given | where) as run:
+            return planned_costs(run, self._inputs_of(run), self._display, self._workers)
+
+    def _open(self, given: Values) -> AbstractContextManager[RunStore]:
+        return open_run(given, own_task=self._plan.own_task)
+
+    def _inputs_of(self, run: RunStore) -> Inputs:
+        return inputs_for(run.settings.reading.data, self._inputs)
 
     def _tune(self) -> dict[tuple[str, bool], Values]:
         cells = tuning.tuning_cells(self._plan) if self._trials else []
@@ -113,7 +131,7 @@ class _Sweep:
         heading = f"Trial {number}/{cells * self._trials}"
         # The trial before the first charge is exact, so it must not steer the search. Every
         # point therefore gets the same one, at the starting point.
-        settings = complete(cell.given)
+        settings = cell.settings()
         runtime = Simulation(
             self._workers, trial_recipe=recipe_of(settings.training, settings.privacy)
         )
@@ -145,8 +163,8 @@ class _Sweep:
         if not earlier:
             self._display.heading = heading
             where = {"out": str(folder.path), "resume": folder.path.exists()}
-            with open_run(given | self._transient | where) as run:
-                train(run, runtime=runtime, display=self._display, workers=self._workers)
+            with self._open(given | self._transient | where) as run:
+                train(run, self._inputs_of(run), runtime, self._display, self._workers)
         else:
             self._reopen(folder, given)
         stored = StoredRun.read(folder)
@@ -157,6 +175,6 @@ class _Sweep:
     def _reopen(self, folder: RunFolder, given: Values) -> None:
         """Check that a finished run's shared ledger still has it, and note any new paths."""
         paths = {name: given[name] for name in PATH_SETTINGS if name in given}
-        with open_run(paths | {"out": str(folder.path), "resume": True}) as run:
+        with self._open(paths | {"out": str(folder.path), "resume": True}) as run:
             len(run.ledger)  # opening it makes the check
             run.keep_new_paths()

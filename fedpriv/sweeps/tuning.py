@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Sequence
 from fedpriv.errors import InputError
 from fedpriv.federation.optimizers import BUILT_IN
 from fedpriv.runs.config.algorithm import unused_constants
-from fedpriv.runs.tasks.defaults import complete
 from fedpriv.runs.tasks.registry import metric_named
 from fedpriv.sweeps.plan import Cell, ComparisonPlan, Values
 
@@ -54,7 +53,7 @@ def reserve(cell: Cell) -> Values:
 
 def starting_point(cell: Cell) -> Values:
     """Return the knobs that the user left open, at the preset's values."""
-    settings = complete(cell.given)
+    settings = cell.settings()
     training, privacy, start = settings.training, settings.privacy, settings.flat(KNOBS)
     for name in start.keys() & unused_constants(training).keys():
         del start[name]

@@ -1,0 +1,110 @@
+"""`compare`, and what it returns."""
+
+import atexit
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from fedpriv.errors import InputError, printable
+from fedpriv.reports.results import relation_notes, results_text
+from fedpriv.runs.simulation import split_inputs, with_inputs
+from fedpriv.sweeps.folder import SweepFolder
+from fedpriv.sweeps.opening import open_sweep
+from fedpriv.sweeps.plan import read_plan
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from fedpriv.reports.page import Report
+    from fedpriv.training.task import Task
+
+
+class Comparison:
+    """The runs of a comparison, side by side.
+
+    Attributes:
+        table: A dictionary for each run, with its variant, its guarantee and its final scores.
+        notes: What the runs' ε do not add up to, and how their settings were chosen.
+        out: The comparison's folder, or None.
+    """
+
+    def __init__(self, report: "Report", out: Path | None) -> None:
+        self._report, self.out = report, out
+        self.notes = [*relation_notes(report.series), *report.notes]
+        self.table: list[dict[str, Any]] = []
+        for series in report.series:
+            for seed, run in series.runs.items():
+                target = run.settings.privacy.epsilon
+                row = {"variant": series.variant, "target_epsilon": target, "seed": seed}
+                row |= run.privacy
+                self.table.append(row | {k: v for k, v in run.scores.items() if k not in row})
+
+    def plot(self) -> "Figure":
+        """Return a figure of the main score against ε, rounds and computation."""
+        from fedpriv.reports.figures import overview
+        from fedpriv.reports.panels import Charts
+
+        charts = Charts(self._report.series)
+        return overview(charts, charts.main_panels())
+
+    def __repr__(self) -> str:
+        return printable(results_text(self._report.series, self.notes))
+
+
+def compare(
+    task: "Task | str | None" = None,
+    *,
+    config: str | os.PathLike[str] | None = None,
+    variants: Mapping[str, Mapping[str, Any]] | None = None,
+    epsilons: Iterable[float] | float | None = None,
+    seeds: int | None = None,
+    trials: int | None = None,
+    baseline: bool | None = None,
+    title: str | None = None,
+    **settings: Any,
+) -> Comparison:
+    """Run some variants of the settings at equal ε, each with several seeds.
+
+    The other keywords are the settings that all runs share, as in `simulate`. The same call with
+    the same `out` continues after an interruption, and repeats no finished run.
+
+    Args:
+        task: A Task, or its name as module:name. Without one, a built-in model is trained.
+        config: A TOML file of settings and sweeps, which the keywords override.
+        variants: Each variant's own settings, by its name. Default: FedAvg and FedSGD.
+        epsilons: The budgets. Default: 2, 4 and 8.
+        seeds: The number of runs of each variant at each budget. Default: 2.
+        trials: The number of tuning runs for each variant. Default: none if `variants` are given.
+        baseline: Whether to run without noise too. Default: yes.
+        title: The heading of the report.
+    """
+    inputs, settings = split_inputs(task, settings)
+    if isinstance(epsilons, Iterable) and not isinstance(epsilons, str):
+        epsilons = list(epsilons)
+    options = {"epsilons": epsilons, "seeds": seeds, "trials": trials, "baseline": baseline}
+    asked, transient = read_plan(config, settings | options | {"title": title}, variants)
+    if inputs.task is not None and any("task" in own for own in asked.variants.values()):
+        raise InputError("A variant names a `task` too; name the task of every variant instead.")
+    shared = with_inputs(asked.shared, inputs)
+    asked = replace(asked, shared=shared, own_task=inputs.task is not None)
+    out, resume = transient.pop("out", None), transient.pop("resume", False)
+    if resume and out is None:
+        raise InputError("`resume` needs the comparison's folder as `out`.")
+    folder = SweepFolder(out or _temporary_folder())
+    with open_sweep(asked, folder, resume=resume) as plan:
+        # Torch and Flower take seconds to load, so bad settings are refused before they do.
+        from fedpriv.sweeps.running import run_sweep
+
+        report = run_sweep(plan, folder, transient, inputs, write_results=out is not None)
+    return Comparison(report, None if out is None else folder.path)
+
+
+def _temporary_folder() -> str:
+    """Return a folder that lasts as long as this process, since the runs are read from it."""
+    path = tempfile.mkdtemp(prefix="fedpriv-")
+    atexit.register(shutil.rmtree, path, ignore_errors=True)
+    return path
