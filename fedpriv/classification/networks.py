@@ -22,7 +22,8 @@ def small_cnn(shape: ImageShape, classes: int) -> nn.Module:
     features = nn.Sequential(
         nn.Conv2d(shape[0], 16, 5, stride=2, padding=2),
         nn.ReLU(),
-        nn.MaxPool2d(2, ceil_mode=True),
+        nn.AvgPool2d(2, ceil_mode=True),
+        nn.GroupNorm(4, 16, affine=False),
         nn.Conv2d(16, 32, 3, stride=2, padding=1),
         nn.ReLU(),
         nn.GroupNorm(1, 32, affine=False),

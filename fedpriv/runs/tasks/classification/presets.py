@@ -2,16 +2,17 @@
 
 from typing import Any
 
-# A small CNN that learns from a few hundred users under noise, in a few minutes.
+# A small CNN that learns from a few hundred users under noise, in a few minutes. Tuned at ε = 8
+# on MNIST by writer, and scored on writers split off from the training set, never the test writers.
 IMAGES: dict[str, Any] = {
     "network": "small-cnn",
-    "rounds": 50,
+    "rounds": 150,
     "client_lr": 0.05,
     "batch_size": 32,
-    "clip_norm": 0.25,
+    "clip_norm": 0.1,
     "clip_every_batch": False,
     "server_optimizer": "momentum",
-    "server_lr": 1.0,
+    "server_lr": 1.5,
     "server_momentum": 0.7,
     "server_lr_decay": 0.5,
 }
