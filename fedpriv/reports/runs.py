@@ -47,7 +47,8 @@ class StoredRun:
         ledger = folder.existing_ledger(folder.known_charges())
         guarantee = ledger.guarantee(manifest.constants.delta, settings.privacy.accountant)
         evaluated = any(line.keys() - set(RESERVED) for line in history)
-        notes = list(disclosures(manifest, ledger, folder, guarantee.epsilon, evaluated=evaluated))
+        notes = family_of(manifest).scoring_notes(settings)
+        notes += disclosures(manifest, ledger, folder, guarantee.epsilon, evaluated=evaluated)
         if len(history) < planned:
             state = "stopped at its budget" if folder.summary.exists() else "is unfinished"
             notes.insert(0, f"This run {state}, after {len(history)} of {planned} rounds.")

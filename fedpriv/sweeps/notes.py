@@ -16,7 +16,11 @@ _TUNING_IS_EXTRA = "Tuning is not counted in any run's ε."
 
 
 def sweep_notes(
-    plan: ComparisonPlan, series: Sequence[Series], trials: int, varied: Collection[str]
+    plan: ComparisonPlan,
+    series: Sequence[Series],
+    trials: int,
+    varied: Collection[str],
+    scored_on: Collection[str],
 ) -> list[str]:
     """Say what the runs' ε do not add up to, and how their settings were chosen."""
     runs = [run for one in series for run in one.runs.values()]
@@ -34,10 +38,22 @@ def sweep_notes(
     if runs[0].settings.running.seed is not None:
         alone += " They are seeded, so no ε holds against someone who knows the seed."
     alone += _shared_total(runs)
-    notes = [alone, f"{_how_tuned(plan, series, trials, varied)} {_TUNING_IS_EXTRA}"]
+    notes = [alone, f"{_how_tuned(plan, trials, varied, scored_on)} {_TUNING_IS_EXTRA}"]
     if short := sum(run.rounds < run.settings.training.rounds for run in runs):
         notes.append(f"{short} of the runs ended early, having paid for rounds that were cut off.")
     return notes
+
+
+def trial_scoring(trial: StoredRun) -> str:
+    """Say what a tuning run was scored on."""
+    if trial.settings.holdout.score_on != "validation":
+        return (
+            "by the task's `evaluate`, the same that is reported, so the results are optimistic; "
+            "a `validate` avoids that"
+        )
+    if trial.manifest.uses("validation"):
+        return "on validation users, who neither train nor are reported on"
+    return "by the task's `validate` alone; whoever that scores on is not protected"
 
 
 def _shared_total(runs: Sequence[StoredRun]) -> str:
@@ -52,7 +68,7 @@ def _shared_total(runs: Sequence[StoredRun]) -> str:
 
 
 def _how_tuned(
-    plan: ComparisonPlan, series: Sequence[Series], trials: int, varied: Collection[str]
+    plan: ComparisonPlan, trials: int, varied: Collection[str], scored_on: Collection[str]
 ) -> str:
     each = "variant" if plan.own_variants else "algorithm"
     preset = {} if trials else tuning.preset_values(plan, next(plan.cells())) or {}
@@ -68,11 +84,7 @@ def _how_tuned(
         places.append("without noise")
     levels = " and as many ".join(places)
     if trials:
-        scored = (
-            "by the task's own evaluation, the same that is reported"
-            if not series[0].first.manifest.uses("validation")
-            else "on validation users, who neither train nor are reported on"
-        )
+        scored = ", or ".join(sorted(scored_on)) or "in vain, since all of them diverged"
         return f"{effort} {trials} trials {levels}, scored {scored}."
     return (
         f"{effort} {tuning.TRIALS} trials {levels}, on this corpus's validation users. They "

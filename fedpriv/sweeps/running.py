@@ -26,7 +26,7 @@ from fedpriv.runs.tasks.registry import metric_named
 from fedpriv.runs.train import planned_costs, train
 from fedpriv.sweeps import tuning
 from fedpriv.sweeps.folder import SweepFolder
-from fedpriv.sweeps.notes import sweep_notes
+from fedpriv.sweeps.notes import sweep_notes, trial_scoring
 from fedpriv.sweeps.plan import Cell, ComparisonPlan, Values
 from fedpriv.sweeps.preflight import check_plan
 
@@ -67,6 +67,7 @@ class _Sweep:
         self._trials = tuning.trial_count(plan)
         self._log = Table(["Run", *tuning.KNOBS, "Score"], [])
         self._varied: set[str] = set()  # the knobs that some trial has moved
+        self._scored_on: set[str] = set()  # what the trials were scored on, in words
 
     def report(self) -> Report:
         plan, cells, numbers = self._plan, list(self._plan.cells()), itertools.count(1)
@@ -87,7 +88,9 @@ class _Sweep:
                     self._folder.run_folder("runs", number, label), given, heading, label
                 )
             series.append(Series(variant=cell.variant, level=cell.level, runs=runs))
-        notes = sweep_notes(plan, series, self._trials if tuned else 0, self._varied)
+        notes = sweep_notes(
+            plan, series, self._trials if tuned else 0, self._varied, self._scored_on
+        )
         return Report(title=plan.title, series=series, notes=notes, tuning=self._log)
 
     def _costs(self, given: Values) -> Costs:
@@ -125,13 +128,13 @@ class _Sweep:
         number, start = len(self._log.rows) + 1, tuning.starting_point(cell)
         self._varied.update(name for name in point if point[name] != start[name])
         given = cell.given | point | tuning.reserve(cell) | ONLY_FINAL_SCORES
-        if "score_on" in cell.family.settings:
+        settings = cell.settings()
+        if cell.family.can_validate(settings, self._inputs):
             given["score_on"] = "validation"
         folder = self._folder.run_folder("tuning", number, cell.label)
         heading = f"Trial {number}/{cells * self._trials}"
         # The trial before the first charge is exact, so it must not steer the search. Every
         # point therefore gets the same one, at the starting point.
-        settings = cell.settings()
         runtime = Simulation(
             self._workers, trial_recipe=recipe_of(settings.training, settings.privacy)
         )
@@ -143,6 +146,7 @@ class _Sweep:
             return -math.inf
         if not run.scores:
             raise InputError("There is nothing to score the trials on; set `trials` to 0.")
+        self._scored_on.add(trial_scoring(run))
         name = tuning.criterion(list(run.scores))
         self._log.header[-1] = metric_named(name).title
         used = run.settings.flat()

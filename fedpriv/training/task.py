@@ -10,12 +10,16 @@ from torch import nn
 
 from fedpriv.errors import InputError, warn
 from fedpriv.training.batched import BatchedTrainer
+from fedpriv.training.cloning import Cloner
 from fedpriv.training.hooked import trainer_without_sgd, transformed
 from fedpriv.training.hooks import Hooks
 from fedpriv.training.local import TorchTrainer
 from fedpriv.training.per_user import HeldOutUsers
 from fedpriv.training.recipe import Trainer
-from fedpriv.training.user_data import count_examples, is_pandas
+from fedpriv.training.user_data import Collate, CollatedExamples, count_examples
+from fedpriv.training.users import Users, are_made_up, as_users, is_table, require_disjoint
+
+Evaluation = Callable[[Any], Mapping[str, float]]
 
 
 class Task:
@@ -24,17 +28,28 @@ class Task:
     Args:
         model: Builds the model when called without arguments, such as its class.
         data: One entry a user, as a sequence or keyed by user id. Each is an (inputs, targets)
-            pair of tensors or a torch Dataset.
+            pair of tensors, a DataFrame, or a torch or Hugging Face Dataset. It may also be one
+            table with a `user_column`, a pandas groupby, or a partitioner or FederatedDataset of
+            flwr-datasets.
         loss: Returns the mean loss of a model on one batch of one user's examples.
         evaluate: Returns named metrics of a model. Its results are published without noise, so it
             must use public data or users who are not in `data`.
         public: Further users, in the form of `data`, who need no protection and cost no budget.
+        validate: Like `evaluate`, on other data. Tuning calls it instead, and so never sees the
+            test set. Its results are published without noise too.
+        collate: Turns a list of one user's examples into a batch, as a DataLoader's collate_fn
+            does. Examples of unequal length need one.
+        user_column: The column of user ids, if `data` is one DataFrame or Hugging Face Dataset.
 
-    The model and the loss are copied for every user. Neither they nor the data may pass anything
-    from one user to the next through a global or a closure, which would void the guarantee.
+    The model, the loss and `collate` are copied for every user. Neither they nor the data may pass
+    anything from one user to the next through a global or a closure, which would void the
+    guarantee.
     """
 
-    public: Sequence[Any] | Mapping[Any, Any] | None = None
+    public: Users | None = None
+    validate: Evaluation | None = None
+    has_made_up_users = False  # a partitioner has dealt out the examples, whoever they belong to
+    _fresh_collate: Callable[[], Collate] | None = None
     held_out: HeldOutUsers | None = None  # if its accuracy can be told user by user
     is_built_in = False  # fedpriv's own models and data need only a short trial
     starts_untrained = False  # if so, a run does not report the score of its first model
@@ -42,11 +57,14 @@ class Task:
     def __init__(
         self,
         model: Callable[[], nn.Module],
-        data: Sequence[Any] | Mapping[Any, Any],
+        data: Any,
         loss: Callable[[Any, Any], torch.Tensor],
-        evaluate: Callable[[Any], Mapping[str, float]] | None = None,
+        evaluate: Evaluation | None = None,
         *,
-        public: Sequence[Any] | Mapping[Any, Any] | None = None,
+        public: Any = None,
+        validate: Evaluation | None = None,
+        collate: Collate | None = None,
+        user_column: str | int | None = None,
     ) -> None:
         if isinstance(model, nn.Module) or not callable(model):
             raise InputError(
@@ -55,17 +73,32 @@ class Task:
             )
         if not callable(loss):
             raise InputError("A task's loss must be a function of (model, batch).")
-        data = _checked_users("data", data)
+        for name, given in (("evaluate", evaluate), ("validate", validate), ("collate", collate)):
+            if given is not None and not callable(given):
+                takes = "a list of examples" if name == "collate" else "the model"
+                raise InputError(f"A task's {name} must be a function of {takes}.")
+        if user_column is not None and not (is_table(data) or is_table(public)):
+            raise InputError(
+                "`user_column` groups the rows of one DataFrame or Hugging Face Dataset, and this "
+                "task's data are neither; leave it out."
+            )
+        self.model, self.loss, self.evaluate, self.validate = model, loss, evaluate, validate
+        self.data = as_users("data", data, user_column)
         if public is not None:
-            public = _checked_users("public data", public)
-            _require_disjoint(data, public)
-        self.model, self.data, self.loss, self.evaluate = model, data, loss, evaluate
-        self.public = public
-        self._ids = list(data) if isinstance(data, Mapping) else None
+            self.public = as_users("public data", public, user_column)
+            require_disjoint(data, public)  # as they were given, since some entries are copied
+            require_disjoint(self.data, self.public)
+        self.has_made_up_users = are_made_up(data)
+        if collate is not None:
+            self._fresh_collate = Cloner(collate)
+        self._ids = list(self.data) if isinstance(self.data, Mapping) else None
 
     def user_data(self, user: int) -> Any:
-        """Return the data of the user at a position."""
-        return self.data[user if self._ids is None else self._ids[user]]
+        """Return the data of the user at a position, for `count_examples` and `take_batch`."""
+        data = self.data[user if self._ids is None else self._ids[user]]
+        if self._fresh_collate is None or data is None:
+            return data
+        return CollatedExamples(data, self._fresh_collate)
 
     def user_size(self, user: int) -> int:
         """Return the amount of data that the user's weight is computed from."""
@@ -81,6 +114,14 @@ class Task:
         """Return the same task on other users, and without public ones."""
         other = copy.copy(self)
         other.data, other.public, other._ids = data, None, None
+        return other
+
+    def scored_on_validation(self) -> "Task":
+        """Return the same task with `validate` in the place of `evaluate`."""
+        if self.validate is None:
+            raise InputError("`score_on` validation needs a task with a `validate` function.")
+        other = copy.copy(self)
+        other.evaluate, other.held_out = self.validate, None
         return other
 
     def trainer(self, model: nn.Module, backend: str = "auto", device: str = "cpu") -> Trainer:
@@ -117,36 +158,3 @@ class Task:
 
     def constrain(self, arrays: dict[str, Any]) -> None:
         """Adjust the model's arrays in place after a noised step, which costs no privacy."""
-
-
-def _checked_users(name: str, data: Any) -> Sequence[Any] | Mapping[Any, Any]:
-    """Return the users as a sequence or a mapping; a Series of users is taken by position."""
-    if is_pandas(data):
-        if data.ndim != 1 or not data.index.is_unique:
-            raise InputError(
-                f"A task's {name} must have one entry for each user, not a row for each example. "
-                "Group the table, as in {user: rows for user, rows in table.groupby('user')}."
-            )
-        data = list(data)
-    if isinstance(data, str) or not hasattr(data, "__getitem__") or len(data) == 0:
-        raise InputError(f"A task's {name} must be a list with one entry for each of its users.")
-    users: Sequence[Any] | Mapping[Any, Any] = data
-    return users
-
-
-def _require_disjoint(data: Any, public: Any) -> None:
-    """Refuse a user who is in both: the same id, or the same object as their data."""
-
-    def entries(users: Any) -> set[int]:
-        if type(users) is dict:
-            users = list(users.values())
-        if type(users) is not list:  # other containers may build their entries on demand
-            return set()
-        return {id(entry) for entry in users if entry is not None}
-
-    keyed = isinstance(data, Mapping) and isinstance(public, Mapping)
-    if data is public or (keyed and data.keys() & public.keys()) or entries(data) & entries(public):
-        raise InputError(
-            "A user is in both the task's data and its public data, so no ε would protect them. "
-            "Keep each user on one side."
-        )

@@ -1,6 +1,8 @@
-"""One user's examples, given as tensors or tables of equal length or as a torch Dataset."""
+"""One user's examples: columns of equal length, a table, or a sequence such as a Dataset."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -9,31 +11,59 @@ from numpy.typing import NDArray
 from torch.utils._pytree import tree_map_only
 from torch.utils.data import TensorDataset, default_collate
 
+Collate = Callable[[list[Any]], Any]
+
+
+class CollatedExamples:
+    """A user's examples, with the task's own function from a list of them to a batch.
+
+    A list is always a list of examples here, since they may be tensors of unequal length.
+    """
+
+    def __init__(self, data: Any, fresh_collate: Callable[[], Collate]) -> None:
+        self._data, self._fresh_collate = data, fresh_collate
+        if isinstance(data, tuple) and all(_is_array(c) or isinstance(c, list) for c in data):
+            self._columns = list(data) or None
+        else:
+            self._columns = None if isinstance(data, list) else _columns(data)
+
+    def __len__(self) -> int:
+        return _count(self._data, self._columns)
+
+    def batch(self, indices: NDArray[np.intp]) -> Any:
+        """Return what the function makes of the chosen examples."""
+        if self._columns is None:
+            return self._collate(_examples(self._data, indices))
+        cells = (_cells(column, indices) for column in self._columns)
+        return self._collate([_arranged(self._data, row) for row in zip(*cells, strict=True)])
+
+    @cached_property
+    def _collate(self) -> Collate:
+        """This user's own copy, so that a callable object carries nothing to the next user."""
+        return self._fresh_collate()
+
 
 def count_examples(data: Any) -> int:
     """Return how many examples a user has; None stands for a user without any."""
-    if data is None:
-        return 0
-    columns = _columns(data)
-    if columns is None:
-        return len(data)
-    lengths = {len(column) for column in columns}
-    if len(lengths) != 1:
-        raise ValueError("a user's tensors differ in length; each needs one row an example")
-    return lengths.pop()
+    return 0 if data is None else _count(data, _columns(data))
 
 
 def take_batch(data: Any, indices: NDArray[np.intp], device: str = "cpu") -> Any:
     """Return the chosen examples as a DataLoader would: a tuple or dictionary of tensors."""
     if device != "cpu":
-        return tree_map_only(torch.Tensor, lambda part: part.to(device), take_batch(data, indices))
-    columns = _columns(data)
-    if columns is None:
-        return default_collate([data[int(index)] for index in indices])
-    batch = tuple(_take_rows(column, indices) for column in columns)
-    if _has_named_columns(data):
-        return dict(zip(data, batch, strict=True))
-    return batch[0] if _is_array(data) else batch
+        return _moved(take_batch(data, indices), device)
+    if isinstance(data, CollatedExamples):
+        return data.batch(indices)
+    if (columns := _columns(data)) is not None:
+        return _arranged(data, tuple(_take_rows(column, indices) for column in columns))
+    if is_hugging_face(data) and data.format["type"] not in ("torch", "numpy", "custom"):
+        data = data.with_format("torch", data.format["columns"])  # of lists and images too
+    return _stacked(_examples(data, indices))
+
+
+def is_hugging_face(data: Any) -> bool:
+    """Say whether this is a datasets.Dataset."""
+    return hasattr(type(data), "with_format") and hasattr(type(data), "select")
 
 
 def is_pandas(data: Any) -> bool:
@@ -41,15 +71,72 @@ def is_pandas(data: Any) -> bool:
     return hasattr(type(data), "iloc")
 
 
+def _count(data: Any, columns: list[Any] | None) -> int:
+    if columns is None:
+        return len(data)
+    lengths = {len(column) for column in columns}
+    if len(lengths) != 1:
+        raise ValueError(
+            "a user's tensors differ in length; each needs one row an example, unless they are a "
+            "list of examples and the task has a collate function"
+        )
+    return lengths.pop()
+
+
+def _examples(data: Any, indices: NDArray[np.intp]) -> list[Any]:
+    if not is_hugging_face(data):
+        return [data[index] for index in indices.tolist()]
+    if data.format["type"] in ("pandas", "arrow", "polars"):  # in which a row is a whole table
+        data = data.with_format(None, data.format["columns"])
+    if data.format["type"] == "custom":  # a transform may treat its rows as one batch
+        return [data[index] for index in indices.tolist()]
+    return list(data.__getitems__(indices.tolist()))
+
+
+def _cells(column: Any, indices: NDArray[np.intp]) -> list[Any]:
+    if is_pandas(column):
+        return list(column.iloc[indices].to_numpy(copy=True))
+    return [column[index] for index in indices.tolist()]
+
+
+def _arranged(data: Any, values: tuple[Any, ...]) -> Any:
+    """Return a value for each of a user's columns, in the form that the columns have."""
+    if _has_named_columns(data):
+        return dict(zip(data, values, strict=True))
+    return values[0] if _is_array(data) else values
+
+
 def _take_rows(column: Any, indices: NDArray[np.intp]) -> Any:
     if torch.is_tensor(column):
         return column.index_select(0, torch.from_numpy(indices))
     if isinstance(column, list | tuple):
-        return default_collate([column[index] for index in indices])
+        return _stacked(_cells(column, indices))
     rows = column.iloc[indices].to_numpy(copy=True) if is_pandas(column) else column[indices]
-    if isinstance(rows, np.ndarray) and rows.dtype == object:  # each cell is an array, or text
-        return default_collate(list(rows))
+    if isinstance(rows, np.ndarray) and rows.dtype == object:  # cells hold arrays, lists or text
+        return _stacked([torch.tensor(cell) if _lists_numbers(cell) else cell for cell in rows])
     return torch.as_tensor(rows)
+
+
+def _lists_numbers(cell: Any) -> bool:
+    if not isinstance(cell, list):
+        return False
+    return not cell or isinstance(cell[0], Number) or _lists_numbers(cell[0])
+
+
+def _stacked(examples: list[Any]) -> Any:
+    try:
+        return default_collate(examples)
+    except RuntimeError as error:
+        raise ValueError(
+            f"a user's examples cannot be stacked ({error}); for examples of unequal length, give "
+            "the task a collate function that pads them"
+        ) from error
+
+
+def _moved(batch: Any, device: str) -> Any:
+    if hasattr(batch, "to"):  # a tensor, or a container such as a tokeniser's BatchEncoding
+        return batch.to(device)
+    return tree_map_only(torch.Tensor, lambda part: part.to(device), batch)
 
 
 def _is_array(data: Any) -> bool:

@@ -1,3 +1,4 @@
+import itertools
 import json
 
 import datasets
@@ -57,6 +58,35 @@ def test_a_dataset_in_memory_gives_what_its_file_gives(tiny, corpus):
     settings = tiny | ONCE | {"data": rows, "seed": 0, "rounds": 1}
     memory, file = fedpriv.compare(variants=variants, **settings).table
     assert memory["perplexity"] == file["perplexity"]
+
+
+def test_tuning_calls_only_validate_and_the_runs_only_evaluate(regression):
+    calls = []
+
+    def scoring(name):
+        return lambda net: calls.append(name) or {"loss": abs(first_weight(net)["weight"] - 1)}
+
+    public = regression(users=6).data
+    task = regression(evaluate=scoring("test"), validate=scoring("validation"), public=public)
+    settings = QUICK | ONCE | {"public_rounds": 1, "public_users_per_round": 3}
+    comparison = fedpriv.compare(task, variants={"a": {}}, trials=2, **settings)
+    assert [name for name, _ in itertools.groupby(calls)] == ["validation", "test"]
+    assert "`validate` alone; whoever that scores on is not protected" in repr(comparison)
+
+
+def test_tuning_on_the_test_set_is_said_plainly(regression):
+    task = regression(evaluate=first_weight)
+    comparison = fedpriv.compare(task, variants={"a": {}}, trials=2, **QUICK, **ONCE)
+    assert "the results are optimistic" in repr(comparison)
+
+
+def test_one_run_can_be_scored_on_validation(regression):
+    task = regression(evaluate=lambda net: 1 / 0, validate=lambda net: {"score": 7})
+    run = fedpriv.simulate(task, score_on="validation", noise_multiplier=1, **QUICK)
+    assert (run.metrics, run.summary["initial_metrics"]) == ({"score": 7}, {"score": 7})
+    assert "whoever it scores on is not protected" in " ".join(run.summary["notes"])
+    with pytest.raises(fedpriv.InputError, match="with a `validate`"):
+        fedpriv.simulate(regression(), score_on="validation", **QUICK)
 
 
 @pytest.mark.parametrize(

@@ -90,7 +90,8 @@ def _notes(run: RunStore, summary: Mapping[str, Any], shared: Total | None) -> l
             f"Stopped after {summary['rounds']} of {planned} rounds: interrupted rounds stay "
             "charged, and another would exceed the budget."
         )
-    notes += family_of(run.manifest).remarks(run.settings, summary)
+    family = family_of(run.manifest)
+    notes += family.remarks(run.settings, summary) + family.scoring_notes(run.settings)
     notes += disclosures(
         run.manifest, run.ledger, run.folder, summary["epsilon"], evaluated=bool(summary["metrics"])
     )

@@ -38,7 +38,9 @@ def complete(
         base["client_lr"] = _ADAM_CLIENT_LR
     if "local_update" in given:
         base.pop("client_optimizer", None)
-    settings = refuse_conflicts(Settings.from_flat(overlay(base, given)))
+    settings = Settings.from_flat(overlay(base, given))
+    has_own_validation = "validation" not in family.settings  # and so needs no share of the users
+    refuse_conflicts(settings.changed(score_on="held-out") if has_own_validation else settings)
     family.check(settings)
     for name, cause in unused_constants(settings.training).items():
         if name in given and given[name] != base.get(name, FIELDS[name].default):

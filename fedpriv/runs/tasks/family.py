@@ -125,6 +125,10 @@ class TaskFamily(ABC):
         """Return learning rates and a clip norm that were tuned beforehand for such a run."""
         return None
 
+    def can_validate(self, settings: Settings, inputs: Inputs) -> bool:
+        """Say whether tuning can be scored on other data than the results, with `score_on`."""
+        return "score_on" in self.settings
+
     # Nodes and devices
 
     def task_on_node(self, description: Any, settings: Settings) -> "Task":
@@ -152,6 +156,10 @@ class TaskFamily(ABC):
 
     def remarks(self, settings: Settings, summary: Mapping[str, Any]) -> list[str]:
         """Return advice for the end of a run."""
+        return []
+
+    def scoring_notes(self, settings: Settings) -> list[str]:
+        """Return what a reader must know of the data that a run was scored on."""
         return []
 
     def closing_rows(self, summary: Mapping[str, Any], folder: RunFolder) -> list[Row]:

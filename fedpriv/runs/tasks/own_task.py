@@ -21,11 +21,21 @@ class OwnTaskFamily(TaskFamily):
     """The Task brings its model, its data and its evaluation, so there is little to set."""
 
     title = "your own Task"
-    settings = frozenset({"task"})
+    settings = frozenset({"task", "score_on"})
 
     def open_data(self, run: RunStore, inputs: Inputs, on_rows: OnRows) -> TaskData:
-        reference = run.settings.architecture.task
-        return OwnTaskData(load_task(str(reference)) if inputs.task is None else inputs.task)
+        task = _task_of(run.settings, inputs)
+        if run.settings.holdout.score_on == "validation":
+            task = task.scored_on_validation()
+        return OwnTaskData(task)
+
+    def can_validate(self, settings: Settings, inputs: Inputs) -> bool:
+        return _task_of(settings, inputs).validate is not None
+
+    def scoring_notes(self, settings: Settings) -> list[str]:
+        if settings.holdout.score_on != "validation":
+            return []
+        return ["The scores are the task's `validate`; whoever it scores on is not protected."]
 
     def defaults(self, given: Mapping[str, Any], *, after_public: bool) -> dict[str, Any]:
         return {}
@@ -61,10 +71,6 @@ class OwnTaskData(TaskData):
     """The private and public users of a Task."""
 
     def __init__(self, task: "Task") -> None:
-        from fedpriv.training.task import Task
-
-        if not isinstance(task, Task):
-            raise InputError(f"The task is a {type(task).__name__}; build a fedpriv.Task.")
         self._task = task
         self.private_keys, self.has_public_users = id_keys(task.data), task.public is not None
 
@@ -75,6 +81,16 @@ class OwnTaskData(TaskData):
         if self._task.public is None:
             raise InputError("The task has no public users; give it some with Task(public=...).")
         return TaskUsers.of(self._task, self._task.public)
+
+
+def _task_of(settings: Settings, inputs: Inputs) -> "Task":
+    from fedpriv.training.task import Task
+
+    if inputs.task is None:
+        return load_task(str(settings.architecture.task))
+    if not isinstance(inputs.task, Task):
+        raise InputError(f"The task is a {type(inputs.task).__name__}; build a fedpriv.Task.")
+    return inputs.task
 
 
 def load_task(reference: str) -> "Task":
