@@ -19,8 +19,22 @@ RECORDED = {
         "one user to another, as it could through a file, a class or another module."
     ),
     "diagnostics": "Diagnostics are exact and NOT PRIVATE; do not share them.",
+    "partition": (
+        "The users were made up by a partition, which is for experiments: ε covers one made-up "
+        "user's share of the examples, and no real person whose examples lie in several."
+    ),
+    "test_overlap": (
+        "NOT PRIVATE: test users also trained, as in LEAF's usual split. The scores on their data "
+        "are exact, so the guarantee is VOID for them, whatever ε says."
+    ),
 }
 _COUNTED = {"users": "number", "total_weight": "total weight"}
+_READ_OFF = {"classes": "classes", "image_size": "size"}  # of images
+
+
+def is_void(caveats: Collection[str]) -> bool:
+    """Say whether these codes leave users who trained without the protection that ε states."""
+    return "test_overlap" in caveats
 
 
 def common_neighbours(charges: Iterable[Charge]) -> str:
@@ -75,18 +89,31 @@ def find_caveats(charges: Collection[Charge], also: Scope | None = None) -> dict
             f"Some steps of {mechanism_titles(repeated)} were taken twice, as after restoring a "
             "backup. ε counts them at their highest possible cost."
         )
-    if counted := sorted({name for scope in scopes for name in scope.counted}, reverse=True):
-        names = " and ".join(_COUNTED.get(name, name) for name in counted)
-        flags = " and ".join(f"--{name.replace('_', '-')}" for name in counted)
-        found["counted"] = (
-            f"The training users' {names} came from an exact count, which is assumed public. "
-            f"Declaring {flags} avoids that."
-        )
+    if counted := {name for scope in scopes for name in scope.counted}:
+        found["counted"] = _counted(counted)
     recorded = {code for scope in scopes for code in scope.caveats}
     found |= {code: sentence for code, sentence in RECORDED.items() if code in recorded}
     for code in sorted(recorded - RECORDED.keys()):
         found[code] = f"A later version of fedpriv recorded the caveat {code!r}; upgrade fedpriv."
     return found
+
+
+def _counted(settings: set[str]) -> str:
+    counted, read_off = sorted(settings - _READ_OFF.keys())[::-1], sorted(settings & {*_READ_OFF})
+    sentences = []
+    if counted:
+        names = " and ".join(_COUNTED.get(name, name) for name in counted)
+        sentences.append(
+            f"The training users' {names} came from an exact count, which is assumed public."
+        )
+    if read_off:
+        names = " and ".join(_READ_OFF[name] for name in read_off)
+        sentences.append(
+            f"The images' {names} came from the private data without noise, which the model shows "
+            "and ε does not cover."
+        )
+    flags = " and ".join(f"--{name.replace('_', '-')}" for name in (*counted, *read_off))
+    return " ".join([*sentences, f"Declaring {flags} avoids that."])
 
 
 def _unprotected(scopes: Collection[Scope]) -> str:

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 from fedpriv.accounting.accountants import Guarantee, is_private
-from fedpriv.accounting.caveats import RECORDED, common_neighbours, mechanism_assumptions
+from fedpriv.accounting.caveats import RECORDED, common_neighbours, is_void, mechanism_assumptions
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.privacy.release import ZERO_OUT
 
 # Under these caveats a cap still bounds what the releases reveal of every user who trained.
-_WITHIN_A_CAP = {"zero_out", "counted", "repeated_step", *RECORDED} - {"diagnostics"}
+_WITHIN_A_CAP = {"zero_out", "counted", "repeated_step", *RECORDED}
+_WITHIN_A_CAP -= {"diagnostics", "partition", "test_overlap"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +37,7 @@ class Total:
         return cls(
             releases=len(ledger),
             **vars(spent),
-            private=is_private(spent.epsilon),
+            private=is_private(spent.epsilon) and not is_void(caveats),
             neighbours=common_neighbours(ledger),
             seeded="seeded" in caveats,
             caveats=list(caveats),

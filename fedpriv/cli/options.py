@@ -103,6 +103,8 @@ def _flag(name: str) -> inspect.Parameter:
     metavar = {int: "N", float: "X", list[str]: "PATH", str: "TEXT"}.get(kind)
     if name == "schedule":
         kind, metavar = list[str], "CHANGE"
+    if kind == list[float]:
+        kind, metavar = str, "X[,X,X]"
     text = field.description or ""
     if choices := choices_of(name):  # the settings check the choice, in the same words as for TOML
         kind, metavar, text = str, "NAME", f"{' | '.join(choices)}. {text}"

@@ -1,11 +1,19 @@
 """Which users train and which are held out for evaluation."""
 
 import hashlib
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedpriv.data.store import TokenStore
+
+class KeyedUsers(Protocol):
+    """Users of any kind of data."""
+
+    keys: NDArray[np.uint64]  # the hashes of their ids
+
+    def lengths(self) -> NDArray[np.int64]:
+        """Return each user's number of words or examples."""
 
 
 def user_key(user: str) -> int:
@@ -13,13 +21,13 @@ def user_key(user: str) -> int:
     return int.from_bytes(hashlib.sha256(user.encode(errors="surrogatepass")).digest()[:8])
 
 
-def is_public(store: TokenStore, share: float) -> NDArray[np.bool_]:
+def is_public(store: KeyedUsers, share: float) -> NDArray[np.bool_]:
     """Return a mask of the `share` of users with the highest keys, who are treated as public."""
     return ~store.keys < np.uint64(int(share * 2**64))
 
 
 def split_users(
-    store: TokenStore,
+    store: KeyedUsers,
     held_out: float,
     min_tokens: int,
     validation: float = 0.0,

@@ -1,4 +1,4 @@
-"""What all readers share: the options, the size limits, and finding the user and text columns."""
+"""What all readers share: the options, the size limits, and finding the columns."""
 
 import re
 from collections import Counter
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from fedpriv.errors import InputError
 
-RawRow = tuple[object, object]  # an author and a text, as the file has them
+RawRow = tuple[object, object]  # an author and a text or a labelled image, as the file has them
 
 LONGEST_RECORD = 1 << 26  # characters; a record is a line, a row, or one user of a LEAF file
 DEEPEST_NESTING = 100
@@ -18,6 +18,14 @@ _USUAL_NAMES = {
         *("speaker", "sender", "clientid", "owneruserid"),
     ),
     "text": ("text", "body", "selftext", "content", "message", "comment", "utterance", "tweet"),
+    "image": ("image", "img", "pixels", "picture", "photo", "png", "jpg", "x"),
+    "label": ("label", "labels", "class", "target", "character", "digit", "category", "y"),
+}
+# The names in the field's benchmarks, which count only where no usual one is present.
+_BENCHMARK_NAMES = {
+    "user": ("writerid", "characterid", "celebid"),
+    "text": ("x",),
+    "label": ("finelabel", "cls"),
 }
 # Exports without one clear user column: (that column, another that identifies the export).
 _EXPORTS = [
@@ -34,6 +42,8 @@ class ReadOptions:
 
     user_column: str | None = None
     text_column: str | None = None
+    image_column: str | None = None
+    label_column: str | None = None
     format: str | None = None
     encoding: str | None = None
     split: str | None = None
@@ -42,6 +52,8 @@ class ReadOptions:
     one_user: bool = False  # all files are one person's plain text, as on a device
     public: bool = False  # the text may lack authors
     hints: bool = False  # if a named column is absent, detect one instead of failing
+    running_text: bool = False  # a user's rows are one text, in which sliding windows count once
+    partitions: int | None = None  # deal the running text out to so many made-up users
 
 
 @dataclass(frozen=True)
@@ -63,17 +75,29 @@ class Origin:
 
     def columns(self, names: Sequence[str], kind: str, advice: str = "") -> tuple[str | None, str]:
         """Return the user column (None for public text without one) and the text column."""
-        options = self.options
-        expects_user = not options.public or (options.user_column and not options.hints)
-        if not expects_user and not self._matches(names, "user"):
+        if not self._has_users(names):
             text = self._column(names, "text", advice)
             self.detected[f"{kind} with the column {text!r} and no authors"] += 1
             return None, text
-        user, text = (self._column(names, role, advice) for role in _USUAL_NAMES)
+        user, text = (self._column(names, role, advice) for role in ("user", "text"))
         if user == text:
             raise InputError("`user_column` and `text_column` name the same column; give two.")
         self.detected[f"{kind} with columns {user!r} and {text!r}"] += 1
         return user, text
+
+    def image_columns(self, names: Sequence[str], kind: str) -> tuple[str | None, str, str]:
+        """Return the user column (None if there is none and may be none), image and label."""
+        image, label = (self._column(names, role, "") for role in ("image", "label"))
+        advice = " For data without users, give `partition` and `partitions`."
+        user = self._column(names, "user", advice) if self._has_users(names) else None
+        chosen = [name for name in (user, image, label) if name is not None]
+        if len(set(chosen)) < len(chosen):
+            raise InputError(
+                "Two of `user_column`, `image_column` and `label_column` name the same column; "
+                "give each its own."
+            )
+        self.detected[f"{kind} with columns {', '.join(map(repr, chosen))}"] += 1
+        return user, image, label
 
     def reject(self, line: int, problem: str) -> None:
         """Stop at a broken line, or note that it is skipped if the user has asked for that."""
@@ -105,6 +129,11 @@ class Origin:
             "Export flat records, each with a user and a text."
         )
 
+    def _has_users(self, names: Sequence[str]) -> bool:
+        options = self.options
+        expects_user = not options.public or (options.user_column and not options.hints)
+        return bool(expects_user or self._matches(names, "user"))
+
     def _matches(self, names: Sequence[str], role: str) -> list[str]:
         chosen = getattr(self.options, f"{role}_column")
         if chosen in names:
@@ -116,8 +145,10 @@ class Origin:
             return found
         found = [name for name in names if is_usual(name, role)]
         if role == "user" and len(found) != 1:
-            return next(([pair[0]] for pair in _EXPORTS if set(pair) <= set(names)), found)
-        return found
+            found = next(([pair[0]] for pair in _EXPORTS if set(pair) <= set(names)), found)
+        if found or (role == "text" and not self.options.running_text):
+            return found
+        return [name for name in names if _normalize(name) in _BENCHMARK_NAMES.get(role, ())]
 
     def _column(self, names: Sequence[str], role: str, advice: str) -> str:
         found = self._matches(names, role)
@@ -134,7 +165,7 @@ class Origin:
 
 
 def is_usual(name: str, role: str) -> bool:
-    """Say whether this is a usual name for the "user" or the "text" column."""
+    """Say whether this is a usual name for the column of a role, such as "user"."""
     return _normalize(name) in _USUAL_NAMES[role]
 
 

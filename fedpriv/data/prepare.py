@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
 from itertools import chain
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 
 import numpy as np
 from filelock import FileLock
@@ -21,13 +21,16 @@ from fedpriv.data import hub
 from fedpriv.data.holdout import user_key
 from fedpriv.data.origin import ReadOptions
 from fedpriv.data.rows import RowFilter
+from fedpriv.data.running_text import join_rows
 from fedpriv.data.sources import Source, open_sources
-from fedpriv.data.store import STORE_VERSION, Tally, TokenStore, checksum
+from fedpriv.data.store import STORE_VERSION, MappedStore, Tally, TokenStore, checksum
 from fedpriv.data.vocabulary import Encoder, packed_dtype
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError, warn
 
 _BATCH_CHARACTERS = 1 << 21
+
+Store = TypeVar("Store", bound=MappedStore)
 
 
 def cache_folder() -> Path:
@@ -63,7 +66,26 @@ def prepare(
     Warnings about the data are repeated each time, also when the store comes from the cache.
     """
     sources = open_sources([pin(item, options.dataset_config) for item in data], options, Counter())
-    key = [STORE_VERSION, asdict(options), encoder.identity(), [s.fingerprint for s in sources]]
+
+    def write(folder: Path, row_filter: RowFilter) -> None:
+        rows: Iterable[tuple[str, str]]
+        rows = chain.from_iterable(row_filter(source.rows(), source.origin) for source in sources)
+        if options.running_text:
+            rows = join_rows(rows, options.partitions, sources[0].origin)
+        _write_words(folder, rows, row_filter, encoder, on_rows)
+
+    return cached_store(TokenStore, sources, [asdict(options), encoder.identity()], write, cache)
+
+
+def cached_store(
+    kind: type[Store],
+    sources: list[Source],
+    settings: list[Any],
+    write: Callable[[Path, RowFilter], None],
+    cache: Path | None,
+) -> Store:
+    """Return the store of these sources and settings; `write` makes its arrays if need be."""
+    key = [STORE_VERSION, *settings, [source.fingerprint for source in sources]]
     name = hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]
     folder = (cache or create_cache_folder()) / name
     with FileLock(folder.with_suffix(".lock")):
@@ -73,11 +95,13 @@ def prepare(
                 shutil.rmtree(stale, ignore_errors=True)
             partial.mkdir(mode=0o700)  # word ids are as private as the text
             try:
-                _write_store(partial, sources, encoder, on_rows)
+                row_filter = RowFilter()
+                write(partial, row_filter)
+                _seal(partial, sources, row_filter)
                 partial.rename(folder)
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
-        store = TokenStore(folder)
+        store = kind(folder)
     for warning, (first, *others) in store.tally.doubts.items():
         more = f", like {len(others):,} more of the files," if others else ""
         warn(f"{sources[first].origin.name}{more} {warning}")
@@ -92,12 +116,8 @@ def _is_intact(folder: Path) -> bool:
         return False
 
 
-def _write_store(
-    folder: Path, sources: list[Source], encoder: Encoder, on_rows: Callable[[int], None]
-) -> None:
-    row_filter = RowFilter()
-    rows = chain.from_iterable(row_filter(source.rows(), source.origin) for source in sources)
-    _write_words(folder, rows, row_filter, encoder, on_rows)
+def _seal(folder: Path, sources: list[Source], row_filter: RowFilter) -> None:
+    """Add what was read, and then the checksum that marks the store as whole."""
     warnings: dict[str, list[int]] = {}
     for number, source in enumerate(sources):
         for warning in sorted(source.origin.warnings):
@@ -118,13 +138,13 @@ def _write_words(
     on_rows: Callable[[int], None],
 ) -> None:
     """Spill the rows' words to disk as they come, then move each to its user's place."""
-    numbers = row_filter.users
+    numbers: dict[str, int] = {}  # users in the order of their first rows
     counts = np.zeros(0, dtype=np.int64)  # of each user's words
     with tempfile.TemporaryFile(dir=folder) as spill:
         for batch in _batches(rows):
             words, lengths = encoder.pack([text for _, text in batch])
             row_filter.skipped["no words"] += int((lengths == 0).sum())
-            users = np.array([numbers[user] for user, _ in batch])
+            users = np.array([numbers.setdefault(user, len(numbers)) for user, _ in batch])
             counts = np.pad(counts, (0, len(numbers) - len(counts)))
             np.add.at(counts, users, lengths)
             for array in (users, lengths, words.astype(packed_dtype(encoder))):

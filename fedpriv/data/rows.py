@@ -30,24 +30,15 @@ class RowFilter:
 
     def __call__(self, rows: Iterable[RawRow], origin: Origin) -> Iterator[tuple[str, str]]:
         for author, body in rows:
-            self.rows += 1
-            user = unicodedata.normalize("NFC", _as_text(author, "user").strip())
-            text = _as_text(body, "text")
+            user, text = self.author(author, origin), _as_text(body, "text")
             if len(text) > LONGEST_RECORD:
                 raise origin.too_large()
-            if user == NO_AUTHOR and not origin.options.public:
-                self.skipped["missing author"] += 1
-            elif user.lower() in _DELETED:
-                self.skipped["deleted author"] += 1
-            elif user.lower() == "automoderator":
-                self.skipped["AutoModerator"] += 1
-            elif text.strip() in _DELETED:
+            if user is None:
+                continue
+            if text.strip() in _DELETED:
                 self.skipped["deleted text"] += 1
             else:
-                if user not in self.users:
-                    if not origin.options.public:
-                        self._check(user, origin)
-                    self.users[user] = len(self.users)
+                self.number(user, origin)
                 yield user, text
         if broken := origin.broken:
             self.rows += len(broken)
@@ -55,6 +46,28 @@ class RowFilter:
             origin.warnings.add(
                 f"had broken lines: {len(broken):,} skipped, from line {broken[0]}."
             )
+
+    def author(self, cell: object, origin: Origin) -> str | None:
+        """Count a row, and return its author's id, or None if the row is to be skipped."""
+        self.rows += 1
+        user = unicodedata.normalize("NFC", _as_text(cell, "user").strip())
+        if user == NO_AUTHOR and not origin.options.public:
+            self.skipped["missing author"] += 1
+        elif user.lower() in _DELETED:
+            self.skipped["deleted author"] += 1
+        elif user.lower() == "automoderator":
+            self.skipped["AutoModerator"] += 1
+        else:
+            return user
+        return None
+
+    def number(self, user: str, origin: Origin) -> int:
+        """Return the number of the author of a row that is kept, checking an id that is new."""
+        if user not in self.users:
+            if not origin.options.public:
+                self._check(user, origin)
+            self.users[user] = len(self.users)
+        return self.users[user]
 
     def _check(self, user: str, origin: Origin) -> None:
         """Look for signs that a new id is not exactly one new person.

@@ -29,7 +29,26 @@ class Source:
     content: str | None = None  # identifies the data alone, whatever the reading options
 
 
-def open_sources(data: Sequence[Any], options: ReadOptions, detected: Counter[str]) -> list[Source]:
+@dataclass(frozen=True)
+class RowReader:
+    """How rows of one kind, text or images, are taken from a file and from a `datasets` object."""
+
+    file: Callable[[Path, Origin, str | None], Iterator[RawRow]]
+    dataset: Callable[[Any, Origin], Iterator[RawRow]]
+
+
+def _read_text_dataset(dataset: Any, origin: Origin) -> Iterator[RawRow]:
+    from fedpriv.data.formats.tables import read_dataset  # Arrow is slow to import
+
+    return read_dataset(dataset, origin)
+
+
+_TEXT = RowReader(read_file, _read_text_dataset)
+
+
+def open_sources(
+    data: Sequence[Any], options: ReadOptions, detected: Counter[str], reader: RowReader = _TEXT
+) -> list[Source]:
     """Return the sources behind paths, Hub ids and `datasets` objects, or the default corpus."""
     if not data:
         fingerprint = f"chitchat-dataset {version('chitchat-dataset')}"
@@ -39,19 +58,20 @@ def open_sources(data: Sequence[Any], options: ReadOptions, detected: Counter[st
     files: list[DataFile] = []
     for item in data:
         if not isinstance(item, str | os.PathLike):
-            sources[id(item)] = _loaded_source(item, Origin("The data set", options, detected))
+            origin = Origin("The data set", options, detected)
+            sources[id(item)] = _loaded_source(item, origin, reader)
             continue
         origin = Origin(os.fspath(item), options, detected)
         path = Path(origin.name)
         has_splits = path.is_dir() and (options.split or options.dataset_config)
         if origin.name.startswith(hub.PREFIX) or has_splits or hub.is_saved_dataset(path):
-            sources[origin.name] = _hub_source(origin.name.removeprefix(hub.PREFIX), origin)
+            sources[origin.name] = _hub_source(origin.name.removeprefix(hub.PREFIX), origin, reader)
         else:
             found = find_files(origin)
             files += found
             if not (options.one_user or options.public):
                 require_one_text_folder(files)
-            sources |= {file.path.resolve(): _file_source(file, origin) for file in found}
+            sources |= {file.path.resolve(): _file_source(file, origin, reader) for file in found}
     return list(sources.values())
 
 
@@ -63,18 +83,16 @@ def _digest(path: Path) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check its permissions.") from None
 
 
-def _file_source(file: DataFile, origin: Origin) -> Source:
+def _file_source(file: DataFile, origin: Origin, reader: RowReader) -> Source:
     origin = replace(origin, name=str(file.path))
     digest = _digest(file.path)
     content = digest if file.path.stat().st_size >= _DISTINCT_BYTES else None
     user = "this user" if origin.options.one_user else file.user
-    rows = partial(read_file, file.path, origin, user)
+    rows = partial(reader.file, file.path, origin, user)
     return Source(origin, f"{digest} {file.user!r}", rows, content)
 
 
-def _hub_source(name: str, origin: Origin) -> Source:
-    from fedpriv.data.formats.tables import read_dataset
-
+def _hub_source(name: str, origin: Origin, reader: RowReader) -> Source:
     revision = None
     if Path(name).is_dir():
         files = sorted(path for path in Path(name).rglob("*") if path.is_file())
@@ -86,19 +104,17 @@ def _hub_source(name: str, origin: Origin) -> Source:
 
     def rows() -> Iterator[RawRow]:
         with hub.loading(origin.name):
-            yield from read_dataset(hub.load_split(name, origin, revision), origin)
+            yield from reader.dataset(hub.load_split(name, origin, revision), origin)
 
     part = f"{origin.options.dataset_config} {origin.options.split or 'train'}"
     return Source(origin, fingerprint, rows, f"{fingerprint} {part}")
 
 
-def _loaded_source(loaded: Any, origin: Origin) -> Source:
-    from fedpriv.data.formats.tables import read_dataset
-
+def _loaded_source(loaded: Any, origin: Origin, reader: RowReader) -> Source:
     dataset, digest = hub.choose_split(loaded, origin), hashlib.sha256()
-    for row in read_dataset(dataset, replace(origin, detected=Counter())):
+    for row in reader.dataset(dataset, replace(origin, detected=Counter())):
         digest.update(ascii(row).encode())
-    return Source(origin, digest.hexdigest(), lambda: read_dataset(dataset, origin))
+    return Source(origin, digest.hexdigest(), lambda: reader.dataset(dataset, origin))
 
 
 def read_chitchat(detected: Counter[str]) -> Iterator[RawRow]:

@@ -29,26 +29,36 @@ class Tally:
 def checksum(folder: Path) -> bytes:
     """Return a digest of all the files of a store."""
     digests = hashlib.sha256()
-    for path in [*sorted(folder.glob("*.npy")), folder / "tally.json"]:
+    for path in [*sorted(folder.glob("*.npy")), *sorted(folder.glob("*.json"))]:
         with path.open("rb") as file:
             digests.update(hashlib.file_digest(file, "sha256").digest())
     return digests.digest()
 
 
-class TokenStore:
-    """A prepared corpus. Users are ordered by the hash of their id; the ids are not kept."""
+class MappedStore:
+    """Prepared data in a folder of the cache. Of users' ids it keeps only the hashes."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.keys: NDArray[np.uint64] = self._map("keys")
         # A hash of each source's content, to notice one that is given as both private and public.
         self.sources: NDArray[np.uint64] = self._map("sources")
-        self._offsets: NDArray[np.int64] = self._map("offsets")
-        self._words = self._map("words")
         self.tally = Tally(**json.loads((folder / "tally.json").read_bytes()))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.folder,)  # a worker maps the files itself
+
+    def _map(self, name: str) -> NDArray[Any]:
+        return np.asarray(np.load(self.folder / f"{name}.npy", mmap_mode="r", allow_pickle=False))
+
+
+class TokenStore(MappedStore):
+    """A prepared corpus. Users are ordered by the hash of their id."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__(folder)
+        self._offsets: NDArray[np.int64] = self._map("offsets")
+        self._words = self._map("words")
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -65,6 +75,3 @@ class TokenStore:
     def lengths(self) -> NDArray[np.int64]:
         """Return each user's number of words."""
         return np.diff(self._offsets)
-
-    def _map(self, name: str) -> NDArray[Any]:
-        return np.asarray(np.load(self.folder / f"{name}.npy", mmap_mode="r", allow_pickle=False))

@@ -147,7 +147,8 @@ def _inherited(parent: Manifest, given: Mapping[str, Any]) -> dict[str, Any]:
         names -= {"held_out", "validation"}
     is_same_data = data == earlier.reading.data or set(data) & set(earlier.reading.data)
     if is_same_data and not all_public:
-        names |= {"user_column", "public_users"}  # who is one user, and who is protected
+        # These say who is one user, and who is protected.
+        names |= {"user_column", "partition", "partitions", "public_users"}
     # Even a run without a pretrained `model` rules out starting from it with one.
     return earlier.flat({"model", *filter(parent.uses, names)})
 

@@ -27,9 +27,7 @@ def read_file(path: Path, origin: Origin, user: str | None = None) -> Iterator[R
     """Yield a file's rows. With `user`, the file is that user's plain text."""
     with open_bytes(path) as file:
         head = file.peek(512)
-        for magic, problem in _UNREADABLE.items():
-            if re.match(magic, head):
-                raise InputError(f"{path} is {problem}.")
+        refuse_unreadable(path, head)
         if user is None and ARROW_MAGIC.match(head):
             from fedpriv.data.formats.tables import read_table  # Arrow is slow to import
 
@@ -44,6 +42,13 @@ def read_file(path: Path, origin: Origin, user: str | None = None) -> Iterator[R
                 readers = {"json": read_json, "xml": read_stack_exchange}
                 kind = origin.options.format or _guess(start)
                 yield from readers.get(kind, read_delimited)(text, origin)
+
+
+def refuse_unreadable(path: Path, head: bytes) -> None:
+    """Refuse a file whose first bytes show a kind that no reader takes."""
+    for magic, problem in _UNREADABLE.items():
+        if re.match(magic, head):
+            raise InputError(f"{path} is {problem}.")
 
 
 def _guess(start: str) -> str:

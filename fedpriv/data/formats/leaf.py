@@ -16,12 +16,18 @@ _MARKERS = {"<PAD>": "", "<BOS>": "\n", "<EOS>": "\n"}
 
 
 def read_leaf(text: TextIO, origin: Origin) -> Iterator[RawRow]:
-    """Yield a row for each sample, with only one user's samples in memory at a time."""
+    """Yield a row for each sample."""
+    for user, entry in leaf_users(text, origin):
+        yield from ((user, sample) for sample in _texts(entry, origin))
+
+
+def leaf_users(text: TextIO, origin: Origin) -> Iterator[tuple[str, Any]]:
+    """Yield each user with their entry, with only one user's samples in memory at a time."""
     origin.detected["LEAF JSON"] += 1
     has_data = False
     for user, entry in ijson.kvitems(events(text, origin, 2), "user_data"):
         has_data = True
-        yield from ((user, sample) for sample in _texts(entry, origin))
+        yield user, entry
     if not has_data:
         raise InputError(
             f"{origin.name} starts like a LEAF file, but has no user_data. Export it as an array "
@@ -37,7 +43,7 @@ def _texts(entry: Any, origin: Origin) -> list[str]:
     except (KeyError, TypeError):
         raise InputError(
             f"{origin.name} is a LEAF file whose samples are not text. Give Sent140, Reddit or "
-            "Shakespeare, or train on it through your own Task."
+            "Shakespeare; for FEMNIST, set `preset` to images."
         ) from None
     # Shakespeare's samples are windows that slide by one character.
     texts = list(samples[:1])

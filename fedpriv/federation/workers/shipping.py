@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from ray import cloudpickle
 
-from fedpriv.data.store import TokenStore
+from fedpriv.data.store import MappedStore
 from fedpriv.errors import InputError
 from fedpriv.training.own_code import is_own_code
 from fedpriv.training.recipe import HealthCheck, Trainer
@@ -40,8 +40,8 @@ class _Pickler(cloudpickle.CloudPickler):
     portable = False
 
     def reducer_override(self, item: Any) -> Any:
-        if self.portable and isinstance(item, TokenStore):  # by content, not by its files' path
-            return object.__new__, (TokenStore,), vars(item)
+        if self.portable and isinstance(item, MappedStore):  # by content, not by its files' path
+            return object.__new__, (type(item),), vars(item)
         import torch  # not at the top: workers load this module, and the kernel needs no torch
 
         is_data = type(item) is torch.Tensor and item.layout == torch.strided

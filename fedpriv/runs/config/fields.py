@@ -3,7 +3,7 @@
 from enum import Flag, auto
 from typing import Annotated, Any, ClassVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 
 class Trait(Flag):
@@ -49,6 +49,14 @@ def setting(default: Any, description: str, traits: Trait = Trait.NONE, **limits
     )
 
 
+def _as_list(value: Any) -> Any:
+    """Take one number, or several with commas between, for a list."""
+    if isinstance(value, str):
+        return value.split(",")
+    return [value] if isinstance(value, int | float) else value
+
+
 Count = Annotated[int, Field(ge=1)]
 Column = Annotated[str, Field(coerce_numbers_to_str=True)]
 Positive = Annotated[float, Field(gt=0)]
+Numbers = Annotated[list[float], BeforeValidator(_as_list)]

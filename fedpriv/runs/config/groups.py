@@ -6,7 +6,7 @@ The defaults are those for your own Task; a task family's presets replace some.
 from typing import Annotated, Literal
 
 from fedpriv.federation.optimizers import BUILT_IN
-from fedpriv.runs.config.fields import Column, Count, Group, Positive, Trait, setting
+from fedpriv.runs.config.fields import Column, Count, Group, Numbers, Positive, Trait, setting
 from fedpriv.runs.config.functions import AcceptsFunction
 from fedpriv.runs.config.schedule import Phase
 from fedpriv.training.hooks import CLIENT_OPTIMIZERS
@@ -110,6 +110,69 @@ class HoldoutSettings(Group):
     )
 
 
+class BenchmarkSettings(Group):
+    """Separate test data, and made-up users, as the field's benchmarks have them."""
+
+    heading = "Data"
+    shared_traits = Trait.OF_TASK
+
+    test_data: list[str] = setting(
+        [],
+        "Other users or examples to score on, unprotected, in the form of data; may be repeated.",
+        Trait.PATH,
+    )
+    test_split: str | None = setting(
+        None,
+        "The Hugging Face split to score on: of test_data, or without that, of data. Default: "
+        "test, of test_data.",
+    )
+    allow_test_overlap: bool = setting(
+        False, "Accept test users who also train, as in LEAF's split. This VOIDS the guarantee."
+    )
+    partition: str | None = setting(
+        None,
+        "For experiments, deal the examples out to made-up users: iid, dirichlet:ALPHA or "
+        "shards:CLASSES. Any user column is then ignored.",
+        Trait.FOR_NODES,
+    )
+    partitions: Count | None = setting(
+        None, "How many users the partition makes.", Trait.FOR_NODES, le=10**8
+    )
+
+
+class ImageSettings(Group):
+    """How a table's rows become labelled images."""
+
+    heading = "Images"
+    shared_traits = Trait.OF_TASK
+
+    image_column: Column | None = setting(None, "The column of images. Default: detected.")
+    label_column: Column | None = setting(
+        None, "The column of the class to predict. Default: detected."
+    )
+    classes: Column | None = setting(
+        None,
+        "The number of classes, or their names with commas between. Default: the data's "
+        "ClassLabel names, or else found in the data and disclosed.",
+        Trait.INHERITED,
+    )
+    image_size: Column | None = setting(
+        None,
+        "Convert every image to HEIGHTxWIDTHxCHANNELS, such as 32x32x3. Default: the size that "
+        "all of them share.",
+        Trait.INHERITED,
+    )
+    pixel_mean: Numbers = setting(
+        [0.5],
+        "Subtracted from pixels on a scale of 0 to 1: one number, or one for each channel. It "
+        "must not come from private data.",
+        Trait.INHERITED,
+    )
+    pixel_std: Numbers = setting(
+        [0.5], "What pixels are then divided by, in the same form.", Trait.INHERITED
+    )
+
+
 class ArchitectureSettings(Group):
     """Which model is trained."""
 
@@ -128,6 +191,15 @@ class ArchitectureSettings(Group):
     lora_rank: Count | None = setting(
         None,
         "Train LoRA adapters of this rank. Default: the whole Hugging Face model.",
+        Trait.INHERITED,
+    )
+    network: Literal["logistic", "small-cnn", "cnn"] = setting(
+        "small-cnn", "The network that classifies images.", Trait.INHERITED
+    )
+    alphabet: str | None = setting(
+        None,
+        "The characters to predict, as one string; any other is unknown. It must not come from "
+        "private data. Default: printable ASCII and the line break.",
         Trait.INHERITED,
     )
     embedding_size: Count = setting(96, "Dimensions of the tied word embedding.", Trait.INHERITED)

@@ -9,6 +9,7 @@ from fedpriv.data import hub
 from fedpriv.errors import InputError
 from fedpriv.runs.config.groups import NAMED_VOCABULARIES
 from fedpriv.runs.config.settings import (
+    DATA_SETTINGS,
     FIELDS,
     HOOK_SETTINGS,
     NOISE_SETTINGS,
@@ -52,7 +53,7 @@ def clean(values: Mapping[str, Any], folder: Path) -> dict[str, Any]:
             return hub.PREFIX + (locate(name) if (folder / name).exists() else name)
         return locate(item)
 
-    for name in given.keys() & {"data", "public_data"}:
+    for name in given.keys() & DATA_SETTINGS:
         several = isinstance(given[name], list | tuple)
         given[name] = list(map(locate_data, given[name] if several else [given[name]]))
     for name, value in given.items():
@@ -69,4 +70,4 @@ def _is_path(name: str, value: Any, folder: Path) -> bool:
         return ".py:" in str(value) and not callable(value)
     if name == "model":
         return not isinstance(value, str) or (folder / os.path.expanduser(value)).is_dir()
-    return name == "out" or name in PATH_SETTINGS - {"data", "public_data"}
+    return name == "out" or name in PATH_SETTINGS - DATA_SETTINGS

@@ -13,7 +13,9 @@ from fedpriv.privacy.registry import mechanism_named
 from fedpriv.runs.config.fields import Group, Trait
 from fedpriv.runs.config.groups import (
     ArchitectureSettings,
+    BenchmarkSettings,
     HoldoutSettings,
+    ImageSettings,
     OutageSettings,
     PrivacySettings,
     PublicSettings,
@@ -32,6 +34,8 @@ class Settings:
     reading: ReadingSettings
     text: TextSettings
     holdout: HoldoutSettings
+    benchmark: BenchmarkSettings
+    images: ImageSettings
     architecture: ArchitectureSettings
     start: StartSettings
     training: TrainingSettings
@@ -90,6 +94,7 @@ STORED = frozenset(FIELDS) - TRANSIENT
 NOISE_SETTINGS = names_with(Trait.NOISE)
 PATH_SETTINGS = names_with(Trait.PATH)
 HOOK_SETTINGS = names_with(Trait.HOOK)
+DATA_SETTINGS = frozenset({"data", "test_data", "public_data"})  # each a list of sources
 ONLY_FINAL_SCORES = {"eval_every": 10**8}  # no run is longer, and the last round is always scored
 
 
@@ -111,7 +116,7 @@ def _explained(error: ValidationError, values: Mapping[str, Any]) -> InputError:
             "changes from it on, such as 80:clip_norm=0.1,noise_multiplier=2."
         )
     remedy = first["msg"].replace("Input should", "it should").removeprefix("Value error, ")
-    if name in ("data", "public_data"):
+    if name in DATA_SETTINGS:
         remedy = (
             "give a path. `data` also takes a datasets.Dataset, as "
             "datasets.Dataset.from_pandas(frame) makes of a DataFrame"

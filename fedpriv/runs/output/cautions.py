@@ -45,6 +45,10 @@ def warn_before_charging(run: RunStore) -> None:
     causes = [losses[code] for code in losses if code in after.keys() - shared.caveats().keys()]
     if running.seed is not None and not run.manifest.on_devices:
         causes.append("This run has a `seed`, so its noise can be reproduced")
+    if settings.benchmark.allow_test_overlap:
+        causes.append("This run may score on users who train (`allow_test_overlap`)")
+    if settings.benchmark.partition is not None and "partition" not in shared.caveats():
+        causes.append("This run's users are made up by a `partition`")
     for cause in causes:
         warn(f"{cause}. The shared ledger's ε, and any cap, will no longer hold for every user.")
 

@@ -5,11 +5,18 @@ from collections.abc import Collection, Iterator
 from typing import Any
 
 from fedpriv.accounting.accountants import MOST_PRIVATE_EPSILON, Guarantee, is_private
-from fedpriv.accounting.caveats import RECORDED, common_neighbours, find_caveats, mechanism_titles
+from fedpriv.accounting.caveats import (
+    RECORDED,
+    common_neighbours,
+    find_caveats,
+    is_void,
+    mechanism_titles,
+)
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.runs.store.folder import RunFolder
 from fedpriv.runs.store.manifest import Manifest
 from fedpriv.runs.store.scope import scoped_charges, stored_scope
+from fedpriv.runs.tasks.classification.sources import has_test_data
 
 FILE_NAMES = (
     "The run folder and its reports list the data files by name. If those are users' ids, they "
@@ -39,7 +46,7 @@ def privacy_facts(
     caveats = run_caveats(manifest, ledger, folder)
     return {
         **vars(spent),
-        "private": is_private(spent.epsilon),
+        "private": is_private(spent.epsilon) and not is_void(caveats),
         "neighbours": common_neighbours(ledger),
         "seeded": "seeded" in caveats,
         "caveats": list(caveats),
@@ -80,6 +87,10 @@ def disclosures(
         yield "δ is above 1 / users, which allows a whole user's data to be exposed."
     if evaluated and not manifest.uses("held_out"):
         yield "Whoever's data the task evaluates on is not protected."
+    elif evaluated and has_test_data(settings):
+        is_held_out = settings.holdout.held_out or settings.holdout.validation
+        also = ", and those held out of the training data," if is_held_out else ""
+        yield f"The users in the test data{also} are not protected."
     elif evaluated:
         scored = "validation and evaluation" if settings.holdout.validation else "evaluation"
         yield f"The users held out for {scored} are not protected."

@@ -74,7 +74,7 @@ def _render(figure: Figure, rounds: int) -> bytes:
 
 def _plot_scores(axes: Axes, history: Sequence[Mapping[str, Any]]) -> None:
     names = dict.fromkeys(name for line in history for name in line if name not in RESERVED)
-    metrics = {name: metric_named(name) for name in names}
+    metrics = {name: metric_named(name, names) for name in names}
     baselines = [name for name in metrics if metrics[name].is_baseline]
     axes.set(title="Evaluation")
     if baselines:  # then the accuracies are shown against them, and the other scores are left out

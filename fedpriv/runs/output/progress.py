@@ -17,7 +17,7 @@ def format_scores(scores: Mapping[str, Any], most: int | None = None) -> str:
     """Return the model's scores as a phrase, with fractions as percentages."""
     phrases = []
     for name, value in scores.items():
-        metric = metric_named(name)
+        metric = metric_named(name, scores)
         if value is not None and not metric.is_baseline:
             number = f"{value:.1%}" if metric.is_fraction else f"{value:.4g}"
             phrases.append(f"{metric.label} {number}")

@@ -111,6 +111,13 @@ class RunFolder:
             )
         return read_document(self.manifest, Manifest, "Restore it from a copy.")
 
+    def started_manifest(self) -> Manifest:
+        """Return the description of a run that has a model."""
+        manifest = self.read_manifest()
+        if manifest.resolved is None:
+            raise InputError(f"{self.path} has no model yet; continue the run with `resume`.")
+        return manifest
+
     def write_manifest(self, manifest: Manifest) -> None:
         """Store the run's description, and once it is resolved, a configuration that repeats it."""
         if manifest.resolved is not None:

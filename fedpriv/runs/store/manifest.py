@@ -9,7 +9,11 @@ import tomli_w
 
 from fedpriv.runs.config.constants import Constants
 from fedpriv.runs.config.fields import Trait
+from fedpriv.runs.config.groups import BenchmarkSettings, ImageSettings
 from fedpriv.runs.config.settings import FIELDS, NOISE_SETTINGS, STORED, Settings, names_with
+
+# They came with families of their own, so a run that was stored without them never read them.
+_LATER_SETTINGS = BenchmarkSettings.names() | ImageSettings.names() | {"network", "alphabet"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,11 +35,13 @@ class Manifest:
     initial_metrics: dict[str, Any] | None = None
     on_devices: bool = False
     pretraining: bool = False  # its own rounds use public data alone, and are not charged
-    # "devices", "closed-early", "public" and "unnamed-public" (data without user ids), if they are
-    # true of this run or of one that it builds on.
+    # "devices", "closed-early", "public", "unnamed-public" (data without user ids), "partition" and
+    # "test-overlap", if they are true of this run or of one that it builds on.
     caveats: list[str] = field(default_factory=list)
     # Each data set on the Hub as it was named, and as hf:name@commit.
     revisions: dict[str, str] = field(default_factory=dict)
+    # What the model's form follows from besides the settings, such as the classes of images.
+    model_facts: dict[str, Any] | None = None
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @cached_property
@@ -56,6 +62,8 @@ class Manifest:
 
     def uses(self, setting: str) -> bool:
         """Say whether the run's task family reads a setting."""
+        if setting in _LATER_SETTINGS and setting not in self.settings:
+            return False
         if self.unused_settings is not None:
             return setting not in self.unused_settings
         # Version 1 has no such list, and knew only text and users' own Tasks.

@@ -35,6 +35,8 @@ class Metric:
     higher_is_better: bool = True
     is_baseline: bool = False  # the score of a trivial guess, not of the model
     in_summary: bool = False  # it is a key of its own in every run's summary
+    # Users' own Tasks have scores of this name too, so all this holds only beside that other score.
+    beside: str | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Inputs:
 
     task: "Task | None" = None
     dataset: Any = None  # a datasets.Dataset, in the place of the `data` setting
+    test_dataset: Any = None  # and one in the place of `test_data`
 
 
 class TaskData(ABC):
@@ -77,7 +80,7 @@ class StoredModel(Protocol):
     """A run's last saved model, which needs no training data."""
 
     def suggest(self, text: str, count: int) -> list[tuple[str, float]]:
-        """Return the likeliest words to follow `text`, each with its probability."""
+        """Return the likeliest answers to `text`, or to the image there, with probabilities."""
 
     def export(self, out: Path) -> dict[str, Any]:
         """Create the folder, write the model into it, and return what its user needs to know."""

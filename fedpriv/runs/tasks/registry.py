@@ -1,7 +1,7 @@
 """The task families. A new one needs its file and its entry here."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from fedpriv.errors import InputError, require_choice
@@ -9,12 +9,13 @@ from fedpriv.runs.config.fields import Trait
 from fedpriv.runs.config.settings import names_with
 from fedpriv.runs.store.folder import RunFolder
 from fedpriv.runs.store.manifest import Manifest
+from fedpriv.runs.tasks.classification.families import CharacterFamily, ImageFamily
 from fedpriv.runs.tasks.family import Metric, TaskFamily
 from fedpriv.runs.tasks.own_task import OwnTaskFamily
 from fedpriv.runs.tasks.text.families import LstmFamily, PretrainedFamily
 
 OWN_TASK, _LSTM, _PRETRAINED = OwnTaskFamily(), LstmFamily(), PretrainedFamily()
-FAMILIES: list[TaskFamily] = [_LSTM, _PRETRAINED, OWN_TASK]
+FAMILIES: list[TaskFamily] = [_LSTM, _PRETRAINED, ImageFamily(), CharacterFamily(), OWN_TASK]
 
 _ERROR_NAME = re.compile("loss|perplexity|error|(?<![a-z])(r?mse|mae|nll)(?![a-z])", re.IGNORECASE)
 
@@ -62,17 +63,22 @@ def require_family(folder: RunFolder, trained: TaskFamily, wanted: TaskFamily) -
     raise InputError(f"{folder.path} trained {trained.title}; {remedy}.")
 
 
-def known_metrics() -> dict[str, Metric]:
-    """Return the metrics of all families, by name."""
-    return {name: found for family in FAMILIES for name, found in family.metrics.items()}
+def known_metrics(among: Collection[str] = ()) -> dict[str, Metric]:
+    """Return the metrics of all families that apply where the scores `among` were logged."""
+    metrics = {name: found for family in FAMILIES for name, found in family.metrics.items()}
+    return {name: m for name, m in metrics.items() if m.beside is None or m.beside in among}
 
 
-def metric_named(name: str) -> Metric:
-    """Return how a score is shown. Of a user's own score, the name says which way it improves."""
+def metric_named(name: str, among: Collection[str] = ()) -> Metric:
+    """Return how a score is shown, given all that were logged with it.
+
+    Of a user's own score, the name says which way it improves.
+    """
     guess = Metric(title=name, label=name, higher_is_better=_ERROR_NAME.search(name) is None)
-    return known_metrics().get(name, guess)
+    return known_metrics([name, *among]).get(name, guess)
 
 
 def summary_scores(scores: Mapping[str, float]) -> dict[str, float | None]:
-    """Return the scores that every summary has a key for, whatever its family."""
-    return {name: scores.get(name) for name, found in known_metrics().items() if found.in_summary}
+    """Return the scores that a summary has keys for. Those of text are in every summary."""
+    metrics = known_metrics(scores)
+    return {name: scores.get(name) for name, found in metrics.items() if found.in_summary}

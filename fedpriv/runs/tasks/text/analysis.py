@@ -15,7 +15,8 @@ from fedpriv.runs.store.folder import RunFolder
 from fedpriv.runs.store.public_ids import NO_KEYS
 from fedpriv.runs.tasks.family import AnalysisUsers, OnRows
 from fedpriv.runs.tasks.public_users import Entries, PublicUsers
-from fedpriv.runs.tasks.text.data import TextReader, at_revisions
+from fedpriv.runs.tasks.revisions import at_revisions
+from fedpriv.runs.tasks.text.data import TextReader
 from fedpriv.runs.tasks.text.models import TextModel
 from fedpriv.training.task import Task
 

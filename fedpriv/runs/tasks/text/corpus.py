@@ -50,6 +50,16 @@ def scored_users(store: TokenStore, settings: Settings) -> NDArray[np.intp]:
     return validation if settings.holdout.score_on == "validation" else held_out
 
 
+def tokens_per_round(settings: Settings) -> int:
+    """Return the most tokens that one user processes in a round."""
+    tokens, training = settings.text.tokens_per_user, settings.training
+    if training.algorithm == "fedavg":
+        return tokens * training.local_epochs
+    if training.fedsgd_data == "batch":
+        return min(tokens, training.batch_size * settings.architecture.unroll)
+    return tokens
+
+
 def survey(store: TokenStore, settings: Settings) -> dict[str, Any]:
     """Return exact, non-private facts about a corpus and about what a run would use of it."""
     lengths, tally = store.lengths(), store.tally

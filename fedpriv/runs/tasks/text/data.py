@@ -8,9 +8,8 @@ from typing import Any
 import numpy as np
 
 from fedpriv.data.holdout import is_public
-from fedpriv.data.hub import is_remote
 from fedpriv.data.origin import ReadOptions
-from fedpriv.data.prepare import pin, prepare
+from fedpriv.data.prepare import prepare
 from fedpriv.data.store import TokenStore
 from fedpriv.data.vocabulary import Encoder
 from fedpriv.errors import InputError
@@ -22,6 +21,7 @@ from fedpriv.runs.store.public_ids import Keys
 from fedpriv.runs.store.run_store import RunStore
 from fedpriv.runs.tasks.family import OnRows, TaskData
 from fedpriv.runs.tasks.public_users import PublicUsers
+from fedpriv.runs.tasks.revisions import at_revisions, pinned
 from fedpriv.runs.tasks.text.corpus import read_options, scored_users, training_users
 from fedpriv.runs.tasks.text.models import TextModel
 from fedpriv.runs.tasks.text.passages import public_passages, scorer
@@ -34,24 +34,11 @@ def open_text(run: RunStore, model: TextModel, dataset: Any, on_rows: OnRows) ->
     """Return the users of a run's data, or of the `dataset` that stands for them."""
     settings = run.settings
     sources = settings.reading.data if dataset is None else [dataset]
-    sources = _pinned(run, sources, settings.reading.dataset_config)
-    public_sources = _pinned(run, settings.public.public_data, None)
+    sources = pinned(run, sources, settings.reading.dataset_config)
+    public_sources = pinned(run, settings.public.public_data, None)
     encoder = model.settle_encoder(run, sources, on_rows)
     reader = TextReader(model, encoder, on_rows)
     return reader.open(sources, public_sources, pretraining=run.manifest.pretraining)
-
-
-def _pinned(run: RunStore, sources: Sequence[Any], config: str | None) -> list[Any]:
-    """Return the sources with the Hub's at fixed commits, which the run records and resumes on."""
-    for name in filter(is_remote, sources):
-        if name not in run.manifest.revisions:
-            run.record(revisions=run.manifest.revisions | {name: pin(name, config)})
-    return at_revisions(sources, run.manifest)
-
-
-def at_revisions(sources: Sequence[Any], manifest: Manifest) -> list[Any]:
-    """Return the sources with the Hub's at the commits that a run has recorded."""
-    return [manifest.revisions.get(item, item) if is_remote(item) else item for item in sources]
 
 
 @dataclass(frozen=True)

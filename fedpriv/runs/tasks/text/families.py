@@ -28,6 +28,7 @@ from fedpriv.runs.tasks.family import (
     TaskFamily,
 )
 from fedpriv.runs.tasks.text import presets
+from fedpriv.runs.tasks.text.corpus import tokens_per_round
 from fedpriv.runs.tasks.text.lstm_shape import lstm_shape
 
 if TYPE_CHECKING:
@@ -89,16 +90,10 @@ class NextWordFamily(TaskFamily):
         return "the held-out users of the Chit-Chat corpus, since no --data was given"
 
     def load_model(self, folder: RunFolder) -> StoredModel:
-        manifest = folder.read_manifest()
-        if manifest.resolved is None:
-            raise InputError(f"{folder.path} has no model yet; continue the run with `resume`.")
-        return self.model(manifest.run_settings).load(folder)
+        return self.model(folder.started_manifest().run_settings).load(folder)
 
     def work_per_user(self, settings: Settings) -> int:
-        words, training = settings.text.tokens_per_user, settings.training
-        if training.algorithm == "fedsgd" and training.fedsgd_data == "batch":
-            return min(words, training.batch_size * settings.architecture.unroll)
-        return words * super().work_per_user(settings)
+        return tokens_per_round(settings)
 
     def remarks(self, settings: Settings, summary: Mapping[str, Any]) -> list[str]:
         before = (summary["initial_metrics"] or {}).get("perplexity")

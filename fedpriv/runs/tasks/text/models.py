@@ -4,7 +4,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,6 @@ from fedpriv.data.vocabulary import (
 )
 from fedpriv.data.word_lists import load_words, save_words
 from fedpriv.durable import replace_file
-from fedpriv.errors import InputError
 from fedpriv.nextword.model import WordLSTM
 from fedpriv.nextword.predict import suggest
 from fedpriv.nextword.pretrained import CausalLM, Subwords
@@ -29,6 +27,7 @@ from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.store.folder import RunFolder
 from fedpriv.runs.store.model_file import load_model
 from fedpriv.runs.store.run_store import RunStore
+from fedpriv.runs.tasks.exporting import create_folder, require_onnx
 from fedpriv.runs.tasks.family import OnRows
 from fedpriv.runs.tasks.text.lstm_shape import describe_model, lstm_shape
 from fedpriv.runs.tasks.text.vocabulary import settle_vocabulary
@@ -110,13 +109,10 @@ class _LoadedLstm(LoadedModel):
 
     def export(self, out: Path) -> dict[str, Any]:
         """Write the ONNX models and the words, and return what a keyboard needs to know of them."""
-        if find_spec("onnx") is None or find_spec("onnxruntime") is None:
-            raise InputError(
-                "Exporting needs an extra. In fedpriv's checkout, run: pip install '.[onnx]'"
-            )
+        require_onnx()
         from fedpriv.nextword.onnx_graph import step_model
 
-        _create(out)
+        create_folder(out)
         shape, arrays = self.network.shape, to_arrays(self.network)
         for name, quantized in (("model.onnx", False), ("model.int8.onnx", True)):
             replace_file(out / name, step_model(shape, arrays, quantized=quantized))
@@ -163,13 +159,6 @@ class _LoadedPretrained(LoadedModel):
 
     def export(self, out: Path) -> dict[str, Any]:
         """Write the files that transformers and peft load."""
-        _create(out)
+        create_folder(out)
         self.network.save_pretrained(out)
         return {"context_tokens": self.unroll, "start_token": self.network.start_token}
-
-
-def _create(out: Path) -> None:
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot create {out}: {error.strerror}. Choose another `out`.") from None

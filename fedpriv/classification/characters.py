@@ -1,0 +1,68 @@
+"""A next-character model, and a store's text as its users."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import nn
+
+from fedpriv.classification.networks import CharacterLSTM
+from fedpriv.classification.task import ClassificationTask, Objective
+from fedpriv.data.alphabet import Alphabet
+from fedpriv.data.store import TokenStore
+from fedpriv.data.vocabulary import FIRST_WORD, PADDING
+from fedpriv.nextword.metrics import gather_test_set
+from fedpriv.nextword.sequences import Pair, UserSequences
+
+_CHARACTERS_PER_BATCH = 1 << 13
+
+
+class CharacterUsers(UserSequences):
+    """Users whose tokens are characters."""
+
+    def size(self, user: int) -> int:
+        """Return the number of characters that the user trains on."""
+        return self.tokens(user)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CharacterModel:
+    """Everything about a next-character model but its weights."""
+
+    alphabet: str
+    embedding_size: int
+    state_size: int
+    unroll: int
+
+    @property
+    def encoder(self) -> Alphabet:
+        """What turns text into the network's ids."""
+        return Alphabet(self.alphabet)
+
+    def build(self) -> nn.Module:
+        """Return a new network."""
+        return CharacterLSTM(len(self.encoder), self.embedding_size, self.state_size)
+
+    def users(self, store: TokenStore, chosen: NDArray[np.intp], most: int) -> CharacterUsers:
+        """Return some of a store's users, each with their first `most` characters."""
+        return CharacterUsers(store, chosen, most, self.unroll)
+
+    def task(
+        self, users: CharacterUsers, scored: CharacterUsers | None = None, *, per_user: bool = True
+    ) -> ClassificationTask:
+        """Return the task on these users. Without `per_user`, the `scored` are not real users."""
+        objective = Objective(padding=PADDING, first_class=FIRST_WORD)
+        test_set = gather_test_set(scored, int(scored.all_tokens().sum())) if scored else None
+        batches = None if test_set is None else partial(_batches, test_set)
+        return ClassificationTask(
+            self.build, users, objective, batches, scored if per_user else None
+        )
+
+
+def _batches(test_set: Pair) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    inputs, targets = map(torch.from_numpy, test_set)
+    step = max(_CHARACTERS_PER_BATCH // inputs.shape[1], 1)
+    return zip(inputs.split(step), targets.split(step), strict=True)

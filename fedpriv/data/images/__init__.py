@@ -1,0 +1,1 @@
+"""Labelled images: reading them, and the memory-mapped store that keeps them decoded."""

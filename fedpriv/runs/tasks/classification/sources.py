@@ -1,0 +1,111 @@
+"""Which sources a run trains on, and which it is scored on."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from fedpriv.data import hub
+from fedpriv.data.origin import ReadOptions
+from fedpriv.errors import InputError
+from fedpriv.runs.config.settings import Settings
+from fedpriv.runs.store.run_store import RunStore, Status
+from fedpriv.runs.tasks.family import Inputs
+from fedpriv.runs.tasks.revisions import pinned
+from fedpriv.runs.tasks.text.corpus import read_options
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Paths, Hub ids or `datasets` objects, and how to read them."""
+
+    items: list[Any]
+    options: ReadOptions
+
+
+def has_test_data(settings: Settings) -> bool:
+    """Say whether a run has test data: named, as a split, or in the test/ of a LEAF folder."""
+    if settings.benchmark.test_data or settings.benchmark.test_split:
+        return True
+    is_benchmark = settings.architecture.preset in ("images", "characters")
+    return is_benchmark and any(map(_is_split_folder, settings.reading.data))
+
+
+def training_sources(settings: Settings, data: Sequence[Any]) -> Sources:
+    """Return the training part of the data. Under a partition they need no authors."""
+    options = replace(
+        read_options(settings.reading),
+        image_column=settings.images.image_column,
+        label_column=settings.images.label_column,
+    )
+    if settings.benchmark.partition is not None:
+        options = replace(options, public=True)
+    return Sources(_parts(data, "train", options), options)
+
+
+def run_sources(run: RunStore, inputs: Inputs) -> tuple[Sources, Sources | None]:
+    """Return what a run trains on, and any test data, which need no authors."""
+    settings, config = run.settings, run.settings.reading.dataset_config
+    data = pinned(
+        run, settings.reading.data if inputs.dataset is None else [inputs.dataset], config
+    )
+    training = training_sources(settings, data)
+    if not has_test_data(settings):
+        return training, None
+    split = settings.benchmark.test_split
+    items = pinned(run, settings.benchmark.test_data, config)
+    if inputs.test_dataset is not None:
+        items = [inputs.test_dataset]
+    if split is None and items and all(map(_has_splits, items)):
+        split = "test"
+    if not items:
+        items = data if split else list(filter(_is_split_folder, data))
+    if settings.benchmark.test_split and not all(_has_splits(x) or _is_folder(x) for x in items):
+        raise InputError(
+            "`test_split` picks a split of a Hugging Face data set, and these data have none; "
+            "name the test files with `test_data` alone."
+        )
+    options = replace(training.options, split=split, public=True)
+    if options.user_column is not None:  # which test data may lack
+        options = replace(options, hints=True)
+    return training, Sources(_parts(items, "test", options), options)
+
+
+@contextmanager
+def reading_test_data() -> Iterator[None]:
+    """Make the readers' errors name the settings of the test data."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"In the test data: {error}".replace("`split`", "`test_split`")) from None
+
+
+def record_caveat(run: RunStore, code: str) -> None:
+    """Add a caveat to the run, and so to all of its charges from now on."""
+    if code not in run.manifest.caveats:
+        run.record(caveats=sorted([*run.manifest.caveats, code]))
+        if run.status is not Status.NEW:
+            run.save_manifest()
+
+
+def _parts(items: Sequence[Any], part: str, options: ReadOptions) -> list[Any]:
+    """Return the items, with each folder that has train/ and test/ replaced by one of them."""
+    if options.split or options.dataset_config:  # then `datasets` finds a folder's splits
+        return list(items)
+    return [str(Path(item, part)) if _is_split_folder(item) else item for item in items]
+
+
+def _is_folder(item: Any) -> bool:
+    return isinstance(item, str) and Path(item).is_dir()
+
+
+def _is_split_folder(item: Any) -> bool:
+    has_both = _is_folder(item) and all(Path(item, part).is_dir() for part in ("train", "test"))
+    return has_both and not hub.is_saved_dataset(Path(item))
+
+
+def _has_splits(item: Any) -> bool:
+    if not isinstance(item, str):
+        return isinstance(item, dict)
+    return item.startswith(hub.PREFIX) or Path(item, "dataset_dict.json").is_file()
