@@ -118,17 +118,16 @@ class ImageFamily(ClassificationFamily):
     def _open(self, run: RunStore, inputs: Inputs, on_rows: OnRows) -> TaskData:
         from fedpriv.runs.tasks.classification.images import open_images
 
-        if not run.settings.reading.data and not run.manifest.on_devices:
-            raise InputError("`test_data` are only scored on; give the training images as `data`.")
-        return open_images(run, inputs, on_rows)
-
-    def check(self, settings: Settings) -> None:
-        super().check(settings)
-        if not settings.reading.data and not settings.benchmark.test_data:
+        settings, scores_only = run.settings, run.manifest.on_devices
+        if not (settings.reading.data or (scores_only and settings.benchmark.test_data)):
             raise InputError(
                 "There are no default images; give `data`: Parquet files, a LEAF folder or a "
                 "Hugging Face data set, such as flwrlabs/femnist."
             )
+        return open_images(run, inputs, on_rows)
+
+    def check(self, settings: Settings) -> None:
+        super().check(settings)
         images = settings.images
         ImageSize.parse(images.image_size)
         parse_classes(images.classes)
