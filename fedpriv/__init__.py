@@ -10,13 +10,24 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from fedpriv.accounting.ledger import Ledger
     from fedpriv.accounting.planning import plan
+    from fedpriv.api.auditing import audit
     from fedpriv.api.comparison import compare
     from fedpriv.errors import InputError
     from fedpriv.federation.strategy import DPFedAvg, DPFedSGD
     from fedpriv.runs.simulation import simulate
     from fedpriv.training.task import Task
 
-__all__ = ["DPFedAvg", "DPFedSGD", "InputError", "Ledger", "Task", "compare", "plan", "simulate"]
+__all__ = [
+    "DPFedAvg",
+    "DPFedSGD",
+    "InputError",
+    "Ledger",
+    "Task",
+    "audit",
+    "compare",
+    "plan",
+    "simulate",
+]
 
 _HOMES = {
     "DPFedAvg": "federation.strategy",
@@ -24,6 +35,7 @@ _HOMES = {
     "InputError": "errors",
     "Ledger": "accounting.ledger",
     "Task": "training.task",
+    "audit": "api.auditing",
     "compare": "api.comparison",
     "plan": "accounting.planning",
     "simulate": "runs.simulation",

@@ -39,7 +39,9 @@ _WITHOUT_PRIVACY = {
 }
 
 
-def audit(given: Mapping[str, Any], task: Task | None = None) -> dict[str, Any]:
+def audit(
+    given: Mapping[str, Any], task: Task | None = None, dataset: Any = None
+) -> dict[str, Any]:
     """Attack runs with these settings. They write no files; the findings go to any `out`."""
     running = Settings.from_flat(given).running
     given = {name: value for name, value in given.items() if name != "out"} | ONLY_FINAL_SCORES
@@ -52,7 +54,7 @@ def audit(given: Mapping[str, Any], task: Task | None = None) -> dict[str, Any]:
         ) -> tuple[Run, Manifest]:
             display.heading = heading
             with open_run(overlay(given, changes), own_task=task is not None) as opened:
-                run = train(opened, Inputs(task), runtime, display)
+                run = train(opened, Inputs(task, dataset), runtime, display)
             display.announce(f"{heading}: trained at ε = {format_epsilon(run.epsilon)}")
             return run, opened.manifest
 

@@ -9,14 +9,12 @@ from typing import Annotated, Any
 from typer import Argument
 
 from fedpriv.accounting.accountants import MOST_PRIVATE_EPSILON, Guarantee
+from fedpriv.api import auditing
 from fedpriv.cli.options import Json, answer, setting_flags
 from fedpriv.cli.simulate import given_settings
-from fedpriv.errors import InputError
 from fedpriv.labelled_lines import format_rows
 from fedpriv.runs.config.settings import FIELDS
-from fedpriv.runs.store.folder import RunFolder
 
-_NEED_A_RUN_FOLDER = {"resume", "snapshot_every", "tensorboard", "diagnostics"}
 _VERDICTS = {
     "consistent": "Consistent: the audit found nothing that the claim does not allow.",
     "refuted": "REFUTED: {faults}. Please report this.",
@@ -40,7 +38,7 @@ _FAULTS = {name: meaning for name, (_, meaning) in _CHECKS.items()} | {
 }
 
 
-@setting_flags(FIELDS.keys() - _NEED_A_RUN_FOLDER)
+@setting_flags(FIELDS.keys() - auditing.NEED_A_RUN_FOLDER)
 def audit(
     config: Annotated[Path | None, Argument(help="A TOML file of settings.")] = None,
     json: Json = False,
@@ -50,13 +48,8 @@ def audit(
 
     It also trains without noise, so give it data that need no protection.
     """
-    given = {k: v for k, v in given_settings(config, flags).items() if k not in _NEED_A_RUN_FOLDER}
-    if "ledger" in given:
-        raise InputError("An audit is not private, so no `ledger` can pay for it; leave that out.")
-    with RunFolder(given["out"]).all_or_nothing(), redirect_stdout(sys.stderr):
-        from fedpriv.analysis.audit import audit as attack
-
-        facts = attack(given)
+    with redirect_stdout(sys.stderr):
+        facts = auditing.audit(**given_settings(config, flags))
     answer(json, facts, _describe(facts))
     if facts["verdict"] == "refuted":
         raise SystemExit(1)

@@ -258,3 +258,9 @@ def test_the_kernel_runs_a_transform_and_steps_aside_for_an_optimizer(cli, tiny,
     _, out, err = cli(*command, "--client-optimizer=adam", "--backend=batched")
     assert json.loads(out)["backend"] == "pytorch"
     assert "batched-cpu backend cannot run --client-optimizer" in err
+
+
+def test_an_audit_from_python_finds_no_fault_with_a_hook_that_tries_to_exceed_the_bound(regression):
+    task = regression(users=40, model=lambda: nn.Sequential(nn.Linear(2, 100), nn.Linear(100, 1)))
+    found = fedpriv.audit(task, **QUICK, epsilon=2, update_transform=lambda update: 1e6 * update)
+    assert (found["verdict"], found["rounds"]) == ("consistent", 3)
