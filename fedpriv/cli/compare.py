@@ -60,6 +60,7 @@ def _runs(report: "Report") -> list[dict[str, Any]]:
             **run.privacy,
             "projection": run.projection,
             "metrics": run.scores,
+            "per_user": run.per_user,
             "notes": run.notes,
             "out": str(run.folder.path),
         }

@@ -21,6 +21,7 @@ _FLAGS = {
     *names_under("Data", "Model", "Training", "Running"),
     *("public_users", "public_patience", "clip_norm", "clipping", "weight_cap"),
 } - {*_RENAMED, "data", "vocabulary_epsilon", "diagnostics", "tensorboard"}
+_FLAGS -= {"personalize_epochs", "personalize_lr"}
 _NOT_HERE = ("ledger", "ledger_cap", "basis", "basis_rank", "basis_noise")
 
 

@@ -13,13 +13,28 @@ _LOGITS_PER_BATCH = 1 << 20
 _HEADS, _SUGGESTIONS = (10, 50, 100), 10
 
 
+def first_users(users: UserSequences, tokens: int) -> list[Pair]:
+    """Return the sequences of the first users, until they hold at least `tokens` targets."""
+    return users[: int(np.searchsorted(np.cumsum(users.all_tokens()), tokens)) + 1]
+
+
 def gather_test_set(users: UserSequences, tokens: int) -> Pair | None:
-    """Join the sequences of the first users, until they hold at least `tokens` targets."""
+    """Join the sequences of those first users."""
     if len(users) == 0:
         return None
-    needed = int(np.searchsorted(np.cumsum(users.all_tokens()), tokens)) + 1
-    inputs, targets = zip(*users[:needed], strict=True)
+    inputs, targets = zip(*first_users(users, tokens), strict=True)
     return np.concatenate(inputs), np.concatenate(targets)
+
+
+def count_top1(model: nn.Module, batch: tuple[torch.Tensor, torch.Tensor]) -> tuple[int, int]:
+    """Return how many targets are the model's first suggestion, and how many there are."""
+    inputs, targets = batch
+    rows = max(_LOGITS_PER_BATCH // model(inputs[:1]).numel(), 1)
+    right = 0
+    for words, following in zip(inputs.split(rows), targets.split(rows), strict=True):
+        highest, best = model(words)[..., FIRST_WORD:].max(dim=2)
+        right += int(((best + FIRST_WORD == following) & highest.isfinite()).sum())
+    return right, int((targets != PADDING).sum())
 
 
 def evaluate(model: nn.Module, test_set: Pair, head_words: bool = False) -> dict[str, float]:

@@ -13,6 +13,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator, PercentFor
 from fedpriv.accounting.accountants import MOST_PRIVATE_EPSILON, format_delta, is_private
 from fedpriv.accounting.caveats import zero_out_titles
 from fedpriv.reports.series import Series, score_names
+from fedpriv.runs.output.per_user_plot import label_percentiles
 from fedpriv.runs.tasks.registry import metric_named
 
 # Okabe and Ito's colours, which stay distinct for colour-blind readers.
@@ -63,6 +64,7 @@ class Charts:
             and len({round(math.log1p(min(s.epsilon, 1e9)), 1) for s in self.series}) > 1
         )
         adapts = any(s.first.curve("clip_norm") for s in self.series)
+        per_user = any(s.first.per_user for s in self.series)
         one_unit = len({s.first.family.work_unit for s in self.series}) == 1  # of computation
         candidates = [
             (curve, Panel("accuracy-epsilon", f"{name} against ε", self._against_epsilon)),
@@ -75,6 +77,7 @@ class Charts:
             (several, Panel("final", f"{name} at the end", self._final, keyed=False)),
             ("head10" in self._scores, Panel("head-words", "Head words", self._heads, keyed=False)),
             (adapts, Panel("clip-norm", "Clip norm against rounds", self._clip_norm)),
+            (per_user, Panel("per-user", "Accuracy for each held-out user", self._per_user)),
         ]
         return [panel for wanted, panel in candidates if wanted]
 
@@ -151,6 +154,13 @@ class Charts:
                 series.first.settings.privacy.clip_norm, color=colour, **self.dash(series.level)
             )
         axes.set(ylabel="Clip norm", ylim=(0, None))
+
+    def _per_user(self, axes: Axes) -> None:
+        for series in self.series:
+            if (percentiles := series.percentiles()) is not None:
+                style = self.colour(series.variant) | self.dash(series.level)
+                axes.plot(percentiles, markersize=3.5, markevery=[10, 50, 90], **style)
+        label_percentiles(axes)
 
     def _final(self, axes: Axes) -> None:
         for row, series in enumerate(self.series):

@@ -11,7 +11,7 @@ from fedpriv.reports.runs import StoredRun
 from fedpriv.reports.series import Series, score_format, score_names
 from fedpriv.runs.config.settings import FIELDS
 from fedpriv.runs.output.projected_epsilon import describe_projected_epsilon
-from fedpriv.runs.tasks.registry import metric_named
+from fedpriv.runs.tasks.registry import PERSONALIZATION, metric_named
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,8 @@ def results_table(series: Sequence[Series], most_scores: int | None = None) -> T
     scores = [name for name in score_names(series) if not metric_named(name).is_baseline][
         :most_scores
     ]
+    scores += [name for name in score_names(series) if name in PERSONALIZATION.keys() - scores]
+    has_users = most_scores is None and any(one.first.per_user for one in series)
     projected = any(one.first.projection for one in series)
     rows = []
     for one in series:
@@ -37,9 +39,14 @@ def results_table(series: Sequence[Series], most_scores: int | None = None) -> T
                 format_epsilon(run.projection["projected_epsilon"]) if run.projection else ""
             )
         row += [_spread(one, name, name == scores[0]) for name in scores]
+        if has_users:
+            row.append(_per_user_cell(one))
         rows.append([*row, format_delta(run.guarantee.delta)])
     header = ["Run", "True ε", "Projected ε"] if projected else ["Run", "True ε"]
-    return Table([*header, *(metric_named(name).title for name in scores), "True δ"], rows)
+    header += [metric_named(name).title for name in scores]
+    if has_users:
+        header.append("Users at the 10th, 50th, 90th percentile")
+    return Table([*header, "True δ"], rows)
 
 
 def results_text(series: Sequence[Series], notes: Sequence[str]) -> str:
@@ -49,6 +56,12 @@ def results_text(series: Sequence[Series], notes: Sequence[str]) -> str:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
     return "\n".join([*lines, "", *(f"- {note}" for note in (*projection_notes(series), *notes))])
+
+
+def _per_user_cell(series: Series) -> str:
+    if (percentiles := series.percentiles()) is None:
+        return ""
+    return ", ".join(f"{percentiles[rank]:.1%}" for rank in (10, 50, 90))
 
 
 def _epsilon_cell(run: StoredRun) -> str:

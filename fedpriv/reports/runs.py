@@ -1,7 +1,9 @@
 """A run folder as a report reads it."""
 
+import json
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from fedpriv.accounting.accountants import Guarantee
@@ -89,6 +91,15 @@ class StoredRun:
         evaluated = (line for line in reversed(self.history) if line.keys() - set(RESERVED))
         last: dict[str, Any] = next(evaluated, {})
         return {k: math.nan if v is None else v for k, v in last.items() if k not in RESERVED}
+
+    @cached_property
+    def per_user(self) -> dict[str, Any] | None:
+        """How accuracy spreads over the held-out users, once the run has finished."""
+        try:
+            per_user: dict[str, Any] = json.loads(self.folder.summary.read_bytes())["per_user"]
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+        return per_user
 
     def curve(self, name: str) -> dict[int, float]:
         """Return a logged value by round, where it is finite."""

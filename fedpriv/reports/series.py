@@ -53,6 +53,11 @@ class Series:
         values = np.array([run.scores.get(score, math.nan) for run in self.runs.values()])
         return Spread(float(values.mean()), float(values.min()), float(values.max()))
 
+    def percentiles(self) -> NDArray[np.float64] | None:
+        """Return the accuracy of each percentile of users, as the mean over the runs."""
+        spreads = [run.per_user["percentiles"] for run in self.runs.values() if run.per_user]
+        return np.mean(spreads, axis=0) if spreads else None
+
     def curves(self, name: str) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
         """Return the rounds at which every run logged a value, and the values [runs, rounds].
 

@@ -15,6 +15,7 @@ from fedpriv.runs.engine.runtime import Runtime, Workload
 from fedpriv.runs.engine.scoring import score, trial_score
 from fedpriv.runs.engine.simulated import Simulation, workers_for
 from fedpriv.runs.output.cautions import warn_before_charging
+from fedpriv.runs.output.per_user import measure_users, personalized_scores
 from fedpriv.runs.output.progress import Display
 from fedpriv.runs.output.summary import Run, finish
 from fedpriv.runs.output.tensorboard import event_log, require_tensorboard
@@ -58,9 +59,13 @@ def train(
             state = public.pretrain(state, workers, display)
             _try_evaluation(setup)
             scores = _private_rounds(setup, state, display)
+        display.stage("Scoring each user")
+        per_user = measure_users(setup.task, setup.model, run.settings)
+        if personalized := personalized_scores(per_user):
+            run.save_late_scores(personalized)
     setup.secrets.delete()
     backend = "devices" if run.manifest.on_devices else setup.clients.backend
-    return finish(run, setup.model, scores, backend)
+    return finish(run, setup.model, scores | personalized, per_user, backend)
 
 
 def planned_costs(run: RunStore, inputs: Inputs, display: Display, workers: Workers) -> Costs:
@@ -139,6 +144,10 @@ def _announce(setup: PrivateSetup, display: Display) -> None:
 def _try_evaluation(setup: PrivateSetup) -> None:
     """Evaluate before the first charge, which shows a broken evaluation and the starting score."""
     run = setup.run
+    if run.settings.holdout.personalize_epochs and not (
+        setup.task.held_out and setup.task.held_out.users
+    ):
+        raise InputError("`personalize_epochs` needs users to score on; raise `held_out`.")
     if run.status is not Status.NEW:
         if not setup.task.is_built_in:
             trial_score(setup.task, setup.model)

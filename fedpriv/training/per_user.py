@@ -10,6 +10,8 @@ from torch import nn
 
 from fedpriv.training.user_data import count_examples, take_batch
 
+Count = tuple[int, int]  # the predictions that are right, and all of them
+
 _BATCH_SIZE = 64
 
 
@@ -18,9 +20,9 @@ class HeldOutUsers:
     """The users whom a built-in task is scored on. Nothing protects them."""
 
     users: Sequence[Any]  # each in the form of a training user's data
-    count_correct: Callable[[Any, Any], tuple[int, int]]  # (model, batch) -> (right, total)
+    count_correct: Callable[[Any, Any], Count]  # of (model, batch)
 
-    def count(self, model: nn.Module, data: Any) -> tuple[int, int]:
+    def count(self, model: nn.Module, data: Any) -> Count:
         """Return how many of the model's predictions on some data are right, and of how many."""
         right, total, examples = 0, 0, count_examples(data)
         with torch.no_grad():

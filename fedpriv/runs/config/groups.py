@@ -108,6 +108,16 @@ class HoldoutSettings(Group):
     score_on: Literal["held-out", "validation"] = setting(
         "held-out", "Whether to evaluate on the held-out or on the validation users."
     )
+    personalize_epochs: int = setting(
+        0,
+        "Also score each held-out user after fine-tuning for so many epochs on half of their data.",
+        Trait.NOT_CARRIED_OVER,
+        ge=0,
+        le=10_000,
+    )
+    personalize_lr: Positive | None = setting(
+        None, "The learning rate of that fine-tuning. Default: client_lr.", Trait.NOT_CARRIED_OVER
+    )
 
 
 class BenchmarkSettings(Group):

@@ -6,6 +6,7 @@ from fedpriv.accounting.accountants import Guarantee, format_epsilon, is_private
 from fedpriv.accounting.caveats import is_void
 from fedpriv.labelled_lines import format_result
 from fedpriv.privacy.registry import mechanism_named
+from fedpriv.runs.output.per_user import per_user_rows
 from fedpriv.runs.output.progress import format_scores
 from fedpriv.runs.output.projected_epsilon import describe_projected_epsilon
 from fedpriv.runs.output.summary import Run
@@ -49,7 +50,9 @@ def closing_summary(run: Run) -> str:
     if run.out is not None:
         folder = RunFolder(run.out)
         rows += family_of(folder.read_manifest()).closing_rows(facts, folder)
-        rows += [("Saved in", str(folder.path)), ("Plot", str(folder.plot))]
+    rows += per_user_rows(facts.get("per_user"))
+    if run.out is not None:
+        rows += [("Saved in", str(run.out)), ("Plot", str(RunFolder(run.out).plot))]
     return format_result(rows, facts["notes"])
 
 

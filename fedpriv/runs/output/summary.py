@@ -10,6 +10,7 @@ from torch import nn
 
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.accounting.total import Total
+from fedpriv.durable import replace_file
 from fedpriv.runs.output.disclosures import disclosures, privacy_facts
 from fedpriv.runs.output.projected_epsilon import projected_epsilon
 from fedpriv.runs.store.run_store import RunStore
@@ -34,7 +35,13 @@ class Run:
         return f"Run(epsilon={self.epsilon}, delta={self.delta:g}, metrics={self.metrics})"
 
 
-def finish(run: RunStore, model: nn.Module, scores: dict[str, float], backend: str) -> Run:
+def finish(
+    run: RunStore,
+    model: nn.Module,
+    scores: dict[str, float],
+    per_user: dict[str, Any] | None,
+    backend: str,
+) -> Run:
     """Sum the run up, and write its last files."""
     settings, manifest, ledger = run.settings, run.manifest, run.ledger
     privacy, constants = settings.privacy, manifest.constants
@@ -66,11 +73,16 @@ def finish(run: RunStore, model: nn.Module, scores: dict[str, float], backend: s
         "projection": projected_epsilon(manifest, ledger),
         **summary_scores(scores),
         "metrics": scores,
+        "per_user": per_user,
         "initial_metrics": manifest.initial_metrics,
         "backend": backend,
         "out": settings.running.out,
     }
     summary["notes"] = _notes(run, summary, shared)
+    if per_user is not None and run.folder is not None:
+        from fedpriv.runs.output.per_user_plot import plot_per_user  # matplotlib is slow to load
+
+        replace_file(run.folder.per_user_plot, plot_per_user(per_user))
     run.finish(model, summary, partial(_plot, run.history, summary))
     return Run(
         model=model.eval(),

@@ -39,6 +39,7 @@ class RunFolder:
         self.vocabulary = self.path / "vocabulary.txt"
         self.summary = self.path / "summary.json"
         self.plot = self.path / "curves.png"
+        self.per_user_plot = self.path / "per_user.png"
         self.lock = self.path / ".run.lock"
         self.snapshots = self.path / "snapshots"
         self.tensorboard = self.path / "tensorboard"

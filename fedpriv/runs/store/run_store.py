@@ -112,6 +112,8 @@ class RunStore:
 
     def save_late_scores(self, scores: Mapping[str, float]) -> None:
         """Add scores to the last stored round, whose evaluation was not due at the time."""
+        if self.history:
+            self.history[-1] |= json.loads(to_json(scores))
 
     def finish(
         self, model: "nn.Module", summary: Mapping[str, Any], plot: Callable[[], bytes]
@@ -186,8 +188,8 @@ class FolderStore(RunStore):
         append_record(self.folder.diagnostics, record)
 
     def save_late_scores(self, scores: Mapping[str, float]) -> None:
+        super().save_late_scores(scores)
         if self.history:
-            self.history[-1] |= json.loads(to_json(scores))
             self.checkpoint = replace(self.checkpoint, record=self.history[-1])
             self.checkpoint.save(self.folder.checkpoint)
             write_records(self.folder.metrics, self.history)

@@ -17,6 +17,14 @@ from fedpriv.runs.tasks.text.families import LstmFamily, PretrainedFamily
 OWN_TASK, _LSTM, _PRETRAINED = OwnTaskFamily(), LstmFamily(), PretrainedFamily()
 FAMILIES: list[TaskFamily] = [_LSTM, _PRETRAINED, ImageFamily(), CharacterFamily(), OWN_TASK]
 
+# Any built-in family has these with `personalize_epochs`. Both are on half of each user's data.
+PERSONALIZATION = {
+    "before_personalizing": Metric(
+        title="Before personalising", label="before personalising", is_fraction=True
+    ),
+    "after_personalizing": Metric(title="Personalised", label="personalised", is_fraction=True),
+}
+
 _ERROR_NAME = re.compile("loss|perplexity|error|(?<![a-z])(r?mse|mae|nll)(?![a-z])", re.IGNORECASE)
 
 
@@ -75,7 +83,7 @@ def metric_named(name: str, among: Collection[str] = ()) -> Metric:
     Of a user's own score, the name says which way it improves.
     """
     guess = Metric(title=name, label=name, higher_is_better=_ERROR_NAME.search(name) is None)
-    return known_metrics([name, *among]).get(name, guess)
+    return (known_metrics([name, *among]) | PERSONALIZATION).get(name, guess)
 
 
 def summary_scores(scores: Mapping[str, float]) -> dict[str, float | None]:

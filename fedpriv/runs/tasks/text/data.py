@@ -13,6 +13,7 @@ from fedpriv.data.prepare import prepare
 from fedpriv.data.store import TokenStore
 from fedpriv.data.vocabulary import Encoder
 from fedpriv.errors import InputError
+from fedpriv.nextword.metrics import count_top1, first_users
 from fedpriv.nextword.sequences import UserSequences
 from fedpriv.nextword.task import NextWordTask, Score
 from fedpriv.runs.config.settings import Settings
@@ -25,6 +26,7 @@ from fedpriv.runs.tasks.revisions import at_revisions, pinned
 from fedpriv.runs.tasks.text.corpus import read_options, scored_users, training_users
 from fedpriv.runs.tasks.text.models import TextModel
 from fedpriv.runs.tasks.text.passages import public_passages, scorer
+from fedpriv.training.per_user import HeldOutUsers
 from fedpriv.training.task import Task
 
 _TEST_TOKENS_PER_USER = 1600  # fixed, so that runs with other limits are scored on the same words
@@ -158,12 +160,18 @@ def private_text_task(store: TokenStore, vocabulary: int, model: TextModel) -> N
     settings = model.settings
     lengths = (settings.text.tokens_per_user, settings.architecture.unroll)
     users = UserSequences(store, training_users(store, settings), *lengths)
-    return model.task(users, held_out_scorer(store, settings), vocabulary)
+    task = model.task(users, held_out_scorer(store, settings), vocabulary)
+    scored = first_users(_scored_sequences(store, settings), settings.text.eval_tokens)
+    task.held_out = HeldOutUsers(scored, count_top1)
+    return task
 
 
 def held_out_scorer(store: TokenStore, settings: Settings) -> Score | None:
     """Return the evaluation on a corpus's held-out or validation users, if it has any."""
+    return scorer(_scored_sequences(store, settings), settings.text)
+
+
+def _scored_sequences(store: TokenStore, settings: Settings) -> UserSequences:
     # A small test set still draws on many users.
     each = min(_TEST_TOKENS_PER_USER, max(settings.text.eval_tokens // 40, 1))
-    users = UserSequences(store, scored_users(store, settings), each, settings.architecture.unroll)
-    return scorer(users, settings.text)
+    return UserSequences(store, scored_users(store, settings), each, settings.architecture.unroll)
