@@ -16,7 +16,7 @@ RECORDED = {
     ),
     "hooks": (
         "Users trained with custom code, a fresh copy each. ε assumes that it passed nothing from "
-        "one user to another, as it could through a file, a class or another module."
+        "one user to another, as it could through a file or an installed package."
     ),
     "diagnostics": "Diagnostics are exact and NOT PRIVATE; do not share them.",
     "partition": (

@@ -81,6 +81,10 @@ def _readiness(greeting: RecordDict, owner: Owner, hooks: Hooks) -> str:
                 f"this device's is another, with {sum(own):,} in {len(own)}. Give both the same "
                 "`task`, or neither."
             )
+        if hooks.functions:
+            from fedpriv.training.hook_copies import try_without_data  # which needs torch
+
+            try_without_data(hooks, sum(sizes))
     except Exception as error:
         owner.tell(f"A run is starting, and this device cannot take part. {error}")
         return _STATES.get(type(error), wire.OTHER_MODEL)

@@ -11,12 +11,14 @@ from torch import nn
 from fedpriv.errors import InputError
 from fedpriv.federation.optimizers import ServerOptimizer
 from fedpriv.privacy.clipping import Update
+from fedpriv.training.digests import digest
 from fedpriv.training.failures import describe_error
 from fedpriv.training.hooked import build_optimizer
 from fedpriv.training.layout import Arrays, Layout
 
 _STRUCTURE = "torch"  # the array that holds, as JSON, all of the state but its tensors
 _TRIAL_STEPS = 3
+_STEP_HOOKS = ("_optimizer_step_pre_hooks", "_optimizer_step_post_hooks")
 
 
 class TorchServerOptimizer(ServerOptimizer):
@@ -37,16 +39,19 @@ class TorchServerOptimizer(ServerOptimizer):
 
     def check(self, model: Arrays, state: Arrays) -> None:
         """Take a few made-up steps, both with one optimiser and through its stored state."""
-        rng, size = np.random.default_rng(0), sum(Layout.of(model).sizes)
+        rng, layout = np.random.default_rng(0), Layout.of(model)
         try:
             with torch.random.fork_rng(devices=[]):
                 parameters, kept = self._restore(model, state)
                 for _ in range(_TRIAL_STEPS):
-                    update = 0.01 * rng.standard_normal(size)
+                    update = 0.01 * rng.standard_normal(sum(layout.sizes))
                     torch.default_generator.manual_seed(0)
                     expected = _step(kept, parameters, update, model)
                     torch.default_generator.manual_seed(0)
                     change, state = self.step(update, model, state)
+                    model = layout.split((layout.flatten(model, np.float64) + change).astype("f4"))
+                _load(parameters, model)
+                is_whole = _attributes(kept) == _attributes(self._restore(model, state)[1])
         except InputError:
             raise
         except Exception as error:
@@ -57,10 +62,12 @@ class TorchServerOptimizer(ServerOptimizer):
             ) from error
         if not np.isfinite(change).all():
             raise InputError("`server_optimizer` makes the model NaN or infinite; check its step.")
-        if not np.allclose(change, expected, rtol=1e-3, atol=1e-7):
+        has_step_hooks = any(value for name, value in vars(kept).items() if name in _STEP_HOOKS)
+        if has_step_hooks or not (is_whole and np.allclose(change, expected, 1e-3, 1e-7)):
             raise InputError(
-                "`server_optimizer` keeps state that its state_dict() leaves out, and that a "
-                "checkpoint would lose. Keep it in self.state or in self.param_groups."
+                "`server_optimizer` has a step hook, or state that its state_dict() leaves out, "
+                "which a checkpoint would lose. Keep all state in self.state or self.param_groups; "
+                "`server_lr_decay` lowers the rate."
             )
 
     def _restore(
@@ -69,7 +76,7 @@ class TorchServerOptimizer(ServerOptimizer):
         shapes = Layout.of(model).shapes
         parameters = [nn.Parameter(torch.zeros(shape)) for shape in shapes.values()]
         _load(parameters, model)
-        optimizer = build_optimizer("server_optimizer", self._function, parameters)
+        optimizer = build_optimizer(self._function, parameters)
         if state:
             stored = json.loads(state[_STRUCTURE].tobytes())
             if stored["type"] != type(optimizer).__name__:
@@ -79,6 +86,12 @@ class TorchServerOptimizer(ServerOptimizer):
                 )
             optimizer.load_state_dict(_decode(stored["state"], state))
         return parameters, optimizer
+
+
+def _attributes(optimizer: torch.optim.Optimizer) -> dict[str, str]:
+    """Return a digest of each attribute that an optimiser has beyond those of any other."""
+    usual = vars(torch.optim.SGD([torch.zeros(1)]))
+    return {name: digest(value) for name, value in vars(optimizer).items() if name not in usual}
 
 
 def _load(parameters: list[nn.Parameter], model: Arrays) -> None:

@@ -1,19 +1,31 @@
 """Fresh copies of a model or a hook, several times faster than `copy.deepcopy` makes them."""
 
 import copy
+import functools
 import io
 import pickle
+import random
 import sys
 import types
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar
 
 import cloudpickle
+import numpy as np
 import torch
 
 from fedpriv.training.own_code import is_own_code
 
 Original = TypeVar("Original")
+
+_CachedFunction: Any = type(functools.cache(print))
+# How to make each kind of random generator from a seed.
+_GENERATORS: dict[type, Callable[[int], Any]] = {
+    np.random.Generator: np.random.default_rng,
+    np.random.RandomState: np.random.RandomState,
+    random.Random: random.Random,
+    torch.Generator: lambda seed: torch.Generator().manual_seed(seed),
+}
 
 
 class _StructurePickler(pickle.Pickler):
@@ -40,15 +52,33 @@ class _FunctionPickler(cloudpickle.Pickler):  # type: ignore[misc]
         return id(part)
 
     def reducer_override(self, part: Any) -> Any:
-        module = sys.modules.get(part.__module__) if isinstance(part, types.FunctionType) else None
-        by_value = cloudpickle.list_registry_pickle_by_value()
-        if module is None or module.__name__ in by_value or not is_own_code(module):
+        if type(part) in _GENERATORS:  # or every user would draw the same numbers, in every round
+            return _new_generator, (type(part),)
+        if isinstance(part, _CachedFunction) and _has_own_module(
+            part
+        ):  # each copy gets an empty cache
+            return _cached, (part.__wrapped__, part.cache_parameters())
+        if not (isinstance(part, types.FunctionType) and _has_own_module(part)):
             return super().reducer_override(part)
+        module = sys.modules[part.__module__]
         cloudpickle.register_pickle_by_value(module)
         try:
             return super().reducer_override(part)
         finally:
             cloudpickle.unregister_pickle_by_value(module)
+
+
+def _has_own_module(function: Any) -> bool:
+    module = sys.modules.get(function.__module__)
+    return module is not None and is_own_code(module)
+
+
+def _new_generator(kind: type) -> Any:
+    return _GENERATORS[kind](int(torch.randint(2**32, (), device="cpu")))
+
+
+def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    return functools.lru_cache(**parameters)(function)
 
 
 class _StructureUnpickler(pickle.Unpickler):
@@ -98,3 +128,12 @@ class FunctionCloner(Cloner[Original]):
     def __init__(self, original: Original) -> None:
         self._original = original
         self._pickle(_FunctionPickler)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy travels by value. A worker would import the original, without later changes.
+        return type(self), (self(),)
+
+    @property
+    def shared(self) -> list[Any]:
+        """The classes and modules that the copies have in common."""
+        return [part for part in self._parts.values() if not isinstance(part, torch.Tensor)]

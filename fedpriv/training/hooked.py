@@ -1,7 +1,6 @@
-"""The trainers that run hooks. Every user gets a fresh copy of each hook."""
+"""The trainers that run hooks."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -11,20 +10,11 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from fedpriv.errors import InputError
 from fedpriv.privacy.clipping import Update
-from fedpriv.training.cloning import Cloner, FunctionCloner
-from fedpriv.training.failures import describe_error, leaving_out_failed_user
-from fedpriv.training.hooks import HookError, Hooks
-from fedpriv.training.local import (
-    Batches,
-    LocalCopy,
-    LocalTask,
-    TorchTrainer,
-    clip_in_place,
-    preserved_generators,
-    seed_generators,
-)
+from fedpriv.training.failures import leaving_out_failed_user
+from fedpriv.training.hook_copies import Functions, HookCopies, apply_transform, blaming
+from fedpriv.training.hooks import Hooks
+from fedpriv.training.local import Batches, LocalCopy, LocalTask, TorchTrainer, clip_in_place
 from fedpriv.training.parameters import trainable
 from fedpriv.training.recipe import ChunkTrainer, Job, Recipe, Trainer, one_by_one
 
@@ -34,22 +24,32 @@ _BUILT_IN: dict[str, Callable[..., torch.optim.Optimizer]] = {
 }
 
 
-def trainer_without_sgd(task: LocalTask, model: nn.Module, device: str, hooks: Hooks) -> Trainer:
-    """Return the trainer for a `local_update`, or for another `client_optimizer` than SGD."""
-    if "local_update" in hooks.names:
-        return _LocalUpdateTrainer(task, model, device, hooks)
-    return _OptimizerTrainer(task, model, device, hooks)
+class HookedTrainer(TorchTrainer):
+    """Trains with a `local_update` or a `client_optimizer`, and then applies any transform."""
 
+    def __init__(self, task: LocalTask, model: nn.Module, device: str, hooks: Hooks) -> None:
+        super().__init__(task, model, device)
+        self._copies, self._optimizer = HookCopies(hooks), hooks.names.get("client_optimizer")
 
-def transformed(trainer: Trainer, hooks: Hooks) -> Trainer:
-    """Return the trainer, followed by any `update_transform`. Every backend can run that."""
-    if "update_transform" not in hooks.names:
-        return trainer
-    return TransformedTrainer(trainer, _copier(hooks, "update_transform"))
+    def _compute_update(
+        self, start: NDArray[np.float32], user: int, recipe: Recipe, rng: np.random.Generator
+    ) -> Update:
+        with self._copies.for_user(rng.spawn(1)[0]) as functions:
+            update = self._train_user(start, user, recipe, rng, self._method(functions, recipe))
+            return apply_transform(functions, update)
+
+    def _method(self, functions: Functions, recipe: Recipe) -> Callable[..., list[torch.Tensor]]:
+        if "local_update" in functions:
+            return partial(_run_local_update, functions["local_update"])
+        if "client_optimizer" in functions:
+            return partial(_run_optimizer, functions["client_optimizer"])
+        return partial(
+            _run_optimizer, partial(_BUILT_IN[str(self._optimizer)], lr=recipe.client_lr)
+        )
 
 
 def build_optimizer(
-    setting: str, function: Callable[..., Any], parameters: list[nn.Parameter]
+    function: Callable[..., Any], parameters: list[nn.Parameter]
 ) -> torch.optim.Optimizer:
     """Return the optimiser that a user's function builds, unless it is for other parameters."""
     optimizer = function(list(parameters))
@@ -57,32 +57,20 @@ def build_optimizer(
         raise TypeError(f"it returned a {type(optimizer).__name__}, not a torch.optim.Optimizer")
     stepped = {id(parameter) for group in optimizer.param_groups for parameter in group["params"]}
     if not stepped & set(map(id, parameters)):
-        raise ValueError(f"the optimiser has none of the parameters that {setting} was given")
+        raise ValueError("the optimiser has none of the parameters that the function was given")
     return optimizer
 
 
-class _OptimizerTrainer(TorchTrainer):
-    """Trains with a torch optimiser, which is new for every user and every round."""
-
-    def __init__(self, task: LocalTask, model: nn.Module, device: str, hooks: Hooks) -> None:
-        super().__init__(task, model, device)
-        self._name = hooks.names["client_optimizer"]
-        is_own = "client_optimizer" in hooks.functions
-        self._fresh_function = _copier(hooks, "client_optimizer") if is_own else None
-
-    def _train_copy(self, own: LocalCopy, batches: Batches, recipe: Recipe) -> list[torch.Tensor]:
-        with _blaming("client_optimizer"):
-            optimizer = self._optimizer(own.stepped_parameters(), recipe)
-        for step, batch in enumerate(batches, start=1):
-            optimizer.step(partial(_set_gradients, own, batch, recipe.l2_penalty))
-            if recipe.clip_every_batch and step < len(batches):
-                clip_in_place(own.weights(), own.origins, recipe.clipping)
-        return own.weights()
-
-    def _optimizer(self, parameters: list[nn.Parameter], recipe: Recipe) -> Any:
-        if self._fresh_function is None:
-            return _BUILT_IN[self._name](parameters, lr=recipe.client_lr)
-        return build_optimizer("client_optimizer", self._fresh_function(), parameters)
+def _run_optimizer(
+    function: Callable[..., Any], own: LocalCopy, batches: Batches, recipe: Recipe
+) -> list[torch.Tensor]:
+    with blaming("client_optimizer"):
+        optimizer: Any = build_optimizer(function, own.stepped_parameters())
+    for step, batch in enumerate(batches, start=1):
+        optimizer.step(partial(_set_gradients, own, batch, recipe.l2_penalty))
+        if recipe.clip_every_batch and step < len(batches):
+            clip_in_place(own.weights(), own.origins, recipe.clipping)
+    return own.weights()
 
 
 @torch.enable_grad()
@@ -102,37 +90,34 @@ def _set_gradients(own: LocalCopy, batch: Any, l2_penalty: float) -> torch.Tenso
     return loss
 
 
-class _LocalUpdateTrainer(TorchTrainer):
-    """Leaves all of a user's training to a function."""
-
-    def __init__(self, task: LocalTask, model: nn.Module, device: str, hooks: Hooks) -> None:
-        super().__init__(task, model, device)
-        self._fresh_function = _copier(hooks, "local_update")
-        self._names = list(trainable(model))
-
-    def _train_copy(self, own: LocalCopy, batches: Batches, recipe: Recipe) -> list[torch.Tensor]:
-        # Rounding the start to 16 bits is no part of the user's update.
-        rounding = {i: own.origins[i] - own.parameters[i].detach() for i in own.masters}
-        with _blaming("local_update"):
-            returned = self._fresh_function()(own.model, batches, own.loss)
-            if isinstance(returned, nn.Module) and returned is not own.model:
-                raise TypeError("it returned another model than the one that it was given")
-            trained, weights = dict(own.model.named_parameters(remove_duplicate=False)), []
-            for name, origin in zip(self._names, own.origins, strict=True):
-                if name not in trained or trained[name].shape != origin.shape:
-                    raise ValueError(f"it removed or reshaped the parameter '{name}'")
-                weights.append(trained[name].detach().to(origin, copy=True))
+def _run_local_update(
+    function: Callable[..., Any], own: LocalCopy, batches: Batches, recipe: Recipe
+) -> list[torch.Tensor]:
+    names = list(trainable(own.model))
+    # Rounding the start to 16 bits is no part of the user's update.
+    rounding = {i: own.origins[i] - own.parameters[i].detach() for i in own.masters}
+    with blaming("local_update"):
+        returned = function(own.model, batches, own.loss)
+        trained, weights = dict(own.model.named_parameters(remove_duplicate=False)), []
+        for name, origin in zip(names, own.origins, strict=True):
+            if name not in trained or trained[name].shape != origin.shape:
+                raise ValueError(f"it removed or reshaped the parameter '{name}'")
+            weights.append(trained[name].detach().to(origin, copy=True))
         for position, difference in rounding.items():
             weights[position] += difference
-        return weights
+        may_be_weights = isinstance(returned, nn.Module | Mapping | list | tuple)
+        is_unchanged = may_be_weights and all(map(torch.equal, weights, own.origins))
+        if is_unchanged and returned is not own.model:
+            raise TypeError("it returned another model or its weights, and left its own unchanged")
+    return weights
 
 
 @dataclass(frozen=True)
 class TransformedTrainer:
-    """Passes each of another trainer's updates through a function."""
+    """Passes the updates of any backend's plain SGD through an `update_transform`."""
 
     inner: Trainer
-    fresh_transform: Cloner[Callable[..., Any]]
+    copies: HookCopies
 
     @property
     def backend(self) -> str:
@@ -170,35 +155,5 @@ class TransformedTrainer:
                 yield user, result
 
     def _transform(self, update: Update, rng: np.random.Generator) -> Update:
-        with preserved_generators(), _blaming("update_transform"):
-            seed_generators(rng)
-            # A copy, since a trainer may hold other users' updates in the same memory.
-            result = self.fresh_transform()(torch.tensor(update, dtype=torch.float32))
-            if not isinstance(result, torch.Tensor | np.ndarray):
-                raise TypeError(f"it returned a {type(result).__name__}")
-            if result.shape != update.shape:
-                raise ValueError(
-                    f"it returned the shape {tuple(result.shape)} for the shape {update.shape}"
-                )
-            return torch.as_tensor(result).detach().to_dense().to("cpu", torch.float32).numpy()
-
-
-def _copier(hooks: Hooks, setting: str) -> Cloner[Callable[..., Any]]:
-    """Return what makes each user's copy of a hook. The hook itself is never called."""
-    try:
-        fresh = FunctionCloner(hooks.functions[setting])
-        one_copy = fresh()
-    except Exception as error:
-        raise InputError(
-            f"`{setting}` cannot be copied ({describe_error(error)}), and every user needs their "
-            "own. Keep open files, locks and progress bars out of the variables that it uses."
-        ) from error
-    return Cloner(one_copy) if hooks.on_trial else fresh
-
-
-@contextmanager
-def _blaming(setting: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        raise HookError(setting, describe_error(error)) from error
+        with self.copies.for_user(rng) as functions:
+            return apply_transform(functions, update)

@@ -17,7 +17,7 @@ CLIENT_HOOKS = ("client_optimizer", "local_update", "update_transform")
 _DUTIES = {
     "client_optimizer": "take a list of parameters, and return a torch.optim.Optimizer for them",
     "local_update": "take (model, batches, loss), and train the model in place",
-    "update_transform": "take one flat tensor, and return one of the same shape",
+    "update_transform": "take one flat tensor, and return a finite one of the same shape",
 }
 
 
@@ -36,7 +36,7 @@ class HookError(Exception):
 
 
 class OtherHooksError(InputError):
-    """A server asks for other hooks than a device has."""
+    """A server asks for other hooks than a device has, or can run."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +54,12 @@ class Hooks:
     def replacing_sgd(self) -> str | None:
         """The setting that takes the place of SGD, if any. Only PyTorch can run it."""
         return next((name for name in self.names if name != "update_transform"), None)
+
+    def without(self, setting: str) -> "Hooks":
+        """Return the other hooks."""
+        names = {name: value for name, value in self.names.items() if name != setting}
+        functions = {name: self.functions[name] for name in self.functions.keys() & names.keys()}
+        return replace(self, names=names, functions=functions)
 
     def as_asked(self, names: Mapping[str, str]) -> "Hooks":
         """Return a device's hooks for a server's run, if they are the same as the server's.

@@ -96,7 +96,9 @@ class LocalCopy:
     def loss_and_gradients(self, batch: Any) -> tuple[torch.Tensor, Sequence[torch.Tensor | None]]:
         """Return the loss, and its gradient for each parameter that it depends on."""
         loss = self.loss(self.model, batch)
-        gradients = torch.autograd.grad(loss, self.parameters, allow_unused=True)
+        unfrozen = [parameter for parameter in self.parameters if parameter.requires_grad]
+        found = iter(torch.autograd.grad(loss, unfrozen, allow_unused=True))
+        gradients = [next(found) if p.requires_grad else None for p in self.parameters]
         if all(gradient is None for gradient in gradients):
             raise ValueError("the loss ignores the model, or the model is TorchScript")
         return loss, gradients
@@ -163,6 +165,16 @@ class TorchTrainer:
     def _compute_update(
         self, start: NDArray[np.float32], user: int, recipe: Recipe, rng: np.random.Generator
     ) -> Update:
+        return self._train_user(start, user, recipe, rng, _run_sgd)
+
+    def _train_user(
+        self,
+        start: NDArray[np.float32],
+        user: int,
+        recipe: Recipe,
+        rng: np.random.Generator,
+        method: Callable[[LocalCopy, Batches, Recipe], list[torch.Tensor]],
+    ) -> Update:
         data = self._task.user_data(user)
         batches = Batches(data, recipe.batches(count_examples(data), rng), self._device)
         seed_generators(rng)
@@ -173,27 +185,11 @@ class TorchTrainer:
         parameters = [nn.Parameter(origin.to(like.dtype, copy=True)) for origin, like in pairs]
         model, loss = self._clone(zip(self._trainable, parameters, strict=True))
         with torch.enable_grad():
-            weights = self._train_copy(LocalCopy(model, loss, parameters, origins), batches, recipe)
+            weights = method(LocalCopy(model, loss, parameters, origins), batches, recipe)
         torch._foreach_sub_(weights, origins)
         return (
             torch.cat([change.reshape(-1) for change in weights]).to("cpu", torch.float32).numpy()
         )
-
-    def _train_copy(self, own: LocalCopy, batches: Batches, recipe: Recipe) -> list[torch.Tensor]:
-        """Run SGD, and return the trained weights."""
-        for step, batch in enumerate(batches, start=1):
-            _, gradients = own.loss_and_gradients(batch)
-            weights = own.weights()
-            for weight, gradient in zip(weights, gradients, strict=True):
-                if gradient is not None:
-                    weight.add_(gradient, alpha=-recipe.client_lr)
-            if recipe.l2_penalty:
-                torch._foreach_lerp_(weights, own.origins, 1 - recipe.shrinkage)
-            # The last clip is the one that the guarantee rests on; ClippedSum makes it.
-            if recipe.clip_every_batch and step < len(batches):
-                clip_in_place(weights, own.origins, recipe.clipping)
-            own.round_masters()
-        return own.weights()
 
     def _split_start(self, start: NDArray[np.float32]) -> list[torch.Tensor]:
         """Return the round's model as tensors like the trainable parameters, in 32 bits or more."""
@@ -202,6 +198,23 @@ class TorchTrainer:
             part.view_as(like).to(torch.promote_types(like.dtype, torch.float32))
             for part, like in zip(parts, self._trainable, strict=True)
         ]
+
+
+def _run_sgd(own: LocalCopy, batches: Batches, recipe: Recipe) -> list[torch.Tensor]:
+    """Train by plain SGD, and return the trained weights."""
+    for step, batch in enumerate(batches, start=1):
+        _, gradients = own.loss_and_gradients(batch)
+        weights = own.weights()
+        for weight, gradient in zip(weights, gradients, strict=True):
+            if gradient is not None:
+                weight.add_(gradient, alpha=-recipe.client_lr)
+        if recipe.l2_penalty:
+            torch._foreach_lerp_(weights, own.origins, 1 - recipe.shrinkage)
+        # The last clip is the one that the guarantee rests on; ClippedSum makes it.
+        if recipe.clip_every_batch and step < len(batches):
+            clip_in_place(weights, own.origins, recipe.clipping)
+        own.round_masters()
+    return own.weights()
 
 
 def seed_generators(rng: np.random.Generator) -> None:

@@ -32,7 +32,7 @@ def personalized_counts(
     layout = Layout.of(arrays)
     start = layout.flatten(arrays, np.float32)
     # Nothing is sent, so nothing is transformed or clipped.
-    local = replace(hooks, names={n: v for n, v in hooks.names.items() if n != "update_transform"})
+    local = hooks.without("update_transform")
     recipe = replace(recipe, single_step=False, clip_every_batch=False)
     for user, data in enumerate(held_out.users):
         if (examples := count_examples(data)) < 2:

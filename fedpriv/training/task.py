@@ -11,7 +11,8 @@ from torch import nn
 from fedpriv.errors import InputError, warn
 from fedpriv.training.batched import BatchedTrainer
 from fedpriv.training.cloning import Cloner
-from fedpriv.training.hooked import trainer_without_sgd, transformed
+from fedpriv.training.hook_copies import HookCopies
+from fedpriv.training.hooked import HookedTrainer, TransformedTrainer
 from fedpriv.training.hooks import Hooks
 from fedpriv.training.local import TorchTrainer
 from fedpriv.training.per_user import HeldOutUsers
@@ -146,15 +147,16 @@ class Task:
         self, hooks: Hooks, model: nn.Module, backend: str = "auto", device: str = "cpu"
     ) -> Trainer:
         """Return the trainer that also runs the hooks. A backend that cannot do so steps aside."""
-        trainer = self.trainer(model, backend, device)
-        if hooks.replacing_sgd is not None:
-            usual, trainer = trainer.backend, trainer_without_sgd(self, model, device, hooks)
-            if usual != trainer.backend:
-                warn(
-                    f"The {usual} backend cannot run `{hooks.replacing_sgd}`, so users train with "
-                    "the slower pytorch backend. Set `backend` to pytorch to hide this warning."
-                )
-        return transformed(trainer, hooks)
+        usual = self.trainer(model, backend, device)
+        if hooks.replacing_sgd is None:
+            return TransformedTrainer(usual, HookCopies(hooks)) if hooks.names else usual
+        trainer = HookedTrainer(self, model, device, hooks)
+        if usual.backend != trainer.backend:
+            warn(
+                f"The {usual.backend} backend cannot run `{hooks.replacing_sgd}`, so users train "
+                "with the slower pytorch backend. Set `backend` to pytorch to hide this warning."
+            )
+        return trainer
 
     def constrain(self, arrays: dict[str, Any]) -> None:
         """Adjust the model's arrays in place after a noised step, which costs no privacy."""

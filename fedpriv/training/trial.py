@@ -19,6 +19,7 @@ from fedpriv.privacy.clipping import Update
 from fedpriv.training.failures import describe_error, is_worker_failure
 from fedpriv.training.hooks import HookError
 from fedpriv.training.recipe import HealthCheck, Recipe, Train, Trainer
+from fedpriv.training.shared_state import SharedStateError
 
 _MOST_SEEN = 10_000  # users, in the search for enough who have examples
 _MOST_CRASHES = 5  # each costs a new worker
@@ -59,12 +60,16 @@ def try_users(
     users: int,
     sample: int,
     who: str,
+    *,
+    one_step_suffices: bool = True,
 ) -> SoundUser:
     """Train `sample` of the users and discard the results; warn if some fail, refuse if most do.
 
     `train` is the trainer's `update`, wherever it is to run. `who` names these users in messages.
+    A few users train twice, which they do for a single step if that suffices.
     """
-    found = _train_sample(trainer, train, start, recipe, users, min(sample, users))
+    repeated = _one_step(recipe) if one_step_suffices else recipe
+    found = _train_sample(trainer, train, start, recipe, repeated, users, min(sample, users))
     if not found.tried:
         raise InputError(f"No {who} has any example; check the task's data.")
     if error := found.first_error:
@@ -72,7 +77,7 @@ def try_users(
         failure = f"Training fails for {share} tried, first with {describe_error(error)}."
         if found.failed > len(found.trained):
             raise InputError(f"{failure} {_remedy(error)}") from error
-    _require_repeatable(train, start, recipe, found)
+    _require_repeatable(train, start, repeated, found)
     if error:
         warn(f"{failure} Such users add nothing to the model. {_remedy(error)}")
     if recipe.client_lr > 0 and found.unmoved > len(found.trained) / 2:
@@ -95,6 +100,7 @@ def _train_sample(
     train: Train,
     start: NDArray[np.float32],
     recipe: Recipe,
+    repeated: Recipe,
     users: int,
     sample: int,
 ) -> _Findings:
@@ -110,7 +116,9 @@ def _train_sample(
                 continue
             moved = bool(_train(train, start, user, recipe).any())
             if len(found.first_steps) < _REPEATED:
-                found.first_steps[user] = _train(train, start, user, _one_step(recipe))
+                found.first_steps[user] = _train(train, start, user, repeated)
+        except SharedStateError:
+            raise
         except Exception as error:
             traceback.clear_frames(error.__traceback__)  # they may hold the memory that ran out
             found.failed += 1
@@ -129,7 +137,7 @@ def _require_repeatable(
     rounding, changed = _ROUNDING * np.linalg.norm(1 + np.abs(start)), 0
     for user, first in found.first_steps.items():
         try:
-            second = _train(train, start, user, _one_step(recipe))
+            second = _train(train, start, user, recipe)
         except Exception as error:
             cause = found.first_error or error
             raise InputError(

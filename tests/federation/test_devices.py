@@ -392,3 +392,11 @@ def test_a_device_with_other_hooks_imports_nothing_and_is_found_before_any_charg
 def test_a_device_that_knows_no_hooks_cannot_join_a_run_that_has_some():
     with pytest.raises(fedpriv.InputError, match="of version 2"):
         greet(Fleet([says()]), "", [2], 1, print, hooks(client_optimizer="adam"))
+
+
+def test_a_device_whose_hook_has_the_right_name_and_the_wrong_shape_is_found_by_the_greeting():
+    own = Hooks(names={"update_transform": "<neg>"}, functions={"update_transform": torch.sum})
+    fleet = Fleet([honest([0.3, 0.4], owner=(owner := Owner()), hooks=own)])
+    with pytest.raises(fedpriv.InputError, match="ones that fail"):
+        greet(fleet, "", [2], 1, print, hooks(update_transform=torch.neg))
+    assert "the same shape" in owner.log[0]

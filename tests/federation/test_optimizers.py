@@ -54,6 +54,7 @@ def test_a_functions_optimizer_steps_through_its_stored_state_as_if_it_were_kept
     def build(weights):
         return kind(weights, lr=0.1, weight_decay=0.3)
 
+    choose_optimizer(build).check({"w": np.ones(3, np.float32)}, {})
     assert walk(choose_optimizer(build), UPDATES) == walk_in_torch(build)
 
 
@@ -66,10 +67,24 @@ class Forgetful(torch.optim.SGD):
             weights.data -= weights.grad / self.steps
 
 
+class Anchored(torch.optim.SGD):
+    def __init__(self, weights):
+        super().__init__(weights)
+        self.first = weights[0].detach().clone()
+
+
+def scheduled(weights):
+    scheduler = torch.optim.lr_scheduler.StepLR(optimizer := torch.optim.SGD(weights), 50)
+    optimizer.register_step_post_hook(lambda *_: scheduler.step())
+    return optimizer
+
+
 @pytest.mark.parametrize(
     ("build", "message"),
     [
         (Forgetful, "state_dict"),
+        (Anchored, "state_dict"),
+        (scheduled, "step hook"),
         (torch.optim.LBFGS, "closure"),
         (lambda weights: 3, "returned a int"),
         (lambda weights: torch.optim.SGD([torch.ones(1)]), "none of the parameters"),

@@ -1,8 +1,13 @@
 """A researcher's own algorithm: it does what it says, and cannot weaken the guarantee."""
 
+import copy
+import functools
 import json
+import sys
 import threading
+import warnings
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +15,7 @@ import torch
 from torch import nn
 
 import fedpriv
+from fedpriv.federation.workers.shipping import pack
 from fedpriv.privacy.clipping import Clipping
 from fedpriv.runs.config.algorithm import hooks_of
 from fedpriv.runs.config.settings import Settings
@@ -26,7 +32,7 @@ RECIPE = Recipe(
     clipping=Clipping(1.0),
     clip_every_batch=False,
 )
-SEEN = []
+SEEN, RANGE, STEPS = [], {"top": 0.0}, 1
 
 
 def weights(run):
@@ -81,6 +87,50 @@ class Growing:
     def __call__(self, update):
         self.calls += 1
         return update * self.calls
+
+
+class FirstMask:
+    mask = None
+
+    def __call__(self, update):
+        if FirstMask.mask is None:
+            FirstMask.mask = update > 0
+        return update * FirstMask.mask
+
+
+class RunningRange:
+    def quantize(self, update):
+        RANGE["top"] = max(RANGE["top"], float(update.abs().max()))
+        return (update / RANGE["top"] * 32767).round() / 32767 * RANGE["top"]
+
+
+class RandomDirection:
+    def __init__(self):
+        self.generators = np.random.default_rng(0), torch.Generator().manual_seed(0)
+
+    def __call__(self, update):
+        first, second = self.generators
+        return torch.tensor([first.random(), torch.rand((), generator=second), 0]) / 2
+
+
+@functools.cache
+def cached_list():
+    return []
+
+
+def growing_in_a_cache(update):
+    cached_list().append(1)
+    return update * len(cached_list())
+
+
+def two_steps(model, batches, loss):
+    global STEPS
+    sgd(model, [batches[0], batches[1]], loss)
+    STEPS = 2
+
+
+def per_step(update):
+    return update / STEPS
 
 
 def growing_closure():
@@ -150,7 +200,15 @@ def test_no_hook_lets_one_user_move_the_sum_further_than_the_clip_norm(regressio
 
 @pytest.mark.parametrize("backend", ["pytorch", "batched"])
 @pytest.mark.parametrize(
-    "hook", [growing, growing_late, growing_under_a_decorator, Growing(), growing_closure()]
+    "hook",
+    [
+        growing,
+        growing_late,
+        growing_under_a_decorator,
+        growing_in_a_cache,
+        Growing(),
+        growing_closure(),
+    ],
 )
 def test_every_user_gets_a_fresh_copy_of_a_hook(regression, hook, backend):
     hooked = trainer_for(regression(), backend, update_transform=hook)
@@ -172,6 +230,44 @@ def test_a_transforms_random_numbers_and_failures_are_each_users_own(regression,
     assert summed(trainer, range(8)) == pytest.approx(sum(alone))
 
 
+def test_a_hooks_own_generators_draw_other_numbers_for_every_user(regression):
+    trainer = trainer_for(regression(), update_transform=RandomDirection())
+    assert (summed(trainer, [0])[:2] != summed(trainer, [1])[:2]).all()
+
+
+def test_one_user_cannot_leave_pytorchs_defaults_changed_for_the_next(regression):
+    def careless(model, batches, loss):
+        torch.set_default_dtype(torch.float64)
+        torch.set_grad_enabled(False)
+        raise ValueError
+
+    summed(trainer_for(regression(), local_update=careless), [0])
+    assert (torch.get_default_dtype(), torch.is_grad_enabled()) == (torch.float32, True)
+
+
+def test_one_users_hooks_share_their_globals_and_may_need_several_batches(regression):
+    settings = EXACT | {"batch_size": 4, "rounds": 1}
+    hooked = fedpriv.simulate(
+        regression(), **settings, local_update=two_steps, update_transform=per_step
+    )
+    halved = fedpriv.simulate(regression(), **settings, server_lr=0.5)
+    assert weights(hooked).tolist() == pytest.approx(weights(halved).tolist(), abs=1e-6)
+
+
+def test_a_worker_gets_a_hooks_globals_as_they_are_now(regression, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys.modules[__name__], "STEPS", 4)
+        packed = pack(trainer_for(regression(), update_transform=per_step), None, portable=False)
+    assert update_of(packed.open()) == pytest.approx(update_of(trainer_for(regression())) / 4)
+
+
+def test_an_object_that_would_remember_its_calls_gets_a_warning(regression):
+    with pytest.warns(UserWarning, match="will remember nothing"):
+        fedpriv.simulate(regression(), **EXACT, update_transform=Growing())
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        fedpriv.simulate(regression(), **EXACT, update_transform=RandomDirection())
+
+
 def test_a_16_bit_models_rounding_is_no_part_of_a_local_update(regression):
     trainer = trainer_for(
         regression(), model=nn.Linear(2, 1).bfloat16(), local_update=lambda *_: None
@@ -183,6 +279,10 @@ def test_a_16_bit_models_rounding_is_no_part_of_a_local_update(regression):
 @pytest.mark.parametrize(
     ("hook", "message"),
     [
+        ({"update_transform": FirstMask()}, "writes to 'mask' through FirstMask"),
+        ({"update_transform": FirstMask()}, "restart Python"),  # the mask now stays as it is
+        ({"update_transform": RunningRange().quantize}, "writes to 'RANGE'"),
+        ({"local_update": lambda model, *_: copy.deepcopy(model).state_dict()}, "its weights"),
         ({"update_transform": growing}, "carries over between users"),
         ({"update_transform": growing_closure()}, "carries over between users"),
         (
@@ -264,3 +364,12 @@ def test_an_audit_from_python_finds_no_fault_with_a_hook_that_tries_to_exceed_th
     task = regression(users=40, model=lambda: nn.Sequential(nn.Linear(2, 100), nn.Linear(100, 1)))
     found = fedpriv.audit(task, **QUICK, epsilon=2, update_transform=lambda update: 1e6 * update)
     assert (found["verdict"], found["rounds"]) == ("consistent", 3)
+
+
+def test_the_experiments_ideas_are_compared_by_one_command(cli, tiny, flags):
+    config = Path(__file__).parents[2] / "experiments/algorithms/compare.toml"
+    small = flags(tiny | {"rounds": 1, "batch_size": 2, "seeds": 1, "seed": 0})
+    runs = json.loads(cli("compare", config, *small, "--json")[1])["runs"]
+    assert [run["variant"] for run in runs] == ["plain", "normalised", "top-k", "FedProx"]
+    assert len({run["metrics"]["perplexity"] for run in runs}) == 4
+    assert len({run["epsilon"] for run in runs}) == 1

@@ -50,8 +50,9 @@ def greet(
             "device, or to none"
         ),
         wire.OTHER_HOOKS: (
-            "have other hooks than the run. Give the same functions as `client_optimizer`, "
-            "`local_update` and `update_transform` to the run and to every device"
+            "have other hooks than the run, or ones that fail. Give the same functions as "
+            "`client_optimizer`, `local_update` and `update_transform` to the run and to every "
+            "device"
         ),
     }
     found = [cause for state, cause in causes.items() if states[state]]

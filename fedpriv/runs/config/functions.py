@@ -4,6 +4,7 @@ import importlib
 import sys
 from collections.abc import Callable, Collection
 from functools import partial
+from numbers import Number
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,8 @@ from fedpriv.errors import InputError
 
 
 class PythonFunction(str):
-    """A function as the value of a setting. It compares, prints and is stored as <its name>.
+    """A function as the value of a setting. It compares, prints and is stored as <its name>,
+    with the keywords of a functools.partial.
 
     Settings can so be layered and varied as ever, and no file ever holds code.
     """
@@ -26,7 +28,9 @@ class PythonFunction(str):
         """Return the value that carries a function."""
         named = function.func if isinstance(function, partial) else function
         name = getattr(named, "__name__", type(named).__name__)
-        value = cls(f"<{name.strip('<>')}>")
+        keywords = function.keywords if isinstance(function, partial) else {}
+        shown = (f"{key}={v!r}" for key, v in keywords.items() if isinstance(v, Number | str))
+        value = cls(f"<{' '.join([name.strip('<>'), *shown])}>")
         value.function = function
         return value
 
@@ -58,7 +62,9 @@ def names_function(value: str | None) -> bool:
 
 def short_name(value: str) -> str:
     """Return a function's name, which is the same on every machine, or a built-in choice."""
-    return f"<{value.rpartition(':')[2].strip('<>')}>" if names_function(value) else value
+    if value.startswith("<") or not names_function(value):
+        return value
+    return f"<{value.rpartition(':')[2]}>"
 
 
 def load_function(setting: str, value: str) -> Callable[..., Any]:

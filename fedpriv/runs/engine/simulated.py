@@ -21,6 +21,7 @@ from fedpriv.runs.store.secrets import state_folder
 from fedpriv.runs.tasks.registry import family_for
 from fedpriv.training.cohort import user_size
 from fedpriv.training.constraints import check_padding
+from fedpriv.training.hook_copies import warn_of_forgetting
 from fedpriv.training.hooked import TransformedTrainer
 from fedpriv.training.hooks import Hooks
 from fedpriv.training.layout import Layout
@@ -78,7 +79,18 @@ class Simulation(Runtime):
         elif not task.is_built_in:
             train, sample = self.nodes.isolated(trainer), _TRIAL_USERS
         start = layout.flatten(arrays, np.float32)
-        sound = try_users(trainer, train, start, recipe, len(task.data), sample, self.who)
+        sound = try_users(
+            trainer,
+            train,
+            start,
+            recipe,
+            len(task.data),
+            sample,
+            self.who,
+            one_step_suffices="local_update" not in workload.hooks.names,
+        )
+        if "update_transform" in workload.hooks.names:
+            warn_of_forgetting(workload.hooks, len(start))
         local = trainer.inner if isinstance(trainer, TransformedTrainer) else trainer
         if isinstance(local, TorchTrainer) and not task.is_built_in:
             check_lost_state(*local.first_step(sound.user, recipe))

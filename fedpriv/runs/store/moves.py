@@ -47,10 +47,8 @@ def moved_paths(
 
 
 def _is_same_function(old: str | None, new: str) -> bool:
-    """Accept a function of the same name where either was given in Python, and so has no path."""
-    if old is None or not (old.startswith("<") or new.startswith("<")):
-        return False
-    return short_name(old) == short_name(new)
+    """Accept a function of the same name for one that was given in Python, and so has no path."""
+    return old is not None and old.startswith("<") and old == short_name(new)
 
 
 def _listed(paths: str | list[str] | None) -> list[str]:

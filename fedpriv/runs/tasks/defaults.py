@@ -45,6 +45,8 @@ def complete(
     for name, cause in unused_constants(settings.training).items():
         if name in given and given[name] != base.get(name, FIELDS[name].default):
             warn(f"`{name}` has no effect with this `{cause}`.")
+    if given.get("clip_every_batch") and "local_update" in given:
+        warn("`clip_every_batch` has no effect with a `local_update`.")
     return settings
 
 
