@@ -1,8 +1,9 @@
 """A next-character model, and a store's text as its users."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
 from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -36,6 +37,11 @@ class CharacterModel:
     embedding_size: int
     state_size: int
     unroll: int
+
+    @classmethod
+    def from_json(cls, facts: Mapping[str, Any]) -> Self:
+        """Return the model whose fields are among these."""
+        return cls(**{field.name: facts[field.name] for field in fields(cls)})
 
     @property
     def encoder(self) -> Alphabet:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -14,9 +14,11 @@ from fedpriv.classification.task import ClassificationTask, Objective
 from fedpriv.data.holdout import user_key
 from fedpriv.data.images.labels import class_numbers
 from fedpriv.data.images.pixels import ImageSize, Shape
-from fedpriv.data.images.store import ImageStore
 from fedpriv.data.partitions import Indices, Partition, made_up_id
 from fedpriv.errors import InputError, require_choice
+
+if TYPE_CHECKING:
+    from fedpriv.data.images.store import ImageStore
 
 Examples = tuple[torch.Tensor, torch.Tensor]  # images [n, channels, height, width], and classes
 _PIXELS_PER_BATCH = 1 << 17
@@ -70,7 +72,7 @@ class ImageModel:
 class ImageUsers:
     """Users of a store's images. Only those of the user who is asked for are loaded."""
 
-    store: ImageStore
+    store: "ImageStore"
     model: ImageModel
     keys: NDArray[np.uint64]  # in ascending order
     targets: Indices  # the class of each image in the store
@@ -80,7 +82,7 @@ class ImageUsers:
     @classmethod
     def of(
         cls,
-        store: ImageStore,
+        store: "ImageStore",
         model: ImageModel,
         partition: Partition | None = None,
         users: int = 1,

@@ -19,6 +19,7 @@ from fedpriv.training.hooks import CLIENT_HOOKS
 
 ServerPath = Annotated[Path, Argument(help="The server's folder.")]
 Detach = Annotated[bool, Option("--detach", help="Return once it runs in the background.")]
+_COLUMNS = ("user_column", "text_column", "image_column", "label_column")
 
 
 def server(folder: ServerPath, detach: Detach = False, json: Json = False) -> None:
@@ -35,11 +36,12 @@ def server(folder: ServerPath, detach: Detach = False, json: Json = False) -> No
     answer(json, {"running": False}, "Stopped.")
 
 
-@setting_flags({"user_column", "text_column", "format", "encoding", "skip_broken", *CLIENT_HOOKS})
+@setting_flags({*_COLUMNS, "format", "encoding", "skip_broken", *CLIENT_HOOKS})
 def device(
     folder: Annotated[Path, Argument(help="The device's folder.")],
     data: Annotated[
-        list[Path] | None, Option(help="This user's text: a file or a folder; may be repeated.")
+        list[Path] | None,
+        Option(help="This user's text or images: a file or a folder; may be repeated."),
     ] = None,
     user: Annotated[str | None, Option(help="Whose rows to use, in a table of several.")] = None,
     task: Annotated[
@@ -53,7 +55,7 @@ def device(
     home = DeviceFolder(folder)
     home.read()
     if bool(data) == bool(task):
-        raise InputError("Give either `data`, this user's text, or `task`.")
+        raise InputError("Give either `data`, this user's text or images, or `task`.")
     flags = {name: value for name, value in flags.items() if value is not None}
     hooks = hooks_of(Settings.from_flat(flags).training)
     flags = {name: value for name, value in flags.items() if name not in CLIENT_HOOKS}
@@ -61,16 +63,16 @@ def device(
         _detach(home.device, json)
         return
     from fedpriv.deploy.device import take_part
-    from fedpriv.deploy.local_data import LocalTask, LocalText
+    from fedpriv.deploy.local_data import LocalData, LocalTask
+    from fedpriv.deploy.own_data import OwnData
 
     with suppress(KeyboardInterrupt), home.device.claimed():
         if task:
             take_part(home, LocalTask(task), hooks)
         else:
             options, cache = ReadOptions(**flags), home.secrets / "cache"
-            text = LocalText(paths=data or [], options=options, user=user, cache=cache)
-            text.check()
-            take_part(home, text, hooks)
+            own = OwnData(paths=data or [], options=options, user=user, cache=cache)
+            take_part(home, LocalData(own), hooks)
     answer(json, {"running": False}, "Stopped.")
 
 

@@ -10,7 +10,8 @@ from fedpriv.cli.options import Json, resumable, setting_flags
 from fedpriv.cli.simulate import given_settings, print_run
 from fedpriv.deploy.running import SIMULATION_ONLY, run_on_devices, scoring_data
 from fedpriv.deploy.server_folder import ServerFolder
-from fedpriv.errors import printable, require_count
+from fedpriv.errors import InputError, printable, require_count
+from fedpriv.runs.config.groups import ImageSettings
 from fedpriv.runs.config.settings import FIELDS
 from fedpriv.runs.output.progress import Display
 from fedpriv.runs.store.folder import RunFolder
@@ -19,6 +20,7 @@ from fedpriv.training.hooks import CLIENT_HOOKS
 
 Config = Annotated[Path | None, Argument(help="A TOML file of settings, as for simulate.")]
 _FLAGS = FIELDS.keys() - SIMULATION_ONLY - {"vocabulary_epsilon", "model", "lora_rank"}
+_FLAGS -= {"partition", "partitions"}
 _DEMO_ROUNDS, _DEMO_DEADLINE = 2, 60.0
 
 
@@ -35,8 +37,9 @@ def run(
 ) -> None:
     """On the server: train on the enrolled devices, with the settings of simulate.
 
-    --data is the server's own text, whose held-out users the model is scored on; by default it is
-    the Chit-Chat corpus. Here --seed sets only the first model, never the noise.
+    --data are the server's own, and the model is scored on their held-out users, or on --test-data;
+    for text the default is the Chit-Chat corpus. Here --seed sets only the first model, never the
+    noise.
     """
     given = given_settings(config, flags)
     again = ["deploy", "run", str(folder), f"--deadline={deadline:g}"]
@@ -50,7 +53,7 @@ def run(
         print(printable(f"- The scores are not the devices'. They are on {scored_on}."))
 
 
-@setting_flags(_FLAGS - {"resume", "task"})
+@setting_flags(_FLAGS - ImageSettings.names() - {"resume", "task", "network"})
 def demo(
     config: Config = None,
     devices: Annotated[int, Option(help="How many, each with one Chit-Chat user's text.")] = 3,
@@ -63,6 +66,10 @@ def demo(
     given = given_settings(config, flags)
     given = {"rounds": _DEMO_ROUNDS, "users_per_round": devices, **given}
     require_count("devices", devices)
+    if given.get("preset") == "images":
+        raise InputError(
+            "The demo's devices hold text; for images, set up a deployment of your own."
+        )
     if "init" not in given:
         complete(given)
     RunFolder(given["out"]).require_unused()

@@ -16,7 +16,7 @@ def export(
     out: Annotated[Path, Option(help="A new folder for the model.")],
     json: Json = False,
 ) -> None:
-    """Write a run's LSTM as ONNX, or its pretrained model as transformers and peft load it."""
+    """Write a built-in network as ONNX, or a pretrained model as transformers and peft load it."""
     folder = RunFolder(run)
     sizes = export_model(folder, out)
     privacy = describe_privacy(folder, folder.read_manifest())

@@ -9,6 +9,7 @@ from fedpriv.cli.options import Json, answer, resumable, setting_flags
 from fedpriv.cli.simulate import given_settings
 from fedpriv.errors import InputError
 from fedpriv.labelled_lines import format_result
+from fedpriv.runs.config.groups import BenchmarkSettings
 from fedpriv.runs.config.layers import gather, overlay
 from fedpriv.runs.config.settings import NOISE_SETTINGS, names_under
 from fedpriv.runs.opening import is_bare, open_run
@@ -22,6 +23,7 @@ _FLAGS = {
     *("public_users", "public_patience", "clip_norm", "clipping", "weight_cap"),
 } - {*_RENAMED, "data", "vocabulary_epsilon", "diagnostics", "tensorboard"}
 _FLAGS -= {"personalize_epochs", "personalize_lr"}
+_FLAGS -= BenchmarkSettings.names() | {"network", "alphabet"}  # of families without public users
 _NOT_HERE = ("ledger", "ledger_cap", "basis", "basis_rank", "basis_noise")
 
 

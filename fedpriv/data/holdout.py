@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 class KeyedUsers(Protocol):
     """Users of any kind of data."""
 
-    keys: NDArray[np.uint64]  # the hashes of their ids
+    @property
+    def keys(self) -> NDArray[np.uint64]:
+        """The hashes of their ids."""
 
     def lengths(self) -> NDArray[np.int64]:
         """Return each user's number of words or examples."""

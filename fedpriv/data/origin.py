@@ -36,6 +36,10 @@ _EXPORTS = [
 _UNDECODED = re.compile("[\udc80-\udcff]")
 
 
+class NoImagesError(InputError):
+    """The data hold no images at all, as against images with a fault."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
     """How to read the data. A setting that is None is detected."""
@@ -52,6 +56,7 @@ class ReadOptions:
     one_user: bool = False  # all files are one person's plain text, as on a device
     public: bool = False  # the text may lack authors
     hints: bool = False  # if a named column is absent, detect one instead of failing
+    optional_user: bool = False  # even a user column that is named may be absent
     running_text: bool = False  # a user's rows are one text, in which sliding windows count once
     partitions: int | None = None  # deal the running text out to so many made-up users
 
@@ -87,7 +92,11 @@ class Origin:
 
     def image_columns(self, names: Sequence[str], kind: str) -> tuple[str | None, str, str]:
         """Return the user column (None if there is none and may be none), image and label."""
-        image, label = (self._column(names, role, "") for role in ("image", "label"))
+        try:
+            image = self._column(names, "image", "")
+        except InputError as error:
+            raise NoImagesError(str(error)) from None
+        label = self._column(names, "label", "")
         advice = " For data without users, give `partition` and `partitions`."
         user = self._column(names, "user", advice) if self._has_users(names) else None
         chosen = [name for name in (user, image, label) if name is not None]
@@ -131,8 +140,8 @@ class Origin:
 
     def _has_users(self, names: Sequence[str]) -> bool:
         options = self.options
-        expects_user = not options.public or (options.user_column and not options.hints)
-        return bool(expects_user or self._matches(names, "user"))
+        is_named = options.user_column and not (options.hints or options.optional_user)
+        return bool(not options.public or is_named or self._matches(names, "user"))
 
     def _matches(self, names: Sequence[str], role: str) -> list[str]:
         chosen = getattr(self.options, f"{role}_column")

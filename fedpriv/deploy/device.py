@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from fedpriv.deploy.device_folder import DeviceFolder
-from fedpriv.deploy.local_data import LocalTask, LocalText
+from fedpriv.deploy.local_data import LocalData, LocalTask
 from fedpriv.deploy.services import ending, flower_command, free_port, spawn, tell
 from fedpriv.durable import replace_file
 from fedpriv.federation.client import create_client_app
@@ -26,7 +26,7 @@ class _Owner:
     tell: Callable[[str], None]
 
 
-def take_part(folder: DeviceFolder, data: LocalText | LocalTask, hooks: Hooks) -> None:
+def take_part(folder: DeviceFolder, data: LocalData | LocalTask, hooks: Hooks) -> None:
     """Answer the server until interrupted or refused, and reconnect whenever it is back."""
     invitation, secrets = folder.read(), folder.secrets
     app = create_client_app(data, _Owner(data.sizes, folder.admit, tell), hooks)

@@ -58,6 +58,8 @@ class _DeviceClients(Clients):
         recipe = recipe_of(settings.training, settings.privacy)
         self.population = Devices(folder.node_keys, recipe, self._description, workload.hooks)
         self.keys = np.fromiter(folder.node_keys(), np.uint64)
+        if workload.data is not None:
+            workload.data.check_devices(self.keys)
         self.users, self.secrets_folder = len(self.keys), folder.secrets
 
     def user_sizes(self) -> Iterator[float]:

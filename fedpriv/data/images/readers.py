@@ -11,7 +11,7 @@ from fedpriv.data.formats import tables
 from fedpriv.data.formats.detect import ARROW_MAGIC, refuse_unreadable
 from fedpriv.data.formats.json_stream import BLANK
 from fedpriv.data.formats.leaf import LEAF_START, leaf_users
-from fedpriv.data.origin import Origin, RawRow
+from fedpriv.data.origin import NoImagesError, Origin, RawRow
 from fedpriv.data.sources import RowReader
 from fedpriv.errors import InputError
 
@@ -49,7 +49,7 @@ def _read_file(path: Path, origin: Origin, user: str | None) -> Iterator[RawRow]
                     text.seek(0)
                     yield from _read_leaf(text, origin)
                     return
-    raise InputError(
+    raise NoImagesError(
         f"{path} is no table of images. Give Parquet or Arrow files, LEAF's JSON or a Hugging Face "
         "data set; write hf:FOLDER for a folder with a subfolder of images for each class."
     )
@@ -106,7 +106,18 @@ def _read_leaf(text: TextIO, origin: Origin) -> Iterator[RawRow]:
                 f"{origin.name} is a LEAF file in which a user lacks a label y for each image x. "
                 "Mend it, or export it again."
             )
+        if images and _is_text(images[0]):
+            raise NoImagesError(
+                f"{origin.name} is a LEAF file of text or of file names, not of pixels. For "
+                "Shakespeare, set `preset` to characters."
+            )
         yield from ((user, Example(*pair)) for pair in zip(images, labels, strict=True))
+
+
+def _is_text(sample: Any) -> bool:
+    while isinstance(sample, list) and sample:
+        sample = sample[-1]
+    return isinstance(sample, str)
 
 
 IMAGE_READER = RowReader(_read_file, _read_dataset)

@@ -23,7 +23,7 @@ from fedpriv.data.images.pixels import (
 )
 from fedpriv.data.origin import Origin, ReadOptions
 from fedpriv.data.prepare import cached_store, pin
-from fedpriv.data.rows import NO_AUTHOR, RowFilter
+from fedpriv.data.rows import RowFilter
 from fedpriv.data.sources import Source, open_sources
 from fedpriv.data.store import MappedStore
 from fedpriv.durable import replace_file
@@ -48,11 +48,6 @@ class ImageStore(MappedStore):
         """The channels, height and width of every image."""
         _, channels, height, width = self.pixels.shape
         return channels, height, width
-
-    @property
-    def has_ids(self) -> bool:
-        """Whether every image has an author."""
-        return np.uint64(user_key(NO_AUTHOR)) not in self.keys
 
 
 def prepare_images(

@@ -58,11 +58,11 @@ class TextSettings(Group):
     )
     tokens_per_user: Count = setting(
         1600,
-        "The most words that one user trains on; the rest of their text is left out.",
+        "The most words, or characters, that one user trains on; the rest is left out.",
         Trait.FOR_NODES,
     )
     min_tokens: Count = setting(
-        1, "Users with fewer words than this are left out.", Trait.FOR_NODES
+        1, "Users with fewer words, or characters, are left out.", Trait.FOR_NODES
     )
     vocabulary: str = setting(
         "public",
@@ -82,7 +82,9 @@ class TextSettings(Group):
     head_words: bool = setting(
         False, "Also report how many of the top 10 predictions are among the most frequent words."
     )
-    eval_tokens: Count = setting(75_000, "About how many held-out words to evaluate on.")
+    eval_tokens: Count = setting(
+        75_000, "About how many held-out words, or characters, to evaluate on."
+    )
 
 
 class HoldoutSettings(Group):
@@ -212,9 +214,11 @@ class ArchitectureSettings(Group):
         "private data. Default: printable ASCII and the line break.",
         Trait.INHERITED,
     )
-    embedding_size: Count = setting(96, "Dimensions of the tied word embedding.", Trait.INHERITED)
+    embedding_size: Count = setting(
+        96, "Dimensions of the embedding of a word or a character.", Trait.INHERITED
+    )
     state_size: Count = setting(256, "Dimensions of the LSTM's state.", Trait.INHERITED)
-    unroll: Count = setting(10, "The number of words in a training sequence.")
+    unroll: Count = setting(10, "The number of words, or characters, in a training sequence.")
     input_scale: Positive = setting(
         1.0, "Factor on the embeddings that enter the LSTM.", Trait.INHERITED
     )

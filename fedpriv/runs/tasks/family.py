@@ -18,6 +18,7 @@ from fedpriv.runs.store.manifest import Manifest
 from fedpriv.runs.store.public_ids import NO_KEYS, Keys
 from fedpriv.runs.store.run_store import RunStore
 from fedpriv.runs.tasks.public_users import PublicUsers
+from fedpriv.runs.tasks.survey import Survey
 
 if TYPE_CHECKING:
     from fedpriv.training.task import Task
@@ -67,6 +68,9 @@ class TaskData(ABC):
         """Return the keys of an earlier run's private users, or None if they cannot be found."""
         return None
 
+    def check_devices(self, enrolled: Keys) -> None:
+        """Refuse, or disclose, enrolled users whom the server also scores on."""
+
     def describe_for_nodes(self) -> Any:
         """Return the JSON from which the family's `task_on_node` finds these users again."""
         return None
@@ -111,6 +115,10 @@ class TaskFamily(ABC):
     def open_data(self, run: RunStore, inputs: Inputs, on_rows: OnRows) -> TaskData:
         """Return the run's users. Whatever is learnt from them must be charged to its ledger."""
 
+    def survey(self, settings: Settings, on_rows: OnRows) -> Survey:
+        """Return exact facts about the data, and about what a run would use of them."""
+        raise InputError(f"'fedpriv data' cannot show the data of {self.title}.")
+
     # Settings
 
     def defaults(self, given: Mapping[str, Any], *, after_public: bool) -> dict[str, Any]:
@@ -150,7 +158,7 @@ class TaskFamily(ABC):
 
     def load_model(self, folder: RunFolder) -> StoredModel:
         """Return the model that a run last saved."""
-        raise InputError(f"{folder.path} trained {self.title}; give a next-word model's run.")
+        raise InputError(f"{folder.path} trained {self.title}; give a built-in model's run.")
 
     def work_per_user(self, settings: Settings) -> int:
         """Return the most that one user computes in a round, in `work_unit`."""

@@ -10,18 +10,22 @@ from numpy.typing import NDArray
 
 from fedpriv.classification.characters import CharacterModel, CharacterUsers
 from fedpriv.data.alphabet import Alphabet
-from fedpriv.data.holdout import user_key
 from fedpriv.data.prepare import prepare
-from fedpriv.data.rows import NO_AUTHOR
 from fedpriv.data.store import TokenStore
 from fedpriv.errors import InputError, warn
 from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.store.run_store import RunStore
 from fedpriv.runs.tasks.classification.data import ClassificationData
-from fedpriv.runs.tasks.classification.overlap import Side, check_overlap
-from fedpriv.runs.tasks.classification.sources import Sources, reading_test_data, run_sources
+from fedpriv.runs.tasks.classification.overlap import Side, check_test_data
+from fedpriv.runs.tasks.classification.sources import (
+    Sources,
+    reading_test_data,
+    run_sources,
+    training_sources,
+)
 from fedpriv.runs.tasks.family import Inputs, OnRows
-from fedpriv.runs.tasks.text.corpus import scored_users, training_users
+from fedpriv.runs.tasks.survey import Survey
+from fedpriv.runs.tasks.text.corpus import scored_users, survey, training_users
 from fedpriv.training.task import Task
 
 _FEWEST_SCORED = 40  # even a small test set draws on so many users, if there are as many
@@ -58,23 +62,32 @@ def open_characters(run: RunStore, inputs: Inputs, on_rows: OnRows) -> Classific
         )
     if store.count_unknown() > store.lengths().sum() / 2:
         warn("Most characters are not in the `alphabet`; give one that suits the language.")
-    training = training_users(store, settings)
     scored, per_user = _scored(store, scored_users(store, settings), model, settings), True
     if test_sources is not None:
         with reading_test_data():
             test = read_characters(test_sources, model, None, on_rows)
-        per_test_user = np.uint64(user_key(NO_AUTHOR)) not in test.keys
-        own_keys = store.keys[training] if partitions is None else None
-        check_overlap(run, Side(own_keys, store), Side(test.keys if per_test_user else None, test))
+        tested = Side(keys=test.keys, sources=test.sources)
+
+        def trained_in(earlier: Settings, part: Sources) -> Side:
+            made_up = earlier.benchmark.partitions
+            return _side(read_characters(part, model, made_up, on_rows), earlier)
+
+        check_test_data(run, _side(store, settings), tested, trained_in)
         if partitions is not None:  # test users of the same size as those who train
             count = round(partitions * test.lengths().sum() / store.lengths().sum())
-            test, per_test_user = read_characters(test_sources, model, max(count, 1), on_rows), True
+            test = read_characters(test_sources, model, max(count, 1), on_rows)
         if settings.holdout.score_on == "held-out":
-            scored, per_user = _scored(test, np.arange(len(test)), model, settings), per_test_user
+            scored = _scored(test, np.arange(len(test)), model, settings)
+            per_user = tested.has_ids or partitions is not None
     text = settings.text
-    task = model.task(model.users(store, training, text.tokens_per_user), scored, per_user=per_user)
-    description = asdict(model) | {"least": text.min_tokens, "most": text.tokens_per_user}
-    return ClassificationData(task, store.keys, "characters", description, store.folder)
+    training = model.users(store, training_users(store, settings), text.tokens_per_user)
+    return ClassificationData(
+        run=run,
+        task=model.task(training, scored, per_user=per_user),
+        model=asdict(model) | {"least": text.min_tokens, "most": text.tokens_per_user},
+        store=store.folder,
+        scored_keys=np.fromiter(map(scored.key, range(len(scored))), np.uint64),
+    )
 
 
 def described_task(description: Mapping[str, Any], settings: Settings) -> Task:
@@ -82,6 +95,22 @@ def described_task(description: Mapping[str, Any], settings: Settings) -> Task:
     model, store = character_model(settings), TokenStore(Path(description["store"]))
     users = model.users(store, training_users(store, settings), settings.text.tokens_per_user)
     return model.task(users)
+
+
+def survey_characters(settings: Settings, on_rows: OnRows) -> Survey:
+    """Return exact facts about the training text, in which a token is a character."""
+    model, sources = character_model(settings), training_sources(settings, settings.reading.data)
+    store = read_characters(sources, model, settings.benchmark.partitions, on_rows)
+    known = f"the alphabet of {len(model.alphabet):,} characters"
+    return survey(store, settings, known, "Most characters are unknown: check --alphabet.")
+
+
+def _side(store: TokenStore, settings: Settings) -> Side:
+    return Side(
+        keys=store.keys[training_users(store, settings)],
+        is_made_up=settings.benchmark.partition is not None,
+        sources=store.sources,
+    )
 
 
 def _scored(

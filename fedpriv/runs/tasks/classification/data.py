@@ -2,35 +2,38 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedpriv.runs.store.public_ids import Keys
+from fedpriv.runs.store.run_store import RunStore
+from fedpriv.runs.tasks.classification.overlap import Side, check_overlap
 from fedpriv.runs.tasks.family import TaskData
 
 if TYPE_CHECKING:
     from fedpriv.training.task import Task
 
 
+@dataclass(kw_only=True)
 class ClassificationData(TaskData):
     """A task, with the public description from which nodes and devices build its model."""
 
-    def __init__(
-        self,
-        task: "Task",
-        keys: Keys,
-        family: str,
-        model: Mapping[str, Any],
-        store: Path | None = None,
-    ) -> None:
-        self._task, self.private_keys, self._store = task, keys, store
-        self._description = {"family": family, "model": dict(model)}
+    run: RunStore
+    task: "Task"
+    model: Mapping[str, Any]
+    store: Path  # the folder of the training users
+    scored_keys: Keys
 
     def private_task(self) -> "Task":
-        return self._task
+        return self.task
+
+    def check_devices(self, enrolled: Keys) -> None:
+        check_overlap(self.run, Side(keys=enrolled), Side(keys=self.scored_keys), " on devices")
 
     def describe_for_nodes(self) -> Any:
-        return self._description | {"store": str(self._store)}
+        return {"store": str(self.store), "model": self.model}
 
     def describe_for_devices(self) -> str:
-        return json.dumps(self._description)
+        """Return a part of the messages; `fedpriv.federation.wire` says how they may change."""
+        return json.dumps({"family": self.run.settings.architecture.preset, "model": self.model})

@@ -22,6 +22,7 @@ from fedpriv.runs.store.run_store import RunStore
 from fedpriv.runs.tasks.classification import presets
 from fedpriv.runs.tasks.classification.sources import has_test_data, record_caveat
 from fedpriv.runs.tasks.family import Inputs, Metric, OnRows, StoredModel, TaskData, TaskFamily
+from fedpriv.runs.tasks.survey import Survey
 from fedpriv.runs.tasks.text.corpus import tokens_per_round
 
 if TYPE_CHECKING:
@@ -79,10 +80,6 @@ class ClassificationFamily(TaskFamily):
             )
         if benchmark.partition is not None:
             parse_partition(benchmark.partition)
-        if benchmark.allow_test_overlap and not has_test_data(settings):
-            raise InputError(
-                "`allow_test_overlap` is about `test_data`; give some, or leave it out."
-            )
 
     def check_deployable(self, settings: Settings) -> None:
         if settings.benchmark.partition is not None:
@@ -118,12 +115,8 @@ class ImageFamily(ClassificationFamily):
     def _open(self, run: RunStore, inputs: Inputs, on_rows: OnRows) -> TaskData:
         from fedpriv.runs.tasks.classification.images import open_images
 
-        settings, scores_only = run.settings, run.manifest.on_devices
-        if not (settings.reading.data or (scores_only and settings.benchmark.test_data)):
-            raise InputError(
-                "There are no default images; give `data`: Parquet files, a LEAF folder or a "
-                "Hugging Face data set, such as flwrlabs/femnist."
-            )
+        if not (run.manifest.on_devices and run.settings.benchmark.test_data):
+            _require_images(run.settings)
         return open_images(run, inputs, on_rows)
 
     def check(self, settings: Settings) -> None:
@@ -135,6 +128,12 @@ class ImageFamily(ClassificationFamily):
             raise InputError("`pixel_mean` is on a scale of 0 to 1; divide it by 255 if need be.")
         if not images.pixel_std or not all(1e-3 <= std <= 1 for std in images.pixel_std):
             raise InputError("`pixel_std` must be from 0.001 to 1; divide it by 255 if need be.")
+
+    def survey(self, settings: Settings, on_rows: OnRows) -> Survey:
+        from fedpriv.runs.tasks.classification.survey import survey_images
+
+        _require_images(settings)
+        return survey_images(settings, on_rows)
 
     def task_on_node(self, description: Any, settings: Settings) -> "Task":
         from fedpriv.runs.tasks.classification.images import described_task
@@ -181,6 +180,11 @@ class CharacterFamily(ClassificationFamily):
                 "`embedding_size`."
             )
 
+    def survey(self, settings: Settings, on_rows: OnRows) -> Survey:
+        from fedpriv.runs.tasks.classification.characters import survey_characters
+
+        return survey_characters(settings, on_rows)
+
     def task_on_node(self, description: Any, settings: Settings) -> "Task":
         from fedpriv.runs.tasks.classification.characters import described_task
 
@@ -202,3 +206,11 @@ class CharacterFamily(ClassificationFamily):
             guesses = ", ".join(repr(character) for character, _ in model.suggest(prompt, 3))
             rows.append(("Samples" if prompt == _PROMPTS[0] else "", f"{prompt} → {guesses}"))
         return rows
+
+
+def _require_images(settings: Settings) -> None:
+    if not settings.reading.data:
+        raise InputError(
+            "There are no default images; give `data`: Parquet files, a LEAF folder or a Hugging "
+            "Face data set, such as flwrlabs/femnist."
+        )

@@ -18,8 +18,8 @@ from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.store.folder import RunFolder
 from fedpriv.runs.store.run_store import RunStore
 from fedpriv.runs.tasks.classification.data import ClassificationData
-from fedpriv.runs.tasks.classification.overlap import Side, check_overlap
-from fedpriv.runs.tasks.classification.sources import reading_test_data, run_sources
+from fedpriv.runs.tasks.classification.overlap import Side, check_test_data
+from fedpriv.runs.tasks.classification.sources import Sources, reading_test_data, run_sources
 from fedpriv.runs.tasks.family import Inputs, OnRows
 from fedpriv.training.task import Task
 
@@ -27,58 +27,72 @@ from fedpriv.training.task import Task
 def open_images(run: RunStore, inputs: Inputs, on_rows: OnRows) -> ClassificationData:
     """Return a run's users, and record its model's classes and size and where they came from."""
     settings, (sources, test_sources) = run.settings, run_sources(run, inputs)
-    size = ImageSize.parse(settings.images.image_size)
-    facts = run.manifest.model_facts
-    if settings.start.init is not None:
-        facts = facts or RunFolder(settings.start.init).started_manifest().model_facts
-        size = ImageSize.of(ImageModel.from_json(facts or {}).shape)
-    store = prepare_images(sources.items, sources.options, size, on_rows) if sources.items else None
-    test_store = None
-    if test_sources is not None:
-        with reading_test_data():
-            test_store = prepare_images(test_sources.items, test_sources.options, size, on_rows)
-    model = _new_model(run, store, test_store) if facts is None else ImageModel.from_json(facts)
-    for name, read in (("data", store), ("test data", test_store)):
-        if read is not None and read.shape != model.shape:
+    size, model = ImageSize.parse(settings.images.image_size), _earlier_model(run)
+    if model is not None and settings.start.init is not None:
+        size = ImageSize.of(model.shape)
+
+    def read(part: Sources) -> ImageStore:
+        return prepare_images(part.items, part.options, size, on_rows)
+
+    with reading_test_data():
+        test = None if test_sources is None else read(test_sources)
+    # On devices the server needs no more than test data.
+    store = read(sources) if sources.items or test is None else test
+    if model is None:
+        model, read_off = new_model(settings, store, test)
+        if not run.manifest.on_devices:  # whose data the server never reads
+            run.record(counted=sorted({*run.manifest.counted, *read_off}))
+    for name, part in (("data", store), ("test data", test)):
+        if part is not None and part.shape != model.shape:
             raise InputError(
-                f"The images of the {name} are {ImageSize.of(read.shape)}, but the model takes "
+                f"The images of the {name} are {ImageSize.of(part.shape)}, but the model takes "
                 f"{ImageSize.of(model.shape)}. Convert them all with `image_size`."
             )
     run.record(model_facts=asdict(model))
-    if store is None:  # on devices, where the server needs no more than test data
-        assert test_store is not None
-        tested = ImageUsers.of(test_store, model)
-        task = model.task(tested, tested, per_user=test_store.has_ids)
-        return ClassificationData(task, tested.keys, "images", asdict(model))
 
-    everyone = _all_users(store, model, settings)
+    everyone = all_users(store, model, settings)
     training, scored = _split(everyone, settings)
     per_user = True
-    if test_store is not None:
-        is_partition = settings.benchmark.partition is not None
-        check_overlap(
-            run,
-            Side(None if is_partition else training.keys, store, store.digests[training.images()]),
-            Side(test_store.keys if test_store.has_ids else None, test_store, test_store.digests),
-        )
-        with reading_test_data():
-            tested = _test_users(test_store, everyone, settings)
+    if test is not None:
+        tested = Side(keys=test.keys, sources=test.sources, images=test.digests)
+
+        def trained_in(earlier: Settings, part: Sources) -> Side:
+            return _side(_split(all_users(read(part), model, earlier), earlier)[0], earlier)
+
+        check_test_data(run, _side(training, settings), tested, trained_in)
         if settings.holdout.score_on == "held-out":
-            scored, per_user = tested, is_partition or test_store.has_ids
-    task = model.task(training, scored, per_user=per_user)
-    return ClassificationData(task, everyone.keys, "images", asdict(model), store.folder)
+            with reading_test_data():
+                scored = _test_users(test, everyone, settings)
+            per_user = tested.has_ids or settings.benchmark.partition is not None
+    return ClassificationData(
+        run=run,
+        task=model.task(training, scored, per_user=per_user),
+        model=asdict(model),
+        store=store.folder,
+        scored_keys=scored.keys,
+    )
 
 
 def described_task(description: Mapping[str, Any], settings: Settings) -> Task:
     """Return the task that `describe_for_nodes` describes, from this machine's cache."""
     model = ImageModel.from_json(description["model"])
-    everyone = _all_users(ImageStore(Path(description["store"])), model, settings)
+    everyone = all_users(ImageStore(Path(description["store"])), model, settings)
     return model.task(_split(everyone, settings)[0])
 
 
-def _new_model(run: RunStore, store: ImageStore | None, test: ImageStore | None) -> ImageModel:
-    """Take the classes and the size from what is declared or public, and disclose any others."""
-    settings, stores = run.settings, [one for one in (store, test) if one is not None]
+def _earlier_model(run: RunStore) -> ImageModel | None:
+    """Return the model of a run that resumes, or of the one that it starts from."""
+    facts, init = run.manifest.model_facts, run.settings.start.init
+    if facts is None and init is not None:
+        facts = RunFolder(init).started_manifest().model_facts
+    return None if facts is None else ImageModel.from_json(facts)
+
+
+def new_model(
+    settings: Settings, store: ImageStore, test: ImageStore | None
+) -> tuple[ImageModel, set[str]]:
+    """Return the model for these images, and the settings that had to be read off private ones."""
+    stores = [store] if test is None else [store, test]
     read_off = set()
     classes = parse_classes(settings.images.classes)
     named = next((one.class_names for one in stores if one.class_names), None)
@@ -91,18 +105,18 @@ def _new_model(run: RunStore, store: ImageStore | None, test: ImageStore | None)
     size = ImageSize.parse(settings.images.image_size)
     if test is None and (size is None or size.channels is None):
         read_off.add("image_size")
-    if not run.manifest.on_devices:  # whose data the server never reads
-        run.record(counted=sorted({*run.manifest.counted, *read_off}))
-    return ImageModel(
+    model = ImageModel(
         network=settings.architecture.network,
-        shape=stores[0].shape,
+        shape=store.shape,
         classes=classes,
         pixel_mean=settings.images.pixel_mean,
         pixel_std=settings.images.pixel_std,
     )
+    return model, read_off
 
 
-def _all_users(store: ImageStore, model: ImageModel, settings: Settings) -> ImageUsers:
+def all_users(store: ImageStore, model: ImageModel, settings: Settings) -> ImageUsers:
+    """Return the store's own users, or those of the settings' partition."""
     partition, users = settings.benchmark.partition, settings.benchmark.partitions
     if partition is None or users is None:
         return ImageUsers.of(store, model)
@@ -117,6 +131,15 @@ def _split(everyone: ImageUsers, settings: Settings) -> tuple[ImageUsers, ImageU
         raise InputError("Every user is held out; lower `held_out`, or give more users.")
     scored = validation if holdout.score_on == "validation" else held_out
     return everyone.select(training), everyone.select(scored)
+
+
+def _side(training: ImageUsers, settings: Settings) -> Side:
+    return Side(
+        keys=training.keys,
+        is_made_up=settings.benchmark.partition is not None,
+        sources=training.store.sources,
+        images=training.store.digests[training.images()],
+    )
 
 
 def _test_users(store: ImageStore, everyone: ImageUsers, settings: Settings) -> ImageUsers:

@@ -66,9 +66,7 @@ def run_sources(run: RunStore, inputs: Inputs) -> tuple[Sources, Sources | None]
             "`test_split` picks a split of a Hugging Face data set, and these data have none; "
             "name the test files with `test_data` alone."
         )
-    options = replace(training.options, split=split, public=True)
-    if options.user_column is not None:  # which test data may lack
-        options = replace(options, hints=True)
+    options = replace(training.options, split=split, public=True, optional_user=True)
     return training, Sources(_parts(items, "test", options), options)
 
 

@@ -12,10 +12,10 @@ from fedpriv.data.store import TokenStore
 from fedpriv.data.vocabulary import Vocabulary
 from fedpriv.data.word_lists import public_vocabulary, read_vocabulary
 from fedpriv.errors import InputError
+from fedpriv.labelled_lines import format_rows
 from fedpriv.runs.config.groups import NAMED_VOCABULARIES, ReadingSettings
 from fedpriv.runs.config.settings import Settings
-
-_PERCENTILES = (0, 10, 25, 50, 75, 90, 99, 100)
+from fedpriv.runs.tasks.survey import Survey, describe_spread, reading_facts, reading_rows, spread
 
 
 def read_options(reading: ReadingSettings) -> ReadOptions:
@@ -60,20 +60,49 @@ def tokens_per_round(settings: Settings) -> int:
     return tokens
 
 
-def survey(store: TokenStore, settings: Settings) -> dict[str, Any]:
-    """Return exact, non-private facts about a corpus and about what a run would use of it."""
-    lengths, tally = store.lengths(), store.tally
+def survey(store: TokenStore, settings: Settings, known: str, advice: str) -> Survey:
+    """Return exact facts about a corpus and about what a run would use of it.
+
+    `known` names the tokens that the model knows, and `advice` is shown if most are others.
+    """
+    facts, text = _facts(store, settings), settings.text
+    rows = [
+        *reading_rows(facts),
+        ("Tokens", f"{facts['tokens']:,}"),
+        ("  a user", describe_spread(facts["tokens_by_percentile"])),
+        ("  unknown", f"{facts['oov_rate']:.1%} are outside {known}"),
+        (
+            "Too small",
+            f"{facts['dropped_users']:,} users with {facts['dropped_tokens']:,} tokens "
+            f"(--min-tokens {text.min_tokens})",
+        ),
+        (
+            "Held out",
+            f"{facts['held_out_users']:,} users (--held-out {settings.holdout.held_out:g})",
+        ),
+        (
+            "Cut short",
+            f"{facts['truncated_users']:,} users lose {facts['truncated_tokens']:,} tokens "
+            f"(--tokens-per-user {text.tokens_per_user})",
+        ),
+        ("Training", f"{facts['training_users']:,} users, {facts['training_tokens']:,} tokens"),
+    ]
+    lines = format_rows(rows)
+    if facts["oov_rate"] > 0.5:
+        lines.append(f"\n{advice}")
+    return Survey(facts, lines)
+
+
+def _facts(store: TokenStore, settings: Settings) -> dict[str, Any]:
+    lengths = store.lengths()
     training, held_out, validation = _groups(store, settings)
     small = lengths < settings.text.min_tokens
     excess = np.maximum(lengths[training] - settings.text.tokens_per_user, 0)
-    spread = np.percentile(lengths, _PERCENTILES, method="nearest")
     return {
-        "detected": tally.detected,
-        "rows": tally.rows,
-        "skipped": tally.skipped,
+        **reading_facts(store.tally),
         "users": len(store),
         "tokens": int(lengths.sum()),
-        "tokens_by_percentile": dict(zip(map(str, _PERCENTILES), map(int, spread), strict=True)),
+        "tokens_by_percentile": spread(lengths),
         "oov_rate": store.count_unknown() / int(lengths.sum()),
         "dropped_users": int(small.sum()),
         "dropped_tokens": int(lengths[small].sum()),

@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
+from fedpriv.data.prepare import prepare
 from fedpriv.data.word_lists import require_language
 from fedpriv.errors import InputError
 from fedpriv.labelled_lines import Row
@@ -27,8 +28,9 @@ from fedpriv.runs.tasks.family import (
     TaskData,
     TaskFamily,
 )
+from fedpriv.runs.tasks.survey import Survey
 from fedpriv.runs.tasks.text import presets
-from fedpriv.runs.tasks.text.corpus import tokens_per_round
+from fedpriv.runs.tasks.text.corpus import listed_vocabulary, read_options, survey, tokens_per_round
 from fedpriv.runs.tasks.text.lstm_shape import lstm_shape
 
 if TYPE_CHECKING:
@@ -78,6 +80,13 @@ class NextWordFamily(TaskFamily):
         from fedpriv.runs.tasks.text.data import open_text
 
         return open_text(run, self.model(run.settings), inputs.dataset, on_rows)
+
+    def survey(self, settings: Settings, on_rows: OnRows) -> Survey:
+        vocabulary = listed_vocabulary(settings)
+        store = prepare(settings.reading.data, read_options(settings.reading), vocabulary, on_rows)
+        known = f"the vocabulary of {len(vocabulary.words):,} words"
+        advice = "Most words are unknown: check --language and --text-column."
+        return survey(store, settings, known, advice)
 
     def task_on_node(self, description: Any, settings: Settings) -> "Task":
         from fedpriv.runs.tasks.text.data import described_task

@@ -4,7 +4,6 @@ import json
 from typing import Any
 
 from fedpriv.data.vocabulary import Vocabulary
-from fedpriv.errors import InputError
 from fedpriv.nextword.shape import ModelShape
 from fedpriv.runs.config.groups import ArchitectureSettings
 
@@ -32,7 +31,5 @@ def describe_model(shape: ModelShape, vocabulary: Vocabulary, least: int, most: 
 
 def read_description(description: str) -> tuple[ModelShape, dict[str, Any]]:
     """Return the dimensions in a description, and all of its facts."""
-    if not description:
-        raise InputError("The server trains a Task of its own; start this device with `task`.")
     model = json.loads(description)
     return ModelShape(**{name: model["shape"][name] for name in _SHAPE}), model
