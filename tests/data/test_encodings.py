@@ -5,7 +5,8 @@ import pytest
 from fedpriv import InputError
 from fedpriv.data import encoding
 from fedpriv.data.origin import ReadOptions
-from fedpriv.deploy.local_data import LocalText
+from fedpriv.deploy.local_data import LocalData
+from fedpriv.deploy.own_data import OwnData
 from fedpriv.errors import InputWarning
 
 pytestmark = pytest.mark.filterwarnings("error::fedpriv.errors.InputWarning")
@@ -36,9 +37,9 @@ def test_a_simulation_warns_of_an_assumed_encoding(cli, flags, tiny, corpus, sav
 
 def test_a_device_warns_of_an_assumed_encoding(save, tmp_path):
     paths = [save(POLISH, "notes.txt")]
-    text = LocalText(paths=paths, options=ReadOptions(), user=None, cache=tmp_path / "cache")
+    text = OwnData(paths=paths, options=ReadOptions(), user=None, cache=tmp_path / "cache")
     with pytest.warns(InputWarning, match=r"cp1252.*`encoding`"):
-        text.check()
+        LocalData(text)
 
 
 def test_many_files_share_one_warning_and_the_cache_keeps_no_name(

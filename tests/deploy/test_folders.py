@@ -11,12 +11,14 @@ from fedpriv.data.origin import ReadOptions
 from fedpriv.data.vocabulary import Vocabulary
 from fedpriv.deploy import local_data
 from fedpriv.deploy.device_folder import DeviceFolder
+from fedpriv.deploy.own_data import OwnData
 from fedpriv.deploy.running import scoring_data
 from fedpriv.deploy.server_folder import ServerFolder
 from fedpriv.nextword.shape import ModelShape
 from fedpriv.privacy.clipping import Clipping
 from fedpriv.runs.store.manifest import Manifest
 from fedpriv.runs.tasks.text.lstm_shape import describe_model
+from fedpriv.training.hooks import NO_HOOKS
 from fedpriv.training.recipe import Recipe
 
 SHAPE = ModelShape(vocabulary=5, embedding=4, state=4, unroll=3, input_scale=1)
@@ -133,10 +135,9 @@ def test_a_device_enforces_the_limits_from_its_own_record(deploy, tmp_path):
 
 
 def local(tmp_path, *paths, user=None, least=1):
-    text = local_data.LocalText(
-        paths=paths, options=ReadOptions(), user=user, cache=tmp_path / "cache"
-    )
-    return text(describe_model(SHAPE, Vocabulary(["a", "b"]), least, 100))
+    own = OwnData(paths=paths, options=ReadOptions(), user=user, cache=tmp_path / "cache")
+    description = describe_model(SHAPE, Vocabulary(["a", "b"]), least, 100)
+    return local_data.LocalData(own)(description, NO_HOOKS)
 
 
 def test_all_plain_text_is_the_one_users_and_is_read_anew(tmp_path):
@@ -174,7 +175,7 @@ def test_a_device_without_the_kernel_trains_alike(tmp_path, monkeypatch):
         clip_every_batch=False,
     )
     first = local(tmp_path, tmp_path / "own.txt")
-    monkeypatch.setattr(local_data, "available_builds", list)
+    monkeypatch.setattr("fedpriv.deploy.described_models.available_builds", list)
     monkeypatch.setattr("fedpriv.nextword.task.available_builds", list)
     second = local(tmp_path, tmp_path / "own.txt")
     updates = [one.update(start, 0, recipe, np.random.default_rng(0)) for one in (first, second)]
