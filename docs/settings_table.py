@@ -1,14 +1,20 @@
-"""Rewrite the table of settings in configuration.md: python docs/settings_table.py"""
+"""Rewrite what is generated from the settings: python docs/settings_table.py
+
+That is the table in configuration.md, and the keywords' types in fedpriv/api/keywords.py.
+"""
 
 import itertools
+import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from fedpriv.cli.options import choices_of
 from fedpriv.reports.results import format_value
 from fedpriv.runs.config.fields import Trait
-from fedpriv.runs.config.settings import FIELDS, GROUP_OF, names_with
+from fedpriv.runs.config.settings import FIELDS, GROUP_OF, HOOK_SETTINGS, PATH_SETTINGS, names_with
+from fedpriv.runs.simulation import DATASET_SETTINGS
 from fedpriv.runs.tasks.defaults import complete
 from fedpriv.runs.tasks.registry import family_for, presets
 
@@ -20,6 +26,29 @@ _COLUMNS: dict[str, dict[str, Any]] = {
     "fine-tune": {"model": "any"},
     "Task": {"task": "any"},
 }
+_KEYWORDS = '''"""The settings as typed keywords. docs/settings_table.py writes this file."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, Protocol, TypedDict
+
+PathName = str | os.PathLike[str]
+Phase = str | Mapping[str, Any]
+
+
+class Dataset(Protocol):
+    """A datasets.Dataset."""
+
+    @property
+    def column_names(self) -> Any:
+        """The names of its columns."""
+
+
+# fmt: off
+class SettingKeywords(TypedDict, total=False):
+    """None leaves a setting to the configuration file, the preset or its default."""
+
+'''
 
 
 def with_table(page: str) -> str:
@@ -52,6 +81,42 @@ def _line(*cells: str) -> str:
     return f"| {' | '.join(cells)} |\n"
 
 
+def keywords_module() -> str:
+    """Return the source of fedpriv/api/keywords.py."""
+    names = (name for name in FIELDS if name != "task")  # which is an argument of its own
+    return _KEYWORDS + "".join(f"    {name}: {' | '.join(_accepted(name))}\n" for name in names)
+
+
+def _accepted(name: str) -> list[str]:
+    """Return the types that a keyword takes, which are more than the setting is stored as."""
+    kinds = list(_spelt(FIELDS[name].annotation))
+    if name in HOOK_SETTINGS:
+        kinds = ["str", "Callable[..., Any]"]
+    elif name in PATH_SETTINGS | {"out"}:
+        kinds = [kind.replace("str", "PathName") for kind in kinds]
+    if name in DATASET_SETTINGS:
+        kinds.append("Dataset")
+    if "coerce_numbers_to_str=True" in repr(FIELDS[name]):
+        kinds.append("int")
+    return [*dict.fromkeys(kinds), "None"]
+
+
+def _spelt(kind: Any) -> Iterator[str]:
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin in (Union, UnionType):
+        yield from itertools.chain.from_iterable(map(_spelt, parts))
+    elif origin is Annotated:
+        yield from _spelt(parts[0])
+    elif origin is Literal:
+        yield f"Literal{json.dumps(parts)}"
+    elif origin is list:  # a single item may stand for a list
+        item = " | ".join(_spelt(parts[0]))
+        yield from (item, f"Sequence[{item}]")
+    elif kind is not NoneType:
+        yield kind.__name__
+
+
 if __name__ == "__main__":
     path = Path(__file__).with_name("configuration.md")
     path.write_text(with_table(path.read_text("utf-8")), "utf-8")
+    (path.parents[1] / "fedpriv/api/keywords.py").write_text(keywords_module(), "utf-8")

@@ -11,34 +11,44 @@ if TYPE_CHECKING:
     from fedpriv.accounting.ledger import Ledger
     from fedpriv.accounting.planning import plan
     from fedpriv.api.auditing import audit
-    from fedpriv.api.comparison import compare
+    from fedpriv.api.comparison import Comparison, compare
+    from fedpriv.api.loading import load, statement
+    from fedpriv.api.run import Run
+    from fedpriv.api.simulation import simulate
     from fedpriv.errors import InputError
     from fedpriv.federation.strategy import DPFedAvg, DPFedSGD
-    from fedpriv.runs.simulation import simulate
     from fedpriv.training.task import Task
 
 __all__ = [
+    "Comparison",
     "DPFedAvg",
     "DPFedSGD",
     "InputError",
     "Ledger",
+    "Run",
     "Task",
     "audit",
     "compare",
+    "load",
     "plan",
     "simulate",
+    "statement",
 ]
 
 _HOMES = {
+    "Comparison": "api.comparison",
     "DPFedAvg": "federation.strategy",
     "DPFedSGD": "federation.strategy",
     "InputError": "errors",
     "Ledger": "accounting.ledger",
+    "Run": "api.run",
     "Task": "training.task",
     "audit": "api.auditing",
     "compare": "api.comparison",
+    "load": "api.loading",
     "plan": "accounting.planning",
-    "simulate": "runs.simulation",
+    "simulate": "api.simulation",
+    "statement": "api.loading",
 }
 
 

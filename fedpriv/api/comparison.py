@@ -1,15 +1,17 @@
 """`compare`, and what it returns."""
 
-import atexit
 import os
-import shutil
-import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
+from fedpriv.api.keywords import SettingKeywords
+from fedpriv.api.run import Run, stored_run
+from fedpriv.api.signatures import listing_settings
+from fedpriv.api.temporary import temporary_folder
 from fedpriv.errors import InputError, printable
+from fedpriv.reports.notebook import comparison_html
 from fedpriv.reports.results import relation_notes, results_text
 from fedpriv.runs.simulation import split_inputs, with_inputs
 from fedpriv.sweeps.folder import SweepFolder
@@ -27,16 +29,22 @@ class Comparison:
     """The runs of a comparison, side by side.
 
     Attributes:
+        runs: The run of each seed, under the label of its variant and budget.
         table: A dictionary for each run, with its variant, its guarantee and its final scores.
         notes: What the runs' ε do not add up to, and how their settings were chosen.
         out: The comparison's folder, or None.
     """
 
-    def __init__(self, report: "Report", out: Path | None) -> None:
+    def __init__(self, report: "Report", out: Path | None, task: "Task | str | None") -> None:
         self._report, self.out = report, out
         self.notes = [*relation_notes(report.series), *report.notes]
+        self.runs: dict[str, list[Run]] = {}
         self.table: list[dict[str, Any]] = []
         for series in report.series:
+            own = task or series.first.settings.architecture.task  # which the caller has named
+            self.runs[series.label] = [
+                stored_run(run, own, is_temporary=out is None) for run in series.runs.values()
+            ]
             for seed, run in series.runs.items():
                 target = run.settings.privacy.epsilon
                 row = {"variant": series.variant, "target_epsilon": target, "seed": seed}
@@ -54,7 +62,11 @@ class Comparison:
     def __repr__(self) -> str:
         return printable(results_text(self._report.series, self.notes))
 
+    def _repr_html_(self) -> str:
+        return comparison_html(self._report.title, self._report.series, self.notes)
 
+
+@listing_settings
 def compare(
     task: "Task | str | None" = None,
     *,
@@ -65,7 +77,7 @@ def compare(
     trials: int | None = None,
     baseline: bool | None = None,
     title: str | None = None,
-    **settings: Any,
+    **settings: Unpack[SettingKeywords],
 ) -> Comparison:
     """Run some variants of the settings at equal ε, each with several seeds.
 
@@ -82,11 +94,11 @@ def compare(
         baseline: Whether to run without noise too. Default: yes.
         title: The heading of the report.
     """
-    inputs, settings = split_inputs(task, settings)
+    inputs, given = split_inputs(task, settings)
     if isinstance(epsilons, Iterable) and not isinstance(epsilons, str):
         epsilons = list(epsilons)
     options = {"epsilons": epsilons, "seeds": seeds, "trials": trials, "baseline": baseline}
-    asked, transient = read_plan(config, settings | options | {"title": title}, variants)
+    asked, transient = read_plan(config, given | options | {"title": title}, variants)
     if inputs.task is not None and any("task" in own for own in asked.variants.values()):
         raise InputError("A variant names a `task` too; name the task of every variant instead.")
     shared = with_inputs(asked.shared, inputs)
@@ -94,17 +106,10 @@ def compare(
     out, resume = transient.pop("out", None), transient.pop("resume", False)
     if resume and out is None:
         raise InputError("`resume` needs the comparison's folder as `out`.")
-    folder = SweepFolder(out or _temporary_folder())
+    folder = SweepFolder(out or temporary_folder())
     with open_sweep(asked, folder, resume=resume) as plan:
         # Torch and Flower take seconds to load, so bad settings are refused before they do.
         from fedpriv.sweeps.running import run_sweep
 
         report = run_sweep(plan, folder, transient, inputs, write_results=out is not None)
-    return Comparison(report, None if out is None else folder.path)
-
-
-def _temporary_folder() -> str:
-    """Return a folder that lasts as long as this process, since the runs are read from it."""
-    path = tempfile.mkdtemp(prefix="fedpriv-")
-    atexit.register(shutil.rmtree, path, ignore_errors=True)
-    return path
+    return Comparison(report, None if out is None else folder.path, inputs.task)

@@ -1,30 +1,25 @@
 """`fedpriv statement`."""
 
-import textwrap
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from fedpriv.cli.options import Json, answer
-from fedpriv.runs.store.folder import RunFolder
 
 
-def statement(run: Annotated[Path, Argument(help="A run folder.")], json: Json = False) -> None:
+def statement(
+    run: Annotated[Path, Argument(help="A run folder, or a ledger's file.")],
+    delta: Annotated[
+        float | None,
+        Option(help="For a ledger's file, the δ at which to state ε. Default: its cap's, or 1e-6."),
+    ] = None,
+    json: Json = False,
+) -> None:
     """Print the privacy statement of RUN, from its ledger."""
-    from fedpriv.reports.runs import StoredRun
-    from fedpriv.reports.statement import make_statement
-    from fedpriv.reports.statement_text import statement_sections
+    from fedpriv.api import loading
+    from fedpriv.reports.statement_text import statement_text
 
-    made = make_statement(StoredRun.read(RunFolder(run)))
-    wrap = partial(textwrap.fill, width=88, break_on_hyphens=False)
-    lines = [f"Privacy statement of {run}", "", wrap(made.summary)]
-    for heading, items in statement_sections(made).items():
-        lines += [
-            "",
-            heading,
-            *(wrap(i, initial_indent="- ", subsequent_indent="  ") for i in items),
-        ]
-    answer(json, asdict(made), "\n".join(lines))
+    made = loading.statement(run, delta=delta)
+    answer(json, asdict(made), statement_text(made, f"Privacy statement of {run}"))

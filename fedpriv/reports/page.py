@@ -5,15 +5,15 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from fedpriv.reports.figures import render
+from fedpriv.reports.markup import fill
 from fedpriv.reports.panels import Charts
 from fedpriv.reports.results import (
     Table,
     projection_notes,
     relation_notes,
     results_table,
+    run_notes,
     settings_tables,
 )
 from fedpriv.reports.runs import StoredRun
@@ -56,20 +56,15 @@ def html_page(report: Report) -> bytes:
         for panel in charts.panels()
     ]
     differing, shared = settings_tables(series)
-    templates = Environment(
-        loader=PackageLoader("fedpriv.reports"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-    )
-    page = templates.get_template("report.html").render(
+    page = fill(
+        "report.html",
         report=report,
         results=results_table(series),
         seeds=max(len(one.runs) for one in series),
         relations=relation_notes(series),
         projections=projection_notes(series),
         images=images,
-        run_notes=_run_notes(series),
+        run_notes=run_notes(series),
         statements=_statements(series),
         differing=differing,
         shared=shared,
@@ -80,15 +75,3 @@ def html_page(report: Report) -> bytes:
 def _statements(series: Sequence[Series]) -> list[tuple[str, str, dict[str, list[str]]]]:
     made = ((one.label, make_statement(one.costliest)) for one in series)
     return [(label, statement.summary, statement_sections(statement)) for label, statement in made]
-
-
-def _run_notes(series: Sequence[Series]) -> list[str]:
-    """Return each of the runs' disclosures once, naming the runs unless it is true of all."""
-    holders: dict[str, dict[str, None]] = {}
-    for one in series:
-        for note in (note for run in one.runs.values() for note in run.notes):
-            holders.setdefault(note, {})[one.label] = None
-    return [
-        note if len(labels) == len(series) else f"{note} ({'; '.join(labels)})"
-        for note, labels in holders.items()
-    ]

@@ -11,8 +11,8 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator, PercentFormatter
 
 from fedpriv.accounting.accountants import MOST_PRIVATE_EPSILON, format_delta, is_private
-from fedpriv.accounting.caveats import zero_out_titles
-from fedpriv.reports.series import Series, score_names
+from fedpriv.accounting.caveats import is_void, zero_out_titles
+from fedpriv.reports.series import Series, metrics_of
 from fedpriv.runs.output.per_user_plot import label_percentiles
 from fedpriv.runs.tasks.registry import metric_named
 
@@ -44,18 +44,17 @@ class Charts:
         by_epsilon = sorted(series, key=lambda s: -s.epsilon)
         self.levels = list(dict.fromkeys(s.level for s in by_epsilon if s.level))
         self.row_labels = [fitted(s.label, 28) for s in series]
-        self._scores = score_names(series)
+        self._scores = metrics_of(series)
         self._score = next(iter(self._scores), "")
-        baseline = next((name for name in self._scores if metric_named(name).is_baseline), "")
+        self._metric = metric_named(self._score, self._scores)
+        baseline = next((name for name, metric in self._scores.items() if metric.is_baseline), "")
         guesses = {s.first.scores.get(baseline) for s in series}
         self.guess = guesses.pop() if len(guesses) == 1 else None  # if all had one test set
         self.guess_label = metric_named(baseline).label
 
     def panels(self) -> list[Panel]:
         """Return the charts that there is something to show in."""
-        name = (
-            "Accuracy" if metric_named(self._score).is_fraction else metric_named(self._score).title
-        )
+        name = "Accuracy" if self._metric.is_fraction else self._metric.title
         scored, private = bool(self._score), any(math.isfinite(s.epsilon) for s in self.series)
         several = scored and len(self.series) > 1
         curve = (
@@ -167,8 +166,8 @@ class Charts:
             finals = [run.scores.get(self._score, math.nan) for run in series.runs.values()]
             axes.plot(finals, [row] * len(finals), alpha=0.8, **self.colour(series.variant))
         self._name_rows(axes)
-        axes.set_xlabel(metric_named(self._score).title + ", a mark a run")
-        if metric_named(self._score).is_fraction:
+        axes.set_xlabel(self._metric.title + ", a mark a run")
+        if self._metric.is_fraction:
             axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
             axes.xaxis.set_major_formatter(PercentFormatter(1))
 
@@ -207,8 +206,8 @@ class Charts:
         axes.fill_between(places, *bounds, color=style["color"], alpha=0.13, linewidth=0)
 
     def _score_axis(self, axes: Axes) -> None:
-        axes.set_ylabel(metric_named(self._score).title)
-        if metric_named(self._score).is_fraction:
+        axes.set_ylabel(self._metric.title)
+        if self._metric.is_fraction:
             axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
             axes.yaxis.set_major_formatter(PercentFormatter(1))
         if self.guess is not None:
@@ -228,6 +227,11 @@ def _qualifiers(series: Sequence[Series]) -> str:
         lines += f"\n{titles}'s ε is for zeroing a user, not removing one"
     if not all(is_private(s.epsilon) for s in series):
         lines += f"\nAbove ε = {MOST_PRIVATE_EPSILON:g} a run is not private"
+    caveats = {code for s in series for code in s.costliest.privacy["caveats"]}
+    if is_void(caveats):
+        lines += "\nTest users also trained, which voids ε"
+    elif "partition" in caveats:
+        lines += "\nε is for the made-up users of a partition"
     return lines
 
 

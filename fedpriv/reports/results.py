@@ -2,16 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from fedpriv.accounting.accountants import format_delta, format_epsilon, is_private
 from fedpriv.accounting.caveats import zero_out_titles
 from fedpriv.privacy.release import ZERO_OUT
 from fedpriv.reports.runs import StoredRun
-from fedpriv.reports.series import Series, score_format, score_names
+from fedpriv.reports.series import Series, format_score, metrics_of
 from fedpriv.runs.config.settings import FIELDS
 from fedpriv.runs.output.projected_epsilon import describe_projected_epsilon
-from fedpriv.runs.tasks.registry import PERSONALIZATION, metric_named
+from fedpriv.runs.tasks.family import Metric
+from fedpriv.runs.tasks.registry import PERSONALIZATION
+
+_LIMITS = {"zero_out": "zero-out", "partition": "made-up users"}  # caveats that stand beside ε
 
 
 @dataclass(frozen=True)
@@ -24,10 +28,9 @@ class Table:
 
 def results_table(series: Sequence[Series], most_scores: int | None = None) -> Table:
     """Return each series' true ε, any projection beside it, and its final scores."""
-    scores = [name for name in score_names(series) if not metric_named(name).is_baseline][
-        :most_scores
-    ]
-    scores += [name for name in score_names(series) if name in PERSONALIZATION.keys() - scores]
+    metrics = metrics_of(series)
+    scores = [name for name, metric in metrics.items() if not metric.is_baseline][:most_scores]
+    scores += [name for name in metrics if name in PERSONALIZATION.keys() - scores]
     has_users = most_scores is None and any(one.first.per_user for one in series)
     projected = any(one.first.projection for one in series)
     rows = []
@@ -38,12 +41,12 @@ def results_table(series: Sequence[Series], most_scores: int | None = None) -> T
             row.append(
                 format_epsilon(run.projection["projected_epsilon"]) if run.projection else ""
             )
-        row += [_spread(one, name, name == scores[0]) for name in scores]
+        row += [_spread(one, name, metrics[name], name == scores[0]) for name in scores]
         if has_users:
             row.append(_per_user_cell(one))
         rows.append([*row, format_delta(run.guarantee.delta)])
     header = ["Run", "True ε", "Projected ε"] if projected else ["Run", "True ε"]
-    header += [metric_named(name).title for name in scores]
+    header += [metrics[name].title for name in scores]
     if has_users:
         header.append("Users at the 10th, 50th, 90th percentile")
     return Table([*header, "True δ"], rows)
@@ -68,7 +71,8 @@ def _epsilon_cell(run: StoredRun) -> str:
     epsilon = format_epsilon(run.guarantee.epsilon)
     if not run.privacy["private"]:
         return f"{epsilon} (not private)"
-    return f"{epsilon} (zero-out)" if run.privacy["neighbours"] == ZERO_OUT else epsilon
+    limits = [words for code, words in _LIMITS.items() if code in run.privacy["caveats"]]
+    return f"{epsilon} ({', '.join(limits)})" if limits else epsilon
 
 
 def relation_notes(series: Sequence[Series]) -> list[str]:
@@ -97,6 +101,18 @@ def projection_notes(series: Sequence[Series]) -> list[str]:
         f"not a guarantee: {describe_projected_epsilon(run.projection)}."
         for label, run in runs
         if run.projection
+    ]
+
+
+def run_notes(series: Sequence[Series]) -> list[str]:
+    """Return each of the runs' disclosures once, naming the runs unless it is true of all."""
+    holders: dict[str, dict[str, None]] = {}
+    for one in series:
+        for note in (note for run in one.runs.values() for note in run.notes):
+            holders.setdefault(note, {})[one.label] = None
+    return [
+        note if len(labels) == len(series) else f"{note} ({'; '.join(labels)})"
+        for note, labels in holders.items()
     ]
 
 
@@ -133,10 +149,10 @@ def format_value(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _spread(series: Series, score: str, with_range: bool) -> str:
+def _spread(series: Series, score: str, metric: Metric, with_range: bool) -> str:
     if score not in series.first.scores:
         return ""
-    final, show = series.final(score), score_format(score)
+    final, show = series.final(score), partial(format_score, metric)
     if not with_range or len(series.runs) == 1:
         return show(final.mean)
     return f"{show(final.mean)} ({show(final.least)} to {show(final.most)})"

@@ -1,14 +1,15 @@
 """Runs that differ only in their randomness, which a figure draws as one line."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedpriv.reports.runs import StoredRun
-from fedpriv.runs.tasks.registry import FAMILIES, metric_named
+from fedpriv.runs.tasks.family import Metric
+from fedpriv.runs.tasks.registry import metric_named
 
 
 @dataclass(frozen=True)
@@ -76,10 +77,16 @@ class Series:
 def score_names(series: Sequence[Series]) -> list[str]:
     """Return every score that was logged, with the one to compare by first."""
     names = dict.fromkeys(name for s in series for run in s.runs.values() for name in run.scores)
-    main = {next(iter(family.metrics)) for family in FAMILIES if family.metrics}
+    main = {name for one in series for name in list(one.first.family.metrics)[:1]}
     return sorted(names, key=lambda name: name not in main)
 
 
-def score_format(score: str) -> Callable[[float], str]:
-    """Return how a score is written."""
-    return ("{:.2%}" if metric_named(score).is_fraction else "{:.4g}").format
+def metrics_of(series: Sequence[Series]) -> dict[str, Metric]:
+    """Return how each of those scores is shown."""
+    names = score_names(series)
+    return {name: metric_named(name, names) for name in names}
+
+
+def format_score(metric: Metric, value: float) -> str:
+    """Return a score as a table shows it."""
+    return f"{value:.2%}" if metric.is_fraction else f"{value:.4g}"

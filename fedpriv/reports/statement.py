@@ -2,42 +2,43 @@
 
 import hashlib
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from fedpriv.accounting.accountants import account, format_delta, format_epsilon, is_private
-from fedpriv.accounting.caveats import mechanism_assumptions
+from fedpriv.accounting.accountants import (
+    Guarantee,
+    account,
+    format_delta,
+    format_epsilon,
+    is_private,
+)
+from fedpriv.accounting.caveats import common_neighbours, is_void, mechanism_assumptions
 from fedpriv.accounting.charge import Charge
 from fedpriv.accounting.known_cohorts import known_cohorts_epsilon
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.accounting.total import Total
-from fedpriv.privacy.release import ADD_OR_REMOVE, ZERO_OUT
+from fedpriv.privacy.release import ZERO_OUT, Costs
+from fedpriv.reports.markup import fill
 from fedpriv.reports.runs import StoredRun
+from fedpriv.reports.statement_text import NEIGHBOURS, statement_sections, statement_text
 from fedpriv.runs.output.disclosures import run_caveats
 from fedpriv.runs.store.scope import scoped_charges
 
 _OTHER_DELTAS = (1e-3, 1e-5, 1e-7, 1e-9)
 _OTHER_RELEASES = {"vocabulary": "set-union", "basis": "none"}
-NEIGHBOURS = {
-    ADD_OR_REMOVE: "one user, with all of their data, is added or removed",
-    ZERO_OUT: (
-        "one user's data are replaced by none, so that their updates are replaced by zeros, while "
-        "who takes part when stays the same"
-    ),
-}
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True, repr=False)
 class Statement:
     """What a privacy officer signs off on. docs/guarantee.md explains each part."""
 
-    run_id: str
+    run_id: str | None  # None for a ledger of several runs
     version: str  # of the fedpriv that made the statement
-    model_sha256: str | None  # None in a folder that was shared without its model
+    model_sha256: str | None  # None for a ledger, or a folder that was shared without its model
     summary: str
     private: bool
     epsilon: float
@@ -58,48 +59,84 @@ class Statement:
     assumptions: list[str]
     not_covered: list[str]
 
+    def __getitem__(self, key: str) -> Any:
+        """Return a field by its key in `fedpriv statement --json`."""
+        return vars(self)[key]
+
+    def __repr__(self) -> str:
+        return statement_text(self, "Privacy statement")
+
+    def _repr_html_(self) -> str:
+        sections = statement_sections(self)
+        return fill(
+            "cell.html", title="Privacy statement", lead=self.summary, table=None, sections=sections
+        )
+
 
 def make_statement(run: StoredRun) -> Statement:
     """Return the statement of everything that the run has been charged for so far."""
-    spent, costs = run.guarantee, run.ledger.costs()
     charges = scoped_charges(run.manifest, run.folder, run.ledger)
     caveats, shared = run_caveats(run.manifest, run.ledger, run.folder), _shared_ledger(run)
-    others = (account(costs, delta) for delta in _OTHER_DELTAS if delta != spent.delta)
+    spent, own = run.guarantee, run.manifest.id
+    holder = "all of the data under one user id"
+    if run.manifest.on_devices:
+        holder = "everything on one enrolled device"
     return Statement(
-        run_id=run.manifest.id,
-        version=version("fedpriv"),
+        **statement_fields(charges, run.ledger.costs(), spent, caveats, run.constants.users, own),
+        run_id=own,
         model_sha256=_sha256(run.folder.model),
-        summary=_plain_words(spent.epsilon, spent.delta, run.constants.users, caveats),
-        private=is_private(spent.epsilon),
-        **vars(spent),
-        unit=(
-            "one user: everything on one enrolled device"
-            if run.manifest.on_devices
-            else "one user: all of the data under one user id"
-        ),
-        neighbours=NEIGHBOURS[run.privacy["neighbours"]],
-        seeded="seeded" in caveats,
-        caveats=list(caveats),
-        caveat_notes=list(caveats.values()),
-        other_guarantees=[vars(other) for other in others if other.epsilon < math.inf],
-        known_cohorts_epsilon=(
-            known_cohorts_epsilon(costs, spent.delta)
-            if _bounds_known_cohorts(charges)
-            else math.inf
-        ),
-        known_cohorts_neighbours=NEIGHBOURS[ZERO_OUT],
+        unit=unit(caveats, holder),
         shared_ledger=None if shared is None else asdict(_total(shared, spent.delta)),
         shared_ledger_path=run.settings.privacy.ledger,
-        releases=list(_grouped(charges, run.manifest.id)),
         trust_model=(
             "The server is trusted. It sees each device's clipped update before adding the noise."
             if "devices" in caveats
             else "The machines that ran the simulation are trusted. They see the users' data."
         )
         + " The guarantee holds against anyone who sees every round's model.",
-        assumptions=list(_assumptions(charges, caveats)),
-        not_covered=list(_not_covered(run, caveats, shared)),
+        assumptions=list(assumptions(charges, caveats, "none was counted")),
+        not_covered=[*_not_covered_of_run(run, caveats, shared), *not_covered(caveats)],
     )
+
+
+def statement_fields(
+    charges: list[Charge],
+    costs: Costs,
+    spent: Guarantee,
+    caveats: Mapping[str, str],
+    users: int | None,
+    own: str | None,
+) -> dict[str, Any]:
+    """Return what a statement derives from its charges. `own` is its run's id, if it has one."""
+    others = (account(costs, delta) for delta in _OTHER_DELTAS if delta != spent.delta)
+    summary = _plain_words(spent.epsilon, spent.delta, users, caveats)
+    if not charges and own is None:
+        summary = "Nothing has been charged to this ledger, so it vouches for no trained model."
+    return {
+        "version": version("fedpriv"),
+        "summary": summary,
+        "private": is_private(spent.epsilon) and not is_void(caveats),
+        **vars(spent),
+        "neighbours": NEIGHBOURS[common_neighbours(charges)],
+        "seeded": "seeded" in caveats,
+        "caveats": list(caveats),
+        "caveat_notes": list(caveats.values()),
+        "other_guarantees": [vars(other) for other in others if other.epsilon < math.inf],
+        "known_cohorts_epsilon": (
+            known_cohorts_epsilon(costs, spent.delta)
+            if _bounds_known_cohorts(charges)
+            else math.inf
+        ),
+        "known_cohorts_neighbours": NEIGHBOURS[ZERO_OUT],
+        "releases": list(_grouped(charges, own)),
+    }
+
+
+def unit(caveats: Collection[str], holder: str) -> str:
+    """Return what is protected, where `holder` says which data are one user's."""
+    if "partition" in caveats:
+        return "one made-up user: the examples that a partition dealt to them, and no real person"
+    return f"one user: {holder}"
 
 
 def _bounds_known_cohorts(charges: list[Charge]) -> bool:
@@ -113,7 +150,7 @@ def _sha256(path: Path) -> str | None:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _plain_words(epsilon: float, delta: float, users: int, caveats: Collection[str]) -> str:
+def _plain_words(epsilon: float, delta: float, users: int | None, caveats: Collection[str]) -> str:
     if epsilon == math.inf:
         return (
             "This model is NOT PRIVATE. Some of its training had no noise, or too little for any "
@@ -124,11 +161,18 @@ def _plain_words(epsilon: float, delta: float, users: int, caveats: Collection[s
             f"This model is NOT PRIVATE. Its training had so little noise (ε = "
             f"{format_epsilon(epsilon)}) that it may reveal what individual people contributed."
         )
+    if is_void(caveats):
+        return (
+            "This run is NOT PRIVATE. Some people both trained the model and were "
+            "in its test data, whose scores have no noise, so the guarantee "
+            f"(ε = {format_epsilon(epsilon)}) is VOID for them."
+        )
     rounded = float(format_epsilon(epsilon))
     factor = (
         f"{math.ceil(100 * math.exp(rounded)) / 100:,.2f}" if rounded < 14 else f"e^{rounded:g}"
     )
-    if delta * users > 1:
+    is_doubtful = users is not None and delta * users > 1
+    if is_doubtful:
         strength = "doubtful"
     elif rounded <= 1:
         strength = "strong"
@@ -136,22 +180,33 @@ def _plain_words(epsilon: float, delta: float, users: int, caveats: Collection[s
         strength = "moderate"
     else:
         strength = "very weak"
+    person = "made-up user" if "partition" in caveats else "person"
     compared = (
-        "with one person's data as it would be had that person taken part with no data"
+        f"with one {person}'s data as it would be had that {person} taken part with no data"
         if "zero_out" in caveats
-        else "with one person's data as without it"
+        else f"with one {person}'s data as without it"
     )
     text = (
-        "Each person's influence on this model was limited, and then hidden in random noise. "
+        f"Each {person}'s influence on this model was limited, and then hidden in random noise. "
         f"Anything that someone could conclude from the model is at most {factor} times as likely "
         f"{compared}, give or take a chance of {format_delta(delta)}. "
         f"As a rule of thumb that is a {strength} guarantee (ε = {format_epsilon(epsilon)}; "
         "lower is stronger). The model can still learn what many people have in common."
     )
-    if delta * users > 1:
+    if users is None:
+        text += (
+            " That needs the chance to be well below one in the number of users, which a ledger "
+            "does not record."
+        )
+    if is_doubtful:
         text += " The chance is above one in the number of users, so someone may be fully exposed."
     if "zero_out" in caveats:
         text += " That a person took part at all is not hidden, and ε does not cover removing them."
+    if "partition" in caveats:
+        text += (
+            " The users were made up by partitioning a data set, for an experiment, so this says "
+            "nothing about a real person whose examples went to several of them."
+        )
     if "held_out" in caveats:
         text += " Some of these people had no protection in an earlier run that this one builds on."
     if "seeded" in caveats:
@@ -162,7 +217,7 @@ def _plain_words(epsilon: float, delta: float, users: int, caveats: Collection[s
     return text
 
 
-def _grouped(charges: list[Charge], own: str) -> Iterator[dict[str, Any]]:
+def _grouped(charges: list[Charge], own: str | None) -> Iterator[dict[str, Any]]:
     """Yield consecutive charges that are alike as one entry. Adaptive clip norms give a range."""
 
     def likeness(charge: Charge) -> dict[str, Any]:
@@ -170,7 +225,7 @@ def _grouped(charges: list[Charge], own: str) -> Iterator[dict[str, Any]]:
         return {
             "kind": release.kind,
             "run": charge.run,
-            "imported": charge.run != own,
+            "imported": own not in (None, charge.run),
             "mechanism": _OTHER_RELEASES.get(release.kind, release.mechanism),
             "sampling_rate": release.sampling_rate,
             "noise_multiplier": release.noise_multiplier,
@@ -201,19 +256,22 @@ def _total(shared: Ledger, delta: float) -> Total:
     return Total.of(shared, shared.cap.delta if shared.cap else delta)
 
 
-def _assumptions(charges: list[Charge], caveats: Collection[str]) -> Iterator[str]:
+def assumptions(charges: list[Charge], caveats: Collection[str], counted: str) -> Iterator[str]:
+    """Yield what ε rests on. `counted` is said of the constants if no caveat is about them."""
     is_sampled = any(charge.release.sampling_rate < 1 for charge in charges)
     if is_sampled or not _bounds_known_cohorts(charges):
         yield "Who was sampled in each round stays secret."
     yield from mechanism_assumptions(charges)
     yield "The random numbers behind the noise and the sampling stay secret."
-    counted = "none was counted"
     if "counted" in caveats:
         counted = "at least one was counted in the data"
     elif "unrecorded" in caveats:
         counted = "whether an earlier run counted them is unknown"
     yield f"The number of users and their total weight are public; {counted}."
-    yield "One person has one id or device, and each update depends on their data alone."
+    if "partition" in caveats:
+        yield "The partition is fixed, and each update depends on one made-up user's data alone."
+    else:
+        yield "One person has one id or device, and each update depends on their data alone."
     if "imported" in caveats:
         yield "This run's settings were not chosen from the results of the runs that it builds on."
     if "devices" in caveats:
@@ -228,7 +286,9 @@ def _assumptions(charges: list[Charge], caveats: Collection[str]) -> Iterator[st
     yield "Floating-point noise is close enough to Gaussian."
 
 
-def _not_covered(run: StoredRun, caveats: Collection[str], shared: Ledger | None) -> Iterator[str]:
+def _not_covered_of_run(
+    run: StoredRun, caveats: Collection[str], shared: Ledger | None
+) -> Iterator[str]:
     if run.settings.privacy.ledger is not None and shared is None:
         yield "The shared ledger's total: it is not here, or has lost some of this run's charges."
     known = {charge.id for charge in run.ledger}
@@ -237,12 +297,20 @@ def _not_covered(run: StoredRun, caveats: Collection[str], shared: Ledger | None
             f"{lost:,} more releases of this run, which only the shared ledger lists: this folder "
             "is an older copy. Resuming the run takes them on."
         )
+    if "zero_out" in caveats and run.manifest.uses("min_tokens") and not run.manifest.on_devices:
+        yield "Whether a user has enough words (--min-tokens) to take part at all."
+
+
+def not_covered(caveats: Collection[str]) -> Iterator[str]:
+    """Yield what no ε of some charges with these caveats covers."""
     yield "Held-out and validation users, and any other data that the model was scored on."
     if "public" in caveats:
         yield "Everyone in the public data."
-    if "zero_out" in caveats and run.manifest.uses("min_tokens") and not run.manifest.on_devices:
-        yield "Whether a user has enough words (--min-tokens) to take part at all."
-    yield "Tuning, and other runs or forks on the same users that are not in this run's ledger."
+    if "partition" in caveats:
+        yield "Real people, since a partition may deal one person's examples to many users."
+    if is_void(caveats):
+        yield "Users who trained and are also in the test data."
+    yield "Tuning, and other runs or forks on the same users that are not in this ledger."
     present = "Some were written" if "diagnostics" in caveats else "None is recorded"
     yield f"Diagnostics, which are exact. {present}."
     yield "Timing: how long rounds took, and when files were written."

@@ -1,20 +1,44 @@
 """A statement as headed lists of sentences, for the terminal and for the page."""
 
-from typing import Any
+import textwrap
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from fedpriv.accounting.accountants import Guarantee, format_epsilon, is_private
 from fedpriv.accounting.total import Total
+from fedpriv.errors import printable
 from fedpriv.privacy.registry import mechanism_named
-from fedpriv.reports.statement import NEIGHBOURS, Statement
+from fedpriv.privacy.release import ADD_OR_REMOVE, ZERO_OUT
+
+if TYPE_CHECKING:
+    from fedpriv.reports.statement import Statement
+
+NEIGHBOURS = {
+    ADD_OR_REMOVE: "one user, with all of their data, is added or removed",
+    ZERO_OUT: (
+        "one user's data are replaced by none, so that their updates are replaced by zeros, while "
+        "who takes part when stays the same"
+    ),
+}
 
 
-def statement_sections(statement: Statement) -> dict[str, list[str]]:
+def statement_text(statement: "Statement", title: str) -> str:
+    """Return the whole statement as wrapped lines."""
+    wrap = partial(textwrap.fill, width=88, break_on_hyphens=False)
+    lines = [title, "", wrap(statement.summary)]
+    for heading, items in statement_sections(statement).items():
+        bullets = (wrap(item, initial_indent="- ", subsequent_indent="  ") for item in items)
+        lines += ["", heading, *bullets]
+    return printable("\n".join(lines))
+
+
+def statement_sections(statement: "Statement") -> dict[str, list[str]]:
     """Return everything but the plain summary."""
     guarantee = [
         f"{Guarantee(statement.epsilon, statement.delta, statement.accountant)}.",
         f"The unit is {statement.unit}.",
         f"Two data sets are neighbours when {statement.neighbours}.",
-        f"This run's releases were {'SEEDED' if statement.seeded else 'not seeded'}.",
+        f"The releases were {'SEEDED' if statement.seeded else 'not seeded'}.",
     ]
     if statement.private:
         guarantee.append(_known_cohorts(statement))
@@ -22,6 +46,7 @@ def statement_sections(statement: Statement) -> dict[str, list[str]]:
         pairs = "; ".join(str(Guarantee(**other)) for other in statement.other_guarantees)
         guarantee.append(f"Equally true: {pairs}.")
     shared = statement.shared_ledger
+    subject = f"the run {statement.run_id}" if statement.run_id else "a whole ledger"
     sections = {
         "Guarantee": guarantee,
         "Caveats": statement.caveat_notes,
@@ -31,14 +56,14 @@ def statement_sections(statement: Statement) -> dict[str, list[str]]:
         "Assumptions": statement.assumptions,
         "Not covered": statement.not_covered,
         "This statement": [
-            f"It is of the run {statement.run_id}, and was made by fedpriv {statement.version}.",
+            f"It is of {subject}, and was made by fedpriv {statement.version}.",
             f"The SHA-256 of model.safetensors is {statement.model_sha256 or 'unknown'}.",
         ],
     }
     return {heading: lines for heading, lines in sections.items() if lines}
 
 
-def _known_cohorts(statement: Statement) -> str:
+def _known_cohorts(statement: "Statement") -> str:
     epsilon = statement.known_cohorts_epsilon
     verdict = "" if is_private(epsilon) else " (not private)"
     return (
@@ -48,13 +73,14 @@ def _known_cohorts(statement: Statement) -> str:
     )
 
 
-def _shared_total(total: Total, statement: Statement) -> list[str]:
+def _shared_total(total: Total, statement: "Statement") -> list[str]:
+    place = statement.shared_ledger_path or "the ledger that was given"
     return [
         f"The shared ledger's {total.releases:,} releases cost {total.guarantee}, when "
         f"{NEIGHBOURS[total.neighbours]}.",
         *total.notes,
         total.describe_cap(),
-        f"These figures are from {statement.shared_ledger_path}, and from no copy of it.",
+        f"These figures are from {place}, and from no copy of it.",
     ]
 
 

@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from fedpriv.errors import InputError
 from fedpriv.runs.config.layers import gather
+from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.opening import open_run
 from fedpriv.runs.tasks.family import Inputs
 
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from fedpriv.training.task import Task
 
 IN_MEMORY = "<datasets.Dataset>"  # stands in the settings for data that have no path
+DATASET_SETTINGS = {"data": "dataset", "test_data": "test_dataset"}  # with their field of Inputs
 
 
 def simulate(
@@ -22,15 +25,11 @@ def simulate(
     config: str | os.PathLike[str] | None = None,
     **settings: Any,
 ) -> "Run":
-    """Train `task`, or the next-word model, in a simulated federation with user-level privacy.
-
-    The keywords are the flags of `fedpriv simulate`, with underscores, and override the TOML file
-    `config`. `data` may also be a `datasets.Dataset`. Files are written only if `out` is given.
-    """
+    """Open a run and simulate it to its end, for the command line and `fedpriv.simulate`."""
     inputs, settings = split_inputs(task, settings)
     given = with_inputs(gather(config, settings), inputs)
     with open_run(given, own_task=inputs.task is not None) as run:
-        inputs = inputs_for(run.settings.reading.data, inputs)
+        inputs = inputs_for(run.settings, inputs)
         # Torch and Flower take seconds to load, so bad settings are refused before they do.
         from fedpriv.runs.train import train
 
@@ -40,26 +39,29 @@ def simulate(
 def split_inputs(
     task: "Task | str | None", keywords: Mapping[str, Any]
 ) -> tuple[Inputs, dict[str, Any]]:
-    """Return a caller's Task and Dataset, and the keywords that are settings."""
-    settings, dataset = dict(keywords), None
+    """Return a caller's Task and Datasets, and the keywords that are settings."""
+    settings, datasets = dict(keywords), {}
     if isinstance(task, str):
         task, settings["task"] = None, task
-    if hasattr(settings.get("data"), "column_names"):
-        dataset = settings.pop("data")
-    return Inputs(task, dataset), settings
+    for setting, field in DATASET_SETTINGS.items():
+        if hasattr(settings.get(setting), "column_names"):
+            datasets[field] = settings.pop(setting)
+    return Inputs(task, **datasets), settings
 
 
 def with_inputs(given: Mapping[str, Any], inputs: Inputs) -> dict[str, Any]:
-    """Return validated settings in which a Dataset has taken the place of any files."""
+    """Return validated settings in which Datasets have taken the place of any files."""
     if inputs.task is not None and "task" in given:
         raise InputError("The configuration names a `task` too; give one or the other.")
-    return dict(given) if inputs.dataset is None else {**given, "data": [IN_MEMORY]}
+    in_memory = (s for s, field in DATASET_SETTINGS.items() if getattr(inputs, field) is not None)
+    return dict(given) | {setting: [IN_MEMORY] for setting in in_memory}
 
 
-def inputs_for(data: list[str], inputs: Inputs) -> Inputs:
-    """Return the inputs of a run with this `data` setting, which may name files instead."""
-    if IN_MEMORY not in data:
-        return Inputs(inputs.task)
-    if inputs.dataset is None:
-        raise InputError("This run read a datasets.Dataset; pass it again as `data`.")
+def inputs_for(settings: Settings, inputs: Inputs) -> Inputs:
+    """Return the inputs of one run, whose settings may name files in the place of a Dataset."""
+    for setting, sources in settings.flat(DATASET_SETTINGS).items():
+        if IN_MEMORY not in sources:
+            inputs = replace(inputs, **{DATASET_SETTINGS[setting]: None})
+        elif getattr(inputs, DATASET_SETTINGS[setting]) is None:
+            raise InputError(f"This run read a datasets.Dataset; pass it again as `{setting}`.")
     return inputs

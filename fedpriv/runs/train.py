@@ -22,7 +22,7 @@ from fedpriv.runs.output.tensorboard import event_log, require_tensorboard
 from fedpriv.runs.public.use import PublicUse
 from fedpriv.runs.store.first_state import starting_point
 from fedpriv.runs.store.run_store import RunStore, Status
-from fedpriv.runs.tasks.family import Inputs
+from fedpriv.runs.tasks.family import Inputs, TaskData
 from fedpriv.runs.tasks.registry import family_of
 
 _NO_INPUTS = Inputs()
@@ -48,7 +48,7 @@ def train(
         display = display or stack.enter_context(Display(running.quiet))
         if workers is None:
             workers = stack.enter_context(workers_for(running) if runtime is None else Workers(0))
-        setup, state, public = _set_up(run, inputs, runtime or Simulation(workers), display)
+        setup, state, public, data = _set_up(run, inputs, runtime or Simulation(workers), display)
         run.keep_new_paths()
         run.ledger.require_room(setup.schedule.costs(setup.schedule.rounds_left))
         _announce(setup, display)
@@ -65,18 +65,18 @@ def train(
             run.save_late_scores(personalized)
     setup.secrets.delete()
     backend = "devices" if run.manifest.on_devices else setup.clients.backend
-    return finish(run, setup.model, scores | personalized, per_user, backend)
+    return finish(run, setup.model, scores | personalized, per_user, backend, data.model_files())
 
 
 def planned_costs(run: RunStore, inputs: Inputs, display: Display, workers: Workers) -> Costs:
     """Return what a new run's rounds would be charged, refusing the same settings as `train`."""
-    setup, _, _ = _set_up(run, inputs, Simulation(workers), display)
+    setup, *_ = _set_up(run, inputs, Simulation(workers), display)
     return setup.schedule.costs(run.settings.training.rounds)
 
 
 def _set_up(
     run: RunStore, inputs: Inputs, runtime: Runtime, display: Display
-) -> tuple[PrivateSetup, ServerState, PublicUse]:
+) -> tuple[PrivateSetup, ServerState, PublicUse, TaskData]:
     """Read the data, build the model, try the users and fix the constants."""
     ledger, is_finished = run.ledger, run.status is Status.FINISHED
     if not is_finished:
@@ -123,7 +123,7 @@ def _set_up(
         optimizer=optimizer,
         postprocessing=postprocessing,
     )
-    return setup, state, public
+    return setup, state, public, data
 
 
 def _announce(setup: PrivateSetup, display: Display) -> None:

@@ -17,6 +17,7 @@ from fedpriv.reports.series import Series
 from fedpriv.reports.tables import curves_csv
 from fedpriv.runs.store.documents import read_document, write_document
 from fedpriv.runs.store.folder import RunFolder
+from fedpriv.sweeps import INDEX_FILE
 from fedpriv.sweeps.plan import ComparisonPlan
 
 _IMAGE_FORMATS = ("png", "svg", "pdf")
@@ -52,7 +53,7 @@ class SweepFolder:
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
-        self.index = self.path / "comparison.json"
+        self.index = self.path / INDEX_FILE
         self.page = self.path / "report.html"
 
     def run_folder(self, kind: str, number: int, label: str) -> RunFolder:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Sequence
 
 from fedpriv.accounting.accountants import is_private
-from fedpriv.accounting.caveats import find_caveats
+from fedpriv.accounting.caveats import find_caveats, is_void
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.accounting.total import Total
 from fedpriv.reports.runs import StoredRun
@@ -29,6 +29,8 @@ def sweep_notes(
         alone += "Some have no noise, so this comparison as a whole is not private."
     elif not all(is_private(one.epsilon) for one in series):
         alone += "Some have too little noise, so this comparison as a whole is not private."
+    elif any(is_void(run.privacy["caveats"]) for run in runs):
+        alone += "Test users also trained, so this comparison as a whole is not private."
     else:
         alone += "Publishing all of them costs more."
     if any("public" in run.manifest.caveats for run in runs):

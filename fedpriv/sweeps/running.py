@@ -104,7 +104,7 @@ class _Sweep:
         return open_run(given, own_task=self._plan.own_task)
 
     def _inputs_of(self, run: RunStore) -> Inputs:
-        return inputs_for(run.settings.reading.data, self._inputs)
+        return inputs_for(run.settings, self._inputs)
 
     def _tune(self) -> dict[tuple[str, bool], Values]:
         cells = tuning.tuning_cells(self._plan) if self._trials else []
@@ -148,7 +148,7 @@ class _Sweep:
             raise InputError("There is nothing to score the trials on; set `trials` to 0.")
         self._scored_on.add(trial_scoring(run))
         name = tuning.criterion(list(run.scores))
-        self._log.header[-1] = metric_named(name).title
+        self._log.header[-1] = metric_named(name, run.scores).title
         used = run.settings.flat()
         knobs = (format_value(used[knob]) for knob in tuning.KNOBS)
         self._log.rows.append([cell.label, *knobs, f"{run.scores[name]:.4g}"])

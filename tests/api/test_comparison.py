@@ -33,6 +33,8 @@ def test_variants_of_a_task_override_the_shared_settings(regression, tmp_path, m
         (name, run.epsilon, run.metrics["weight"])
         for name, run in zip(variants, alone, strict=True)
     ]
+    assert comparison.runs["slow"][0].model.weight.equal(alone[1].model.weight)
+    assert "Seeded: the noise" in comparison._repr_html_()
     assert (comparison.out, list(tmp_path.iterdir())) == (None, [])
     assert "They are seeded" in repr(comparison)
     assert comparison.plot()._repr_png_().startswith(b"\x89PNG")

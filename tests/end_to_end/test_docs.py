@@ -44,6 +44,34 @@ def example(page, heading, language="python"):
     return re.search(rf"```{language}\n(.*?)```", section, re.DOTALL)[1]
 
 
+def run_cells(page):
+    """Run a page's Python blocks in order, in this process, and return their variables."""
+    names = {"__name__": "example"}
+    for cell in re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL):
+        exec(cell, names)
+    return names
+
+
+def test_the_notebook(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = run_cells("notebook.md")
+    assert 7.9 < names["run"].epsilon <= 8
+    assert names["run"].metrics["accuracy"] > 0.7
+    assert (tmp_path / "classifier/model.json").exists()
+    assert "`validate` alone" in repr(names["comparison"])
+
+
+@pytest.mark.skipif(not (DOCS / "algorithms.md").exists(), reason="the page is missing")
+def test_your_own_algorithm_on_generated_text(tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    compare = fedpriv.compare
+    small = tiny | {"noise_multiplier": None, "rounds": 2, "out": None}
+    monkeypatch.setattr(fedpriv, "compare", lambda **given: compare(**given | small))
+    table = run_cells("algorithms.md")["comparison"].table
+    assert len(table) >= 5
+    assert len({row["epsilon"] for row in table}) == 1
+
+
 def test_your_own_data(processes, corpus, tmp_path):
     rows = map(json.loads, corpus.read_text().splitlines())
     dump = "\n".join(json.dumps({"author": row["user"], "body": row["text"]}) for row in rows)
@@ -73,3 +101,4 @@ def test_your_own_flower_app_on_flowers_own_engine(processes, tmp_path):
     plan = fedpriv.plan(users=20, users_per_round=5, noise_multiplier=1, rounds=3, delta=1e-3)
     assert float(re.search(r"(\S+) \[array", out)[1]) == pytest.approx(plan.epsilon)
     assert (tmp_path / "trained").exists()
+    assert "3 × a round: sampling rate 0.25" in out

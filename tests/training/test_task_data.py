@@ -82,6 +82,16 @@ def test_every_form_of_a_table_gives_the_same_users_and_batches(regression, give
     assert found == {"x": [[9, 10], [1, 2]], "y": [4, 0]}
 
 
+def test_users_whom_a_partitioner_made_up_are_disclosed(regression):
+    def statement(data):
+        task = regression(data=data, loss=lambda net, batch: net(batch["x"]).mean())
+        return fedpriv.simulate(task, **QUICK | {"noise_multiplier": 5}).statement()
+
+    made_up, real = statement(Partitioner()), statement(NaturalIdPartitioner())
+    assert ("partition" in made_up.caveats, "partition" in real.caveats) == (True, False)
+    assert all("real person" in text for text in (made_up.unit, made_up.summary))
+
+
 def test_images_become_bytes_with_the_channels_first(regression):
     user = datasets.Dataset.from_dict({"image": [Image.new("RGB", (5, 4), (1, 2, 3))] * 2})
     images = batch(regression(data=[user]), 0, 0, 1)["image"]

@@ -1,6 +1,7 @@
 """What a finished run returns, and what it must disclose."""
 
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,13 +14,20 @@ from fedpriv.accounting.total import Total
 from fedpriv.durable import replace_file
 from fedpriv.runs.output.disclosures import disclosures, privacy_facts
 from fedpriv.runs.output.projected_epsilon import projected_epsilon
+from fedpriv.runs.store.folder import RunFolder
+from fedpriv.runs.store.model_file import save_model
+from fedpriv.runs.store.records import write_records
 from fedpriv.runs.store.run_store import RunStore
 from fedpriv.runs.tasks.registry import family_of, summary_scores
+from fedpriv.training.parameters import load_arrays
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Run:
-    """A finished run. `epsilon` is that of everything in `ledger`, and infinite without noise."""
+    """What training returns, which `fedpriv.Run` presents.
+
+    `epsilon` is that of everything in `ledger`, and infinite without noise.
+    """
 
     model: nn.Module
     epsilon: float
@@ -30,9 +38,7 @@ class Run:
     summary: dict[str, Any]  # what `fedpriv simulate --json` prints
     ledger: Ledger
     out: Path | None
-
-    def __repr__(self) -> str:
-        return f"Run(epsilon={self.epsilon}, delta={self.delta:g}, metrics={self.metrics})"
+    save: Callable[[RunFolder], None]  # writes its results into an empty folder
 
 
 def finish(
@@ -41,8 +47,9 @@ def finish(
     scores: dict[str, float],
     per_user: dict[str, Any] | None,
     backend: str,
+    model_files: Mapping[str, bytes],
 ) -> Run:
-    """Sum the run up, and write its last files."""
+    """Sum the run up, and write its last files. `TaskData.model_files` gives those of its model."""
     settings, manifest, ledger = run.settings, run.manifest, run.ledger
     privacy, constants = settings.privacy, manifest.constants
     spent = ledger.guarantee(constants.delta, privacy.accountant)
@@ -92,7 +99,22 @@ def finish(
         summary=summary,
         ledger=ledger,
         out=run.folder.path if run.folder else None,
+        save=partial(_save, run, model, model_files),
     )
+
+
+def _save(
+    run: RunStore, model: nn.Module, model_files: Mapping[str, bytes], folder: RunFolder
+) -> None:
+    """Write what statements, plots and exports read, for a run that has no folder of its own."""
+    released = copy.deepcopy(model)
+    load_arrays(released, run.checkpoint.arrays)  # the caller may have trained the model further
+    save_model(folder.model, released)
+    for name, content in model_files.items():
+        replace_file(folder.path / name, content)
+    Ledger(folder.ledger).include(run.ledger)
+    write_records(folder.metrics, run.history)
+    folder.write_manifest(run.manifest)
 
 
 def _notes(run: RunStore, summary: Mapping[str, Any], shared: Total | None) -> list[str]:

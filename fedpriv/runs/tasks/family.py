@@ -21,6 +21,8 @@ from fedpriv.runs.tasks.public_users import PublicUsers
 from fedpriv.runs.tasks.survey import Survey
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from fedpriv.training.task import Task
 
 OnRows = Callable[[int], None]  # is told how many rows have been read so far
@@ -71,6 +73,13 @@ class TaskData(ABC):
     def check_devices(self, enrolled: Keys) -> None:
         """Refuse, or disclose, enrolled users whom the server also scores on."""
 
+    def model_files(self) -> dict[str, bytes]:
+        """Return the run folder's files that `load_model` reads, but for run.json and the weights.
+
+        With them a run that has no folder can still predict and export.
+        """
+        return {}
+
     def describe_for_nodes(self) -> Any:
         """Return the JSON from which the family's `task_on_node` finds these users again."""
         return None
@@ -82,6 +91,10 @@ class TaskData(ABC):
 
 class StoredModel(Protocol):
     """A run's last saved model, which needs no training data."""
+
+    @property
+    def network(self) -> "nn.Module":
+        """The model itself, in eval mode."""
 
     def suggest(self, text: str, count: int) -> list[tuple[str, float]]:
         """Return the likeliest answers to `text`, or to the image there, with probabilities."""

@@ -1,8 +1,11 @@
 """The family of users' own Tasks, given as an object or named by `--task module:name`."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
 from fedpriv.runs.config.functions import import_named
 from fedpriv.runs.config.groups import ReadingSettings
@@ -10,10 +13,21 @@ from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.store.folder import RunFolder
 from fedpriv.runs.store.public_ids import id_keys
 from fedpriv.runs.store.run_store import RunStore
-from fedpriv.runs.tasks.family import AnalysisUsers, Inputs, OnRows, TaskData, TaskFamily
+from fedpriv.runs.tasks.classification.sources import record_caveat
+from fedpriv.runs.tasks.exporting import create_folder
+from fedpriv.runs.tasks.family import (
+    AnalysisUsers,
+    Inputs,
+    OnRows,
+    StoredModel,
+    TaskData,
+    TaskFamily,
+)
 from fedpriv.runs.tasks.public_users import PublicUsers, TaskUsers
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from fedpriv.training.task import Task
 
 
@@ -27,6 +41,8 @@ class OwnTaskFamily(TaskFamily):
         task = _task_of(run.settings, inputs)
         if run.settings.holdout.score_on == "validation":
             task = task.scored_on_validation()
+        if task.has_made_up_users:
+            record_caveat(run, "partition")
         return OwnTaskData(task)
 
     def can_validate(self, settings: Settings, inputs: Inputs) -> bool:
@@ -45,6 +61,9 @@ class OwnTaskFamily(TaskFamily):
 
     def describe_evaluation(self, settings: Settings) -> str:
         return f"what the server's task {settings.architecture.task} evaluates on"
+
+    def load_model(self, folder: RunFolder) -> StoredModel:
+        return _StoredWeights(folder)
 
     def analysis_users(
         self,
@@ -83,14 +102,57 @@ class OwnTaskData(TaskData):
         return TaskUsers.of(self._task, self._task.public)
 
 
+@dataclass(frozen=True)
+class _StoredWeights:
+    """The weights of a Task's run. The code that builds their model is never taken from a run."""
+
+    folder: RunFolder
+
+    @property
+    def network(self) -> "nn.Module":
+        raise InputError(
+            f"{self.folder.path} trained your own Task, and holds its weights but no code. Give "
+            "the task too, as in fedpriv.load(path, task=task)."
+        )
+
+    def suggest(self, text: str, count: int) -> list[tuple[str, float]]:
+        raise InputError(
+            "This run trained your own Task, so fedpriv does not know what its model takes. Call "
+            "the model itself in Python, as in run.model(inputs)."
+        )
+
+    def export(self, out: Path) -> dict[str, Any]:
+        """Write the state dictionary."""
+        weights = self.folder.model
+        if not weights.is_file():
+            raise InputError(f"{weights} is missing; `resume` the run, or restore it from a copy.")
+        create_folder(out)
+        replace_file(out / weights.name, weights.read_bytes())
+        return {"weights": weights.name}
+
+
+def trained_model(task: "Task | str", folder: RunFolder) -> "nn.Module":
+    """Return a new model of the task, with the weights that a run last saved."""
+    from fedpriv.runs.store.first_state import new_model
+    from fedpriv.runs.store.model_file import load_model
+
+    model = new_model(_as_task(task), seed=0)  # which leaves the caller's generator as it was
+    load_model(folder.model, model)
+    return model.eval()
+
+
 def _task_of(settings: Settings, inputs: Inputs) -> "Task":
+    return _as_task(str(settings.architecture.task) if inputs.task is None else inputs.task)
+
+
+def _as_task(task: "Task | str") -> "Task":
     from fedpriv.training.task import Task
 
-    if inputs.task is None:
-        return load_task(str(settings.architecture.task))
-    if not isinstance(inputs.task, Task):
-        raise InputError(f"The task is a {type(inputs.task).__name__}; build a fedpriv.Task.")
-    return inputs.task
+    if isinstance(task, str):
+        return load_task(task)
+    if not isinstance(task, Task):
+        raise InputError(f"The task is a {type(task).__name__}; build a fedpriv.Task.")
+    return task
 
 
 def load_task(reference: str) -> "Task":

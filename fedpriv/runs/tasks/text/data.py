@@ -94,6 +94,9 @@ class TextData(TaskData):
     def protected_by(self, earlier: Manifest) -> Keys | None:
         return self._reader.protected_by(earlier)
 
+    def model_files(self) -> dict[str, bytes]:
+        return self._reader.model.encoder_files(self._reader.encoder)
+
 
 class _AllPublic(TextData):
     has_public_users = True

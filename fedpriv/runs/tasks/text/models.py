@@ -56,6 +56,10 @@ class TextModel(ABC):
     def load(self, folder: RunFolder) -> "LoadedModel":
         """Return the model that a run last saved."""
 
+    def encoder_files(self, encoder: Encoder) -> dict[str, bytes]:
+        """Return the run folder's files that `stored_encoder` reads, by name."""
+        return {}
+
     def describe_for_devices(self, encoder: Encoder) -> str:
         """Return what a device needs in order to build the network."""
         return ""
@@ -97,6 +101,9 @@ class Lstm(TextModel):
         network = WordLSTM(lstm_shape(self.settings.architecture, len(vocabulary)))
         load_model(folder.model, network)
         return _LoadedLstm(network.eval(), vocabulary, network.shape.unroll)
+
+    def encoder_files(self, encoder: Any) -> dict[str, bytes]:
+        return {RunFolder("").vocabulary.name: "\n".join(encoder.words).encode()}
 
     def describe_for_devices(self, encoder: Any) -> str:
         shape, text = lstm_shape(self.settings.architecture, len(encoder)), self.settings.text

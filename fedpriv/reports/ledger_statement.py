@@ -1,0 +1,52 @@
+"""The privacy statement of a ledger alone, such as the one that the Flower strategy writes.
+
+A ledger knows its releases and their caveats. It knows neither the model, nor the number of users,
+nor where they trained, and the statement says so.
+"""
+
+from dataclasses import asdict
+from pathlib import Path
+
+from fedpriv.accounting.ledger import Ledger
+from fedpriv.accounting.total import Total
+from fedpriv.reports.statement import Statement, assumptions, not_covered, statement_fields, unit
+
+DEFAULT_DELTA = 1e-6
+
+
+def ledger_statement(ledger: Ledger, delta: float | None, path: Path | None = None) -> Statement:
+    """Return the statement of every release in a ledger, by default at its cap's δ."""
+    charges, caveats = list(ledger), ledger.caveats()
+    if delta is None and ledger.cap is not None:
+        delta = ledger.cap.delta
+    elif delta is None:
+        delta = DEFAULT_DELTA
+        caveats["default_delta"] = (
+            f"The ledger stores no δ, so ε is stated at the default of {DEFAULT_DELTA:g}. Give "
+            "your own with --delta."
+        )
+    total, runs = Total.of(ledger, delta), {charge.run for charge in charges}
+    has_total = ledger.cap is not None or len(runs) > 1
+    return Statement(
+        **statement_fields(charges, ledger.costs(), total.guarantee, caveats, None, None),
+        run_id=runs.pop() if len(runs) == 1 else None,
+        model_sha256=None,
+        unit=unit(caveats, "everything on one Flower node, or in a simulation under one user id"),
+        shared_ledger=asdict(total) if has_total else None,
+        shared_ledger_path=None if path is None else str(path),
+        trust_model=(
+            "The server is trusted, with its SuperLink. Under the Flower strategy it sees who was "
+            "sampled and each node's trained model, before any clipping or noise. The ledger does "
+            "not say whether the nodes were simulated; machines that simulate them see their "
+            "data too. The guarantee holds against anyone who sees only every round's model."
+        ),
+        assumptions=[
+            "The model came from these releases alone. A ledger does not identify its model.",
+            *assumptions(charges, caveats, "the ledger does not show how they were found"),
+            "Whether a node is connected, and replies in time, depends on no other user.",
+        ],
+        not_covered=[
+            "Anything else that the app sent, logged or published, such as its nodes' metrics.",
+            *not_covered(caveats),
+        ],
+    )
