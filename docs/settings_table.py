@@ -108,7 +108,7 @@ def _spelt(kind: Any) -> Iterator[str]:
     elif origin is Annotated:
         yield from _spelt(parts[0])
     elif origin is Literal:
-        yield f"Literal{json.dumps(parts)}"
+        yield from (f"Literal{json.dumps(parts)}", "str")  # a variable may hold the choice
     elif origin is list:  # a single item may stand for a list
         item = " | ".join(_spelt(parts[0]))
         yield from (item, f"Sequence[{item}]")

@@ -23,7 +23,7 @@ class SettingKeywords(TypedDict, total=False):
     data: PathName | Sequence[PathName] | Dataset | None
     user_column: str | int | None
     text_column: str | int | None
-    format: Literal["csv", "unquoted", "json", "xml", "text"] | None
+    format: Literal["csv", "unquoted", "json", "xml", "text"] | str | None
     encoding: str | None
     skip_broken: bool | None
     split: str | None
@@ -38,7 +38,7 @@ class SettingKeywords(TypedDict, total=False):
     eval_tokens: int | None
     held_out: float | None
     validation: float | None
-    score_on: Literal["held-out", "validation"] | None
+    score_on: Literal["held-out", "validation"] | str | None
     personalize_epochs: int | None
     personalize_lr: float | None
     test_data: PathName | Sequence[PathName] | Dataset | None
@@ -55,16 +55,16 @@ class SettingKeywords(TypedDict, total=False):
     preset: str | None
     model: PathName | None
     lora_rank: int | None
-    network: Literal["logistic", "small-cnn", "cnn"] | None
+    network: Literal["logistic", "small-cnn", "cnn"] | str | None
     alphabet: str | None
     embedding_size: int | None
     state_size: int | None
     unroll: int | None
     input_scale: float | None
-    initialization: Literal["pytorch", "short-memory"] | None
+    initialization: Literal["pytorch", "short-memory"] | str | None
     init: PathName | None
     init_round: int | None
-    algorithm: Literal["fedavg", "fedsgd"] | None
+    algorithm: Literal["fedavg", "fedsgd"] | str | None
     rounds: int | None
     users_per_round: float | None
     client_optimizer: str | Callable[..., Any] | None
@@ -74,7 +74,7 @@ class SettingKeywords(TypedDict, total=False):
     batch_size: int | None
     local_epochs: int | None
     l2_penalty: float | None
-    fedsgd_data: Literal["all", "batch"] | None
+    fedsgd_data: Literal["all", "batch"] | str | None
     server_optimizer: str | Callable[..., Any] | None
     server_lr: float | None
     server_lr_decay: float | None
@@ -93,7 +93,7 @@ class SettingKeywords(TypedDict, total=False):
     final_public_weight: float | None
     basis: PathName | None
     basis_rank: int | None
-    basis_noise: Literal["projected", "full"] | None
+    basis_noise: Literal["projected", "full"] | str | None
     dropout: float | None
     availability: float | None
     rounds_per_day: int | None
@@ -105,14 +105,14 @@ class SettingKeywords(TypedDict, total=False):
     min_separation: int | None
     max_participations: int | None
     clip_norm: float | None
-    clipping: Literal["flat", "per-layer", "adaptive", "none"] | None
+    clipping: Literal["flat", "per-layer", "adaptive", "none"] | str | None
     clip_quantile: float | None
     clip_count_noise: float | None
     clip_every_batch: bool | None
-    estimator: Literal["fixed", "clipped", "exact"] | None
-    sampling: Literal["poisson", "fixed"] | None
+    estimator: Literal["fixed", "clipped", "exact"] | str | None
+    sampling: Literal["poisson", "fixed"] | str | None
     schedule: Phase | Sequence[Phase] | None
-    accountant: Literal["auto", "moments", "rdp", "pld"] | None
+    accountant: Literal["auto", "moments", "rdp", "pld"] | str | None
     weight_cap: float | None
     users: int | None
     total_weight: float | None
@@ -123,8 +123,8 @@ class SettingKeywords(TypedDict, total=False):
     ledger_cap: float | None
     workers: int | None
     ray_address: str | None
-    device: Literal["cpu", "cuda"] | None
-    backend: Literal["auto", "native", "bfloat16", "pytorch", "batched"] | None
+    device: Literal["cpu", "cuda"] | str | None
+    backend: Literal["auto", "native", "bfloat16", "pytorch", "batched"] | str | None
     seed: int | None
     out: PathName | None
     resume: bool | None

@@ -13,10 +13,12 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 def listing_settings(function: Function) -> Function:
     """Give a function that takes **settings a keyword and a line of help for each of them."""
     signature = inspect.signature(function)
-    own = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
+    *own, rest = signature.parameters.values()
     names = [name for name in FIELDS if name in SettingKeywords.__annotations__]
     keywords = [inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY, default=None) for n in names]
-    function.__signature__ = signature.replace(parameters=own + keywords)  # type: ignore[attr-defined]
+    function.__signature__ = signature.replace(
+        parameters=[*own, *keywords, rest.replace(annotation=rest.empty)]
+    )  # type: ignore[attr-defined]
     lines = [f"    {name}: {FIELDS[name].description}" for name in names]
     heading = "Settings (None leaves one to `config`, the preset or its default):"
     function.__doc__ = "\n".join([inspect.getdoc(function) or "", "", heading, *lines])

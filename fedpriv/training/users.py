@@ -141,7 +141,7 @@ def _from_groupby(name: str, groups: Any) -> Users:
 def _rows_by_user(name: str, ids: Iterable[Any]) -> dict[Any, NDArray[np.intp]]:
     """Return each user's positions, in the order of their ids. 7, 7.0 and " 7" are one user."""
     rows: defaultdict[str, list[int]] = defaultdict(list)
-    spellings = {}
+    spellings: dict[str, Any] = {}
     for row, user in enumerate(ids):
         if (normal := _normal_form(user)) is None:
             raise InputError(

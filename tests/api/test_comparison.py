@@ -5,7 +5,7 @@ import datasets
 import pytest
 
 import fedpriv
-from fedpriv.runs.output import plot
+from fedpriv.runs.output import per_user_plot, plot
 from fedpriv.sweeps import folder
 
 QUICK = {"rounds": 2, "users_per_round": 10, "accountant": "rdp", "workers": 0, "quiet": True}
@@ -15,6 +15,7 @@ ONCE = {"noise_multiplier": 1, "seeds": 1, "baseline": False}
 @pytest.fixture(autouse=True)
 def _no_image_files(monkeypatch):
     monkeypatch.setattr(plot, "plot_run", lambda *_: b"")
+    monkeypatch.setattr(per_user_plot, "plot_per_user", lambda *_: b"")
     monkeypatch.setattr(folder, "render", lambda *_: {})
     monkeypatch.setattr("fedpriv.reports.page.render", lambda *_: {"svg": b""})
 

@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 import fedpriv
-from fedpriv.runs.output import plot
+from fedpriv.runs.output import per_user_plot, plot
 from fedpriv.runs.store.documents import to_json
 
 ARCHIVES = Path(__file__).parents[1] / "compatibility"
@@ -23,6 +23,7 @@ QUICK |= {"workers": 0, "quiet": True}
 @pytest.fixture(autouse=True)
 def _no_plot_for_each_run(monkeypatch):
     monkeypatch.setattr(plot, "plot_run", lambda *_: b"")
+    monkeypatch.setattr(per_user_plot, "plot_per_user", lambda *_: b"")
 
 
 def files(folder):

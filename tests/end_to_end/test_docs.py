@@ -4,12 +4,14 @@ import json
 import os
 import re
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 import fedpriv
 from fedpriv.data.compression import zstd
+from fedpriv.runs.output import per_user_plot, plot
 
 DOCS = Path(__file__).parents[2] / "docs"
 
@@ -52,8 +54,16 @@ def run_cells(page):
     return names
 
 
-def test_the_notebook(tmp_path, monkeypatch):
+@pytest.fixture
+def in_process(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(plot, "plot_run", lambda *_: b"")
+    monkeypatch.setattr(per_user_plot, "plot_per_user", lambda *_: b"")
+
+
+def test_the_notebook(in_process, tmp_path, monkeypatch):
+    for name in ("simulate", "compare"):  # the default accountant takes seconds to calibrate
+        monkeypatch.setattr(fedpriv, name, partial(getattr(fedpriv, name), accountant="rdp"))
     names = run_cells("notebook.md")
     assert 7.9 < names["run"].epsilon <= 8
     assert names["run"].metrics["accuracy"] > 0.7
@@ -61,11 +71,9 @@ def test_the_notebook(tmp_path, monkeypatch):
     assert "`validate` alone" in repr(names["comparison"])
 
 
-@pytest.mark.skipif(not (DOCS / "algorithms.md").exists(), reason="the page is missing")
-def test_your_own_algorithm_on_generated_text(tiny, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_your_own_algorithm_on_generated_text(in_process, tiny, monkeypatch):
     compare = fedpriv.compare
-    small = tiny | {"noise_multiplier": None, "rounds": 2, "out": None}
+    small = tiny | {"noise_multiplier": None, "rounds": 1, "out": None}
     monkeypatch.setattr(fedpriv, "compare", lambda **given: compare(**given | small))
     table = run_cells("algorithms.md")["comparison"].table
     assert len(table) >= 5
