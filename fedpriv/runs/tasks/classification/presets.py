@@ -17,19 +17,20 @@ IMAGES: dict[str, Any] = {
     "server_lr_decay": 0.5,
 }
 
-# A small LSTM that learns from a thousand users under noise, in a few minutes.
+# A small LSTM that learns from a thousand users under noise, in a few minutes. Tuned at ε = 8 on
+# Chit-Chat.
 CHARACTERS: dict[str, Any] = {
     "embedding_size": 16,
     "state_size": 64,
     "unroll": 40,
-    "tokens_per_user": 1600,
+    "tokens_per_user": 640,
     "rounds": 100,
     "client_lr": 1.0,
     "batch_size": 8,
     "clip_norm": 0.25,
     "clip_every_batch": False,
     "server_optimizer": "adam",
-    "server_lr": 0.02,
+    "server_lr": 0.05,
     "server_momentum": 0.6,
     "server_lr_decay": 0.5,
 }
