@@ -31,6 +31,9 @@ def run_html(spent: Guarantee, summary: Mapping[str, Any]) -> str:
     for name, value in scores.items():
         metric = metric_named(name, scores)
         rows.append([metric.title, format_score(metric, value)])
+    if per_user := summary.get("per_user"):
+        spread = ", ".join(f"{per_user[name]:.1%}" for name in ("p10", "median", "p90"))
+        rows.append(["Per user", f"{spread} at the 10th, 50th and 90th percentile"])
     if summary["out"] is not None:
         rows.append(["Saved in", summary["out"]])
     sections = {"Notes": summary["notes"]}

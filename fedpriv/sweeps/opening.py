@@ -41,7 +41,10 @@ def open_sweep(
         plan = stored
     for cell in plan.cells():
         if "ledger_cap" in cell.given and not cell.private:
-            raise InputError("No `ledger_cap` admits a run without noise; add --no-baseline.")
+            raise InputError(
+                "No `ledger_cap` admits a run without noise; add --no-baseline, or in Python "
+                "baseline=False."
+            )
         if "init" not in cell.given:  # which settles some settings only when it is read
             cell.settings()
     trial_count(plan)

@@ -88,6 +88,10 @@ def test_one_run_can_be_scored_on_validation(regression):
     run = fedpriv.simulate(task, score_on="validation", noise_multiplier=1, **QUICK)
     assert (run.metrics, run.summary["initial_metrics"]) == ({"score": 7}, {"score": 7})
     assert "whoever it scores on is not protected" in " ".join(run.summary["notes"])
+    with pytest.raises(fedpriv.InputError, match="task's validate fails"):
+        fedpriv.simulate(
+            regression(validate=task.evaluate), score_on="validation", noise_multiplier=1, **QUICK
+        )
     with pytest.raises(fedpriv.InputError, match="with a `validate`"):
         fedpriv.simulate(regression(), score_on="validation", **QUICK)
 

@@ -2,6 +2,7 @@ import hashlib
 import json
 import pickle
 import runpy
+import sys
 from dataclasses import asdict
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from PIL import Image
 
 import fedpriv
 from fedpriv.runs.output import per_user_plot, plot
+from fedpriv.runs.output.progress import Display
 from fedpriv.runs.store.documents import to_json
 
 ARCHIVES = Path(__file__).parents[1] / "compatibility"
@@ -115,6 +117,17 @@ def test_the_display_escapes_names_and_gives_epsilon_its_caveats(regression):
     for shown in (run._repr_html_(), run.statement()._repr_html_(), str(run.statement())):
         assert "Seeded: the noise can be reproduced" in shown
     assert "seeded" in repr(run)
+
+
+def test_a_notebook_without_widgets_gets_lines_of_progress(monkeypatch):
+    monkeypatch.setattr("rich.console._is_jupyter", lambda: True)
+    monkeypatch.setitem(sys.modules, "ipywidgets", None)
+    monkeypatch.setattr("rich.jupyter.display", lambda _, text: shown.append(text))
+    shown = []
+    with Display(quiet=False) as display:
+        display.begin(0, 2)
+        display.round_done(1, None, {})
+    assert shown == ["Public round 1/2\n"]
 
 
 def test_images_in_memory_are_tuned_on_validation_users_and_predict(tmp_path):

@@ -63,7 +63,9 @@ def in_process(tmp_path, monkeypatch):
 
 def test_the_notebook(in_process, tmp_path, monkeypatch):
     for name in ("simulate", "compare"):  # the default accountant takes seconds to calibrate
-        monkeypatch.setattr(fedpriv, name, partial(getattr(fedpriv, name), accountant="rdp"))
+        monkeypatch.setattr(
+            fedpriv, name, partial(getattr(fedpriv, name), accountant="rdp", seed=0)
+        )
     names = run_cells("notebook.md")
     assert 7.9 < names["run"].epsilon <= 8
     assert names["run"].metrics["accuracy"] > 0.7

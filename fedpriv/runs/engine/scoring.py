@@ -19,10 +19,10 @@ def score(task: Task, model: nn.Module) -> dict[str, float]:
         scores = {str(name): float(value) for name, value in returned.items()}
     except (AttributeError, TypeError, ValueError, RuntimeError):
         raise InputError(
-            "The task's evaluate must return named numbers, such as {'accuracy': 0.9}."
+            f"{_name(task)} must return named numbers, such as {{'accuracy': 0.9}}."
         ) from None
     if taken := sorted(scores.keys() & RESERVED):
-        raise InputError(f"The task's evaluate returns {taken[0]!r}, which a run logs; rename it.")
+        raise InputError(f"{_name(task)} returns {taken[0]!r}, which a run logs; rename it.")
     return scores
 
 
@@ -34,6 +34,10 @@ def trial_score(task: Task, model: nn.Module) -> dict[str, float]:
         raise
     except Exception as error:
         raise InputError(
-            f"The task's evaluate fails with {describe_error(error)}. It gets the model alone, on "
+            f"{_name(task)} fails with {describe_error(error)}. It gets the model alone, on "
             "the CPU, in eval mode and without gradients."
         ) from error
+
+
+def _name(task: Task) -> str:
+    return "The task's validate" if task.evaluate is task.validate else "The task's evaluate"

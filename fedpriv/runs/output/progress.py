@@ -1,6 +1,7 @@
 """What a person sees while a run trains, on standard error."""
 
 from collections.abc import Callable, Mapping
+from importlib.util import find_spec
 from typing import Any, Self
 
 from rich.console import Console
@@ -34,7 +35,10 @@ class Display:
         self._console = Console(
             stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False
         )
-        self._live = not quiet and (self._console.is_terminal or self._console.is_jupyter)
+        if self._console.is_jupyter:  # where rich needs widgets, and without them warns endlessly
+            self._live = not quiet and find_spec("ipywidgets") is not None
+        else:
+            self._live = not quiet and self._console.is_terminal
         self._bar = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(bar_width=20),
