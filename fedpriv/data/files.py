@@ -28,6 +28,7 @@ TABLE_SUFFIXES = (
 TEXT_SUFFIXES = (".txt", ".md", ".text")
 # A ConvoKit corpus or a Stack Exchange dump has other files too, which hold no user's text.
 _CORPUS_FILES = ("utterances.jsonl", "posts.xml", "comments.xml")
+_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp")
 _SLACK_DAY = re.compile(r"\d{4}-\d\d-\d\d\.json")
 _SYSTEM_FILES = ("__macosx", "thumbs.db", "desktop.ini", "_success")
 _NOTICES = ("readme", "license", "licence")
@@ -95,6 +96,11 @@ def _in_folder(folder: Path, origin: Origin) -> list[DataFile]:
         files = [DataFile(path, user, folder) for path, user in zip(texts, users, strict=True)]
     if ignored := len(paths) - len(files):
         origin.detected["other file, ignored"] += ignored
+    if not files and any(_suffix(path) in _IMAGE_SUFFIXES for path in paths):
+        raise InputError(
+            f"{folder} holds image files, and no table of them. If it has a subfolder for each "
+            f"class, give it as hf:{folder}, with `preset` images."
+        )
     if not files:
         raise InputError(
             f"{folder} holds no data files. Give a folder of tables, or one with a .txt file or "

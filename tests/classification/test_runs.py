@@ -132,6 +132,8 @@ def test_a_partition_overrides_ids_and_its_caveat_travels_with_the_charges(image
     run = fedpriv.simulate(**images, ledger=tmp_path / "shared.jsonl")
     assert run.summary["users"] == 12
     assert "partition" in run.summary["ledger_caveats"]
+    with pytest.warns(InputWarning, match="cannot be checked against the test data"):
+        fedpriv.simulate(**images, ledger=tmp_path / "shared.jsonl")
 
 
 def test_test_users_who_train_are_refused(images, characters, drawings, parquet):

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import datasets
 import huggingface_hub
 import pytest
+from PIL import Image
 
 import fedpriv
 from fedpriv import InputError
@@ -75,3 +76,27 @@ def test_a_run_records_its_revision_and_resumes_on_it(hub, tiny, tmp_path, crash
     assert stored["revisions"] == {"hf:owner/chat": f"hf:owner/chat@{OLD}"}
     hub.main = NEW
     assert fedpriv.simulate(**settings, resume=True).epsilon > 0
+
+
+def test_images_and_their_test_split_are_streamed_at_one_commit(hub, tmp_path):
+    features = {"img": datasets.Image(), "label": datasets.ClassLabel(names=["dark", "light"])}
+    hub.main = "c" * 40
+    for split, greys in {"train": range(40), "test": [50, 200, 250]}.items():
+        rows = [{"img": Image.new("L", (4, 4), grey), "label": int(grey > 99)} for grey in greys]
+        table = datasets.Dataset.from_list(rows, datasets.Features(features))
+        table.to_parquet(tmp_path / hub.main / f"{split}.parquet")
+    run = fedpriv.simulate(
+        preset="images",
+        data="someone/images",
+        test_data="someone/images",
+        partition="iid",
+        partitions=10,
+        rounds=1,
+        noise_multiplier=0,
+        workers=0,
+        out=tmp_path / "run",
+    )
+    manifest = json.loads((run.out / "run.json").read_text())
+    assert run.summary["baseline_accuracy"] == 2 / 3
+    assert manifest["revisions"] == {"hf:someone/images": f"hf:someone/images@{hub.main}"}
+    assert manifest["model_facts"]["classes"] == ["dark", "light"]

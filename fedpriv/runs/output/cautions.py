@@ -9,10 +9,15 @@ from fedpriv.errors import InputError, warn
 from fedpriv.runs.output.disclosures import FILE_NAMES
 from fedpriv.runs.store.run_store import RunStore
 from fedpriv.runs.store.scope import scope_of
+from fedpriv.runs.tasks.classification.sources import has_test_data
 
 _UNCHECKED_PUBLIC_DATA = (
     "Earlier runs on the shared ledger cannot be checked against `public_data`. Its ε, and any "
     "cap, will not hold for anyone who trained in them and is in the public data."
+)
+_UNCHECKED_TEST_DATA = (
+    "Other runs on the shared ledger cannot be checked against the test data. Its ε, and any cap, "
+    "will not hold for anyone who trained in one run and is a test user of another."
 )
 
 
@@ -37,6 +42,8 @@ def warn_before_charging(run: RunStore) -> None:
         return
     if others and settings.public.public_data:
         warn(_UNCHECKED_PUBLIC_DATA)
+    if others and run.manifest.uses("test_data") and has_test_data(settings):
+        warn(_UNCHECKED_TEST_DATA)
     after = find_caveats(others, scope_of(run.manifest, diagnostics=running.diagnostics))
     losses = {
         "held_out": "This run holds out, or treats as public, other users than earlier ones did",

@@ -87,7 +87,7 @@ def disclosures(
         yield "δ is above 1 / users, which allows a whole user's data to be exposed."
     if evaluated and not manifest.uses("held_out"):
         yield "Whoever's data the task evaluates on is not protected."
-    elif evaluated and has_test_data(settings):
+    elif evaluated and manifest.uses("test_data") and has_test_data(settings):
         is_held_out = settings.holdout.held_out or settings.holdout.validation
         also = ", and those held out of the training data," if is_held_out else ""
         yield f"The users in the test data{also} are not protected."

@@ -35,6 +35,8 @@ def plot_run(history: Sequence[Mapping[str, Any]], summary: Mapping[str, Any]) -
         right.set_title(f"{right.get_title()} (not private)")
     elif summary["neighbours"] == ZERO_OUT:
         right.set_title("Privacy spent, for zeroing a user's updates")
+    elif "partition" in summary["caveats"]:
+        right.set_title("Privacy spent, for a made-up user")
     name = {"fedavg": "DP-FedAvg", "fedsgd": "DP-FedSGD"}[summary["algorithm"]]
     mechanism = mechanism_named(summary["mechanism"])
     if not mechanism.independent_rounds:  # which is what those two names stand for
@@ -89,8 +91,13 @@ def _plot_scores(axes: Axes, history: Sequence[Mapping[str, Any]]) -> None:
     if not metrics:
         _caption(axes, "Nothing was evaluated")
         return
+    is_wide = sum(len(metric.label) for metric in metrics.values()) > 40
     axes.legend(
-        frameon=False, ncols=4, loc="upper center", bbox_to_anchor=(0.5, -0.15), columnspacing=1
+        frameon=False,
+        ncols=2 if is_wide else 4,
+        loc="upper center",
+        bbox_to_anchor=(0.5, -0.15),
+        columnspacing=1,
     )
     if baselines:
         axes.set_ylim(bottom=0)

@@ -28,8 +28,7 @@ def has_test_data(settings: Settings) -> bool:
     """Say whether a run has test data: named, as a split, or in the test/ of a LEAF folder."""
     if settings.benchmark.test_data or settings.benchmark.test_split:
         return True
-    is_benchmark = settings.architecture.preset in ("images", "characters")
-    return is_benchmark and any(map(_is_split_folder, settings.reading.data))
+    return any(map(_is_split_folder, settings.reading.data))
 
 
 def training_sources(settings: Settings, data: Sequence[Any]) -> Sources:
