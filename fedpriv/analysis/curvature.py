@@ -17,11 +17,11 @@ from fedpriv.errors import InputError
 from fedpriv.privacy.estimators import ExactAverage, choose_estimator
 from fedpriv.privacy.poisson import PoissonSampling
 from fedpriv.privacy.registry import mechanism_named
+from fedpriv.runs.config.algorithm import recipe_of
 from fedpriv.runs.config.constants import Constants, resolve_constants
 from fedpriv.runs.config.fields import Trait
 from fedpriv.runs.config.layers import overlay
 from fedpriv.runs.config.settings import FIELDS, Settings, names_with
-from fedpriv.runs.engine.runtime import recipe_of
 from fedpriv.runs.output.progress import Display
 
 _ASSUMED_USERS = 1000

@@ -15,7 +15,8 @@ from fedpriv.federation.populations.devices import Devices
 from fedpriv.federation.populations.greeting import greet
 from fedpriv.federation.workers.launch import Workers
 from fedpriv.privacy.registry import mechanism_named
-from fedpriv.runs.engine.runtime import Clients, Runtime, Workload, recipe_of
+from fedpriv.runs.config.algorithm import recipe_of
+from fedpriv.runs.engine.runtime import Clients, Runtime, Workload
 from fedpriv.runs.engine.simulated import Simulation
 from fedpriv.training.layout import Layout
 from fedpriv.training.parameters import to_arrays

@@ -12,9 +12,10 @@ from fedpriv.reports.page import Report
 from fedpriv.reports.results import Table, format_value
 from fedpriv.reports.runs import StoredRun
 from fedpriv.reports.series import Series
+from fedpriv.runs.config.algorithm import recipe_of
 from fedpriv.runs.config.settings import ONLY_FINAL_SCORES, PATH_SETTINGS, Settings
 from fedpriv.runs.engine.private_rounds import DivergenceError
-from fedpriv.runs.engine.runtime import Runtime, recipe_of
+from fedpriv.runs.engine.runtime import Runtime
 from fedpriv.runs.engine.simulated import Simulation, workers_for
 from fedpriv.runs.opening import open_run
 from fedpriv.runs.output.progress import Display, format_scores

@@ -47,7 +47,7 @@ def greet(
         ),
         wire.OTHER_MODEL: (
             "have another model than the server. Give the same `task` to the run and to every "
-            "device, or to none"
+            "device, or to none, and give every device the kind of `data` that the run trains on"
         ),
         wire.OTHER_HOOKS: (
             "have other hooks than the run, or ones that fail. Give the same functions as "

@@ -1,14 +1,30 @@
-"""The hooks and the server optimiser that a run's settings ask for."""
+"""The local training, the hooks and the server optimiser that a run's settings ask for."""
 
 from collections.abc import Mapping
 
 from fedpriv.federation.optimizer_choice import choose_optimizer
 from fedpriv.federation.optimizers import BUILT_IN, ServerOptimizer
+from fedpriv.privacy.clipping import Clipping
 from fedpriv.runs.config.functions import load_function, names_function, short_name
-from fedpriv.runs.config.groups import TrainingSettings
+from fedpriv.runs.config.groups import PrivacySettings, TrainingSettings
 from fedpriv.training.hooks import Hooks
+from fedpriv.training.recipe import Recipe
 
 _SERVER_CONSTANTS = ("server_lr", "server_momentum", "server_beta2", "server_floor")
+
+
+def recipe_of(training: TrainingSettings, privacy: PrivacySettings) -> Recipe:
+    """Return what each sampled user is asked to do."""
+    single_step = training.algorithm == "fedsgd"
+    return Recipe(
+        client_lr=training.client_lr,
+        batch_size=None if single_step and training.fedsgd_data == "all" else training.batch_size,
+        local_epochs=training.local_epochs,
+        single_step=single_step,
+        clipping=Clipping(privacy.clip_norm, privacy.clipping),
+        clip_every_batch=privacy.clip_every_batch,
+        l2_penalty=training.l2_penalty,
+    )
 
 
 def client_functions(training: TrainingSettings) -> dict[str, str]:

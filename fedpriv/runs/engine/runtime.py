@@ -9,13 +9,11 @@ from typing import TYPE_CHECKING
 from torch import nn
 
 from fedpriv.federation.populations.population import OpenRound, Population
-from fedpriv.privacy.clipping import Clipping, Update
-from fedpriv.runs.config.groups import PrivacySettings, TrainingSettings
+from fedpriv.privacy.clipping import Update
 from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.store.public_ids import Keys
 from fedpriv.runs.tasks.family import TaskData
 from fedpriv.training.hooks import Hooks
-from fedpriv.training.recipe import Recipe
 from fedpriv.training.task import Task
 
 if TYPE_CHECKING:
@@ -62,17 +60,3 @@ class Runtime(ABC):
     @abstractmethod
     def prepare(self, workload: Workload) -> Clients:
         """Return the users, refusing a workload that would fail here. Nothing is charged yet."""
-
-
-def recipe_of(training: TrainingSettings, privacy: PrivacySettings) -> Recipe:
-    """Return what each sampled user is asked to do."""
-    single_step = training.algorithm == "fedsgd"
-    return Recipe(
-        client_lr=training.client_lr,
-        batch_size=None if single_step and training.fedsgd_data == "all" else training.batch_size,
-        local_epochs=training.local_epochs,
-        single_step=single_step,
-        clipping=Clipping(privacy.clip_norm, privacy.clipping),
-        clip_every_batch=privacy.clip_every_batch,
-        l2_penalty=training.l2_penalty,
-    )

@@ -12,11 +12,11 @@ from fedpriv.errors import InputError
 from fedpriv.federation.populations.availability import Availability
 from fedpriv.federation.populations.hosted_users import HostedUsers, Probe
 from fedpriv.federation.workers.launch import Nodes, Workers
-from fedpriv.runs.config.algorithm import client_functions, hooks_of
+from fedpriv.runs.config.algorithm import client_functions, hooks_of, recipe_of
 from fedpriv.runs.config.fields import Trait
 from fedpriv.runs.config.groups import OutageSettings, RunningSettings, TrainingSettings
 from fedpriv.runs.config.settings import Settings, names_with
-from fedpriv.runs.engine.runtime import Clients, Runtime, Workload, recipe_of
+from fedpriv.runs.engine.runtime import Clients, Runtime, Workload
 from fedpriv.runs.store.secrets import state_folder
 from fedpriv.runs.tasks.registry import family_for
 from fedpriv.training.cohort import user_size

@@ -8,9 +8,8 @@ import numpy as np
 from torch import nn
 
 from fedpriv.labelled_lines import Row
-from fedpriv.runs.config.algorithm import hooks_of
+from fedpriv.runs.config.algorithm import hooks_of, recipe_of
 from fedpriv.runs.config.settings import Settings
-from fedpriv.runs.engine.runtime import recipe_of
 from fedpriv.runs.tasks.registry import PERSONALIZATION
 from fedpriv.training.per_user import Count
 from fedpriv.training.personalization import personalized_counts
