@@ -63,7 +63,7 @@ def unused_constants(training: TrainingSettings) -> Mapping[str, str]:
     if built_in is None:
         unused["public_server_lr"] = "server_optimizer"
     for name in client_functions(training).keys() - {"update_transform"}:
-        unused["client_lr"] = name
+        unused["client_lr"] = unused["personalize_lr"] = name
     return unused
 
 

@@ -118,7 +118,9 @@ class HoldoutSettings(Group):
         le=10_000,
     )
     personalize_lr: Positive | None = setting(
-        None, "The learning rate of that fine-tuning. Default: client_lr.", Trait.NOT_CARRIED_OVER
+        None,
+        "The learning rate of that fine-tuning. Default: 0.3 times client_lr.",
+        Trait.NOT_CARRIED_OVER,
     )
 
 

@@ -15,6 +15,8 @@ from fedpriv.training.per_user import Count
 from fedpriv.training.personalization import personalized_counts
 from fedpriv.training.task import Task
 
+_RATE_SHARE = 0.3  # no clip reins these steps in, so the rounds' own rate overshoots
+
 
 def measure_users(task: Task, model: nn.Module, settings: Settings) -> dict[str, Any] | None:
     """Return the summary's `per_user`, or None if the task has no held-out users."""
@@ -26,7 +28,7 @@ def measure_users(task: Task, model: nn.Module, settings: Settings) -> dict[str,
         return per_user
     recipe = replace(
         recipe_of(training, settings.privacy),
-        client_lr=settings.holdout.personalize_lr or training.client_lr,
+        client_lr=settings.holdout.personalize_lr or _RATE_SHARE * training.client_lr,
         batch_size=training.batch_size,
         local_epochs=epochs,
     )
