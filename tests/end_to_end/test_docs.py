@@ -4,7 +4,6 @@ import json
 import os
 import re
 import sys
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -54,6 +53,11 @@ def run_cells(page):
     return names
 
 
+def override(monkeypatch, name, **quicker):
+    real = getattr(fedpriv, name)
+    monkeypatch.setattr(fedpriv, name, lambda *task, **given: real(*task, **given | quicker))
+
+
 @pytest.fixture
 def in_process(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -62,10 +66,8 @@ def in_process(tmp_path, monkeypatch):
 
 
 def test_the_notebook(in_process, tmp_path, monkeypatch):
-    for name in ("simulate", "compare"):  # the default accountant takes seconds to calibrate
-        monkeypatch.setattr(
-            fedpriv, name, partial(getattr(fedpriv, name), accountant="rdp", seed=0)
-        )
+    override(monkeypatch, "simulate", accountant="rdp", seed=0)
+    override(monkeypatch, "compare", accountant="rdp", rounds=1)
     names = run_cells("notebook.md")
     assert 7.9 < names["run"].epsilon <= 8
     assert names["run"].metrics["accuracy"] > 0.7
@@ -74,9 +76,7 @@ def test_the_notebook(in_process, tmp_path, monkeypatch):
 
 
 def test_your_own_algorithm_on_generated_text(in_process, tiny, monkeypatch):
-    compare = fedpriv.compare
-    small = tiny | {"noise_multiplier": None, "rounds": 1, "out": None}
-    monkeypatch.setattr(fedpriv, "compare", lambda **given: compare(**given | small))
+    override(monkeypatch, "compare", **tiny | {"noise_multiplier": None, "rounds": 1, "out": None})
     table = run_cells("algorithms.md")["comparison"].table
     assert len(table) >= 5
     assert len({row["epsilon"] for row in table}) == 1
