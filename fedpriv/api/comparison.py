@@ -99,10 +99,10 @@ def compare(
         epsilons = list(epsilons)
     options = {"epsilons": epsilons, "seeds": seeds, "trials": trials, "baseline": baseline}
     asked, transient = read_plan(config, given | options | {"title": title}, variants)
-    if inputs.task is not None and any("task" in own for own in asked.variants.values()):
+    if inputs.has_task_object and any("task" in own for own in asked.variants.values()):
         raise InputError("A variant names a `task` too; name the task of every variant instead.")
     shared = with_inputs(asked.shared, inputs)
-    asked = replace(asked, shared=shared, own_task=inputs.task is not None)
+    asked = replace(asked, shared=shared, has_task_object=inputs.has_task_object)
     out, resume = transient.pop("out", None), transient.pop("resume", False)
     if resume and out is None:
         raise InputError("`resume` needs the comparison's folder as `out`.")

@@ -19,7 +19,7 @@ from fedpriv.reports.statement import Statement, make_statement
 from fedpriv.runs.output.export import export_model
 from fedpriv.runs.store.folder import RunFolder
 from fedpriv.runs.tasks.family import StoredModel
-from fedpriv.runs.tasks.own_task import OwnTaskFamily, trained_model
+from fedpriv.runs.tasks.own_task import trained_model
 from fedpriv.runs.tasks.registry import family_of
 
 if TYPE_CHECKING:
@@ -136,7 +136,7 @@ def finished_run(result: "finished.Run") -> Run:
 
 def stored_run(stored: StoredRun, task: "Task | str | None", *, is_temporary: bool = False) -> Run:
     """Return a run that is read from its folder. Its guarantee comes from its ledger."""
-    if task is not None and not isinstance(stored.family, OwnTaskFamily):
+    if task is not None and not stored.manifest.uses("task"):
         raise InputError(f"{stored.folder.path} trained {stored.family.title}; leave out `task`.")
     out, summary = None if is_temporary else stored.folder.path, dict[str, Any]()
     with suppress(OSError, ValueError, TypeError):  # an unfinished run has none

@@ -16,9 +16,8 @@ def listing_settings(function: Function) -> Function:
     *own, rest = signature.parameters.values()
     names = [name for name in FIELDS if name in SettingKeywords.__annotations__]
     keywords = [inspect.Parameter(n, inspect.Parameter.KEYWORD_ONLY, default=None) for n in names]
-    function.__signature__ = signature.replace(
-        parameters=[*own, *keywords, rest.replace(annotation=rest.empty)]
-    )  # type: ignore[attr-defined]
+    parameters = [*own, *keywords, rest.replace(annotation=rest.empty)]
+    function.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     lines = [f"    {name}: {FIELDS[name].description}" for name in names]
     heading = "Settings (None leaves one to `config`, the preset or its default):"
     function.__doc__ = "\n".join([inspect.getdoc(function) or "", "", heading, *lines])

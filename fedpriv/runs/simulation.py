@@ -28,7 +28,7 @@ def simulate(
     """Open a run and simulate it to its end, for the command line and `fedpriv.simulate`."""
     inputs, settings = split_inputs(task, settings)
     given = with_inputs(gather(config, settings), inputs)
-    with open_run(given, own_task=inputs.task is not None) as run:
+    with open_run(given, own_task=inputs.has_task_object) as run:
         inputs = inputs_for(run.settings, inputs)
         # Torch and Flower take seconds to load, so bad settings are refused before they do.
         from fedpriv.runs.train import train
@@ -51,7 +51,7 @@ def split_inputs(
 
 def with_inputs(given: Mapping[str, Any], inputs: Inputs) -> dict[str, Any]:
     """Return validated settings in which Datasets have taken the place of any files."""
-    if inputs.task is not None and "task" in given:
+    if inputs.has_task_object and "task" in given:
         raise InputError("The configuration names a `task` too; give one or the other.")
     in_memory = (s for s, field in DATASET_SETTINGS.items() if getattr(inputs, field) is not None)
     return dict(given) | {setting: [IN_MEMORY] for setting in in_memory}

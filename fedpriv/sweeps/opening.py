@@ -28,7 +28,7 @@ def open_sweep(
         raise InputError(f"{folder.path} already holds files. Choose another `out`.")
     if folder.index.exists():
         stored = _relocated(folder.read_plan(), plan)
-        if stored.own_task and not plan.own_task:
+        if stored.has_task_object and not plan.has_task_object:
             raise InputError(
                 f"{folder.path} compares runs of a Task from Python; continue it with "
                 "fedpriv.compare and that Task, or choose another `out`."
@@ -76,5 +76,5 @@ def _adds_nothing(given: ComparisonPlan, stored: ComparisonPlan) -> bool:
         for name, value in given.shared.items()
         if name not in PATH_SETTINGS or stored.shared.get(name) != value
     }
-    default = replace(read_plan(None, {})[0], own_task=stored.own_task)
+    default = replace(read_plan(None, {})[0], has_task_object=stored.has_task_object)
     return replace(given, shared=rest) == default

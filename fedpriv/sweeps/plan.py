@@ -32,7 +32,7 @@ class Cell:
     variant: str
     level: str
     given: Values  # the settings, but for the seed and what is tuned
-    own_task: bool = False  # its runs train a Task object
+    has_task_object: bool = False  # as in its plan
 
     @property
     def label(self) -> str:
@@ -42,11 +42,11 @@ class Cell:
     @property
     def family(self) -> TaskFamily:
         """The kind of task that it trains."""
-        return family_for(self.given, own_task=self.own_task)
+        return family_for(self.given, own_task=self.has_task_object)
 
     def settings(self) -> Settings:
         """Return its settings with the family's defaults, refusing any that conflict."""
-        return complete(self.given, own_task=self.own_task)
+        return complete(self.given, own_task=self.has_task_object)
 
     @property
     def private(self) -> bool:
@@ -65,20 +65,25 @@ class ComparisonPlan:
     seeds: int
     trials: int | None  # None leaves it to `tuning.trial_count`
     own_variants: bool  # as against FedAvg and FedSGD
-    own_task: bool = False  # a Task object was given, which no file holds
+    has_task_object: bool = False  # a Python caller gave one, which no setting can name
 
     def cells(self) -> Iterator[Cell]:
         """Yield each variant at each of its levels."""
         for name, changes in self.variants.items():
             given = overlay(self.shared, changes)
             if changes.keys() & NOISE_SETTINGS:
-                yield Cell(variant=name, level="", given=given, own_task=self.own_task)
+                yield Cell(
+                    variant=name, level="", given=given, has_task_object=self.has_task_object
+                )
                 continue
             for level in self.levels:
                 label = _level_name(level) if len(self.levels) > 1 else ""
                 own = _noiseless(given) if label and level == NO_NOISE else given
                 yield Cell(
-                    variant=name, level=label, given=overlay(own, level), own_task=self.own_task
+                    variant=name,
+                    level=label,
+                    given=overlay(own, level),
+                    has_task_object=self.has_task_object,
                 )
 
 

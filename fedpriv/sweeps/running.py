@@ -102,7 +102,7 @@ class _Sweep:
             return planned_costs(run, self._inputs_of(run), self._display, self._workers)
 
     def _open(self, given: Values) -> AbstractContextManager[RunStore]:
-        return open_run(given, own_task=self._plan.own_task)
+        return open_run(given, own_task=self._plan.has_task_object)
 
     def _inputs_of(self, run: RunStore) -> Inputs:
         return inputs_for(run.settings, self._inputs)

@@ -125,7 +125,9 @@ def test_only_the_registries_test_which_mechanism_or_family_a_run_has():
             if is_name_test or is_family_test:
                 found.add(path.relative_to(SOURCE).as_posix())
     # The manifest reads the first format, and the family of own Tasks knows its own setting.
-    assert found == {"runs/tasks/registry.py", "runs/store/manifest.py", "runs/tasks/own_task.py"}
+    # `Inputs` says whether a caller gave a Task object, which the registry needs to be told.
+    tasks = {f"runs/tasks/{name}.py" for name in ("registry", "own_task", "family")}
+    assert found == {"runs/store/manifest.py", *tasks}
 
 
 def test_a_mechanism_that_makes_no_claim_gets_no_epsilon_against_known_cohorts(command):

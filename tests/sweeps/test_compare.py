@@ -48,7 +48,7 @@ def test_both_algorithms_at_equal_epsilon_with_their_figures(cli, small, tmp_pat
     assert (tmp_path / "out/curves.png").read_bytes().startswith(b"\x89PNG")
     assert (tmp_path / "out/figures/accuracy-work.pdf").read_bytes().startswith(b"%PDF")
     page = (tmp_path / "out/report.html").read_text()
-    assert page.count("<img") == 5
+    assert page.count("<img") == 6
     assert "as a whole is not private" in page
     assert "Tuning is not counted" in page
 

@@ -50,6 +50,11 @@ class Inputs:
     dataset: Any = None  # a datasets.Dataset, in the place of the `data` setting
     test_dataset: Any = None  # and one in the place of `test_data`
 
+    @property
+    def has_task_object(self) -> bool:
+        """Whether the caller gave a Task itself, rather than its name."""
+        return self.task is not None
+
 
 class TaskData(ABC):
     """The users of one run."""
