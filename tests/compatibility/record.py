@@ -17,6 +17,7 @@ from pathlib import Path
 from unittest import mock
 
 import click
+import pyarrow.parquet
 import typer
 
 import fedpriv
@@ -32,6 +33,11 @@ INTERRUPTED = {
     "--schedule=4:noise_multiplier=2 --ledger=shared.jsonl --ledger-cap=20 --delta=1e-3",
     "ftrl": "--noise-multiplier=2 --mechanism=ftrl",
 }
+IMAGES = (
+    "--preset=images --data=images.parquet --network=logistic --classes=2 --noise-multiplier=1 "
+    "--rounds=4 --users-per-round=5 --seed=0 --workers=0 --accountant=rdp --quiet "
+    "--update-transform=torch:tanh --server-optimizer=torch.optim:AdamW"
+)
 FINISHED = [
     f"compare {RUN} --epsilon=8 --seeds=1 --trials=0 --no-baseline --out=comparison",
     f"pretrain {MODEL} --data=public.csv --rounds=2 --out=pretrained",
@@ -49,6 +55,8 @@ USES = {
     f"simulate {RUN} --noise-multiplier=1 --init=pretrained --basis=basis --out=new": SCORED,
     f"simulate {RUN} --noise-multiplier=1 --ledger=shared.jsonl --out=new": SCORED,
     "simulate sampled/config.toml --workers=0 --out=new": SCORED,
+    "simulate --resume --workers=0 --out=images": ["epsilon", "charged_rounds", "accuracy"],
+    "statement images": ["epsilon", "caveats"],
     "statement sampled": ["epsilon", "delta"],
     "predict pretrained thank": ["suggestions"],
     "report comparison": [],
@@ -87,11 +95,18 @@ def _write_files():
         rows = [f"{name}{u},{PHRASES[(u + i) % 4]}" for u in range(users) for i in range(3)]
         Path(f"{name}.csv").write_text("\n".join(["user,text", *rows]))
     real = PrivateRounds.step
-    for out, flags in INTERRUPTED.items():
+    images = [
+        {"user": u, "label": (u + i) % 2, "image": [[(u + i) % 2, u / 40], [i / 3, 0.5]]}
+        for u in range(40)
+        for i in range(3)
+    ]
+    pyarrow.parquet.write_table(pyarrow.Table.from_pylist(images), "images.parquet")
+    runs = {out: f"{RUN} {flags}" for out, flags in INTERRUPTED.items()} | {"images": IMAGES}
+    for out, flags in runs.items():
         steps = iter([real, real, mock.Mock(side_effect=KeyboardInterrupt)])
         cut = mock.patch.object(PrivateRounds, "step", lambda *a, steps=steps: next(steps)(*a))
         with cut, suppress(click.Abort):
-            _command(f"simulate {RUN} {flags} --out={out}")
+            _command(f"simulate {flags} --out={out}")
     for line in FINISHED:
         _command(line)
     DeviceFolder(Path("device")).admit(TURN)
