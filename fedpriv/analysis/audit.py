@@ -28,7 +28,6 @@ from fedpriv.runs.store.manifest import Manifest
 from fedpriv.runs.tasks.family import Inputs
 from fedpriv.runs.tasks.registry import family_of
 from fedpriv.runs.train import train
-from fedpriv.training.task import Task
 
 FORMAT, VERSION = "fedpriv-audit", 1
 _WITHOUT_PRIVACY = {
@@ -39,9 +38,7 @@ _WITHOUT_PRIVACY = {
 }
 
 
-def audit(
-    given: Mapping[str, Any], task: Task | None = None, dataset: Any = None
-) -> dict[str, Any]:
+def audit(given: Mapping[str, Any], inputs: Inputs) -> dict[str, Any]:
     """Attack runs with these settings. They write no files; the findings go to any `out`."""
     running = Settings.from_flat(given).running
     given = {name: value for name, value in given.items() if name != "out"} | ONLY_FINAL_SCORES
@@ -53,8 +50,8 @@ def audit(
             heading: str, runtime: Runtime, changes: Mapping[str, Any]
         ) -> tuple[Run, Manifest]:
             display.heading = heading
-            with open_run(overlay(given, changes), own_task=task is not None) as opened:
-                run = train(opened, Inputs(task, dataset), runtime, display)
+            with open_run(overlay(given, changes), own_task=inputs.has_task_object) as opened:
+                run = train(opened, inputs, runtime, display)
             display.announce(f"{heading}: trained at ε = {format_epsilon(run.epsilon)}")
             return run, opened.manifest
 

@@ -10,7 +10,6 @@ import pytest
 from torch import nn
 
 import fedpriv
-from fedpriv.analysis.audit import audit
 from fedpriv.analysis.bounds import one_run_bound
 from fedpriv.privacy import adaptive, blt, clipping, estimators, sampling
 from fedpriv.privacy import round as mechanism
@@ -25,6 +24,10 @@ RUN = {
     "accountant": "rdp",
 }
 PRIVATE = RUN | {"noise_multiplier": 3}
+
+
+def audit(settings, task=None):
+    return fedpriv.audit(task, **settings)
 
 
 @pytest.fixture

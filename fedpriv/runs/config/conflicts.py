@@ -127,5 +127,3 @@ def _check_users(holdout: HoldoutSettings, public: PublicSettings) -> None:
         )
     if holdout.personalize_lr and not holdout.personalize_epochs:
         raise InputError("`personalize_lr` needs `personalize_epochs`, such as 1.")
-    if holdout.score_on == "validation" and not holdout.validation:
-        raise InputError("`score_on` validation needs such users; give `validation`, such as 0.1.")

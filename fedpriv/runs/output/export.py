@@ -32,4 +32,5 @@ def describe_privacy(run: RunFolder, manifest: Manifest) -> dict[str, Any]:
     ledger = run.existing_ledger(run.known_charges())
     spent = ledger.guarantee(manifest.constants.delta, manifest.run_settings.privacy.accountant)
     notes = disclosures(manifest, ledger, run, spent.epsilon, evaluated=True)
-    return {**privacy_facts(manifest, ledger, run, spent), "notes": list(notes)}
+    scoring = family_of(manifest).scoring_notes(manifest.run_settings)
+    return {**privacy_facts(manifest, ledger, run, spent), "notes": [*scoring, *notes]}

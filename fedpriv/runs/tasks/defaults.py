@@ -38,9 +38,10 @@ def complete(
         base["client_lr"] = _ADAM_CLIENT_LR
     if "local_update" in given:
         base.pop("client_optimizer", None)
-    settings = Settings.from_flat(overlay(base, given))
-    has_own_validation = "validation" not in family.settings  # and so needs no share of the users
-    refuse_conflicts(settings.changed(score_on="held-out") if has_own_validation else settings)
+    settings = refuse_conflicts(Settings.from_flat(overlay(base, given)))
+    lacks_validation_users = "validation" in family.settings and not settings.holdout.validation
+    if settings.holdout.score_on == "validation" and lacks_validation_users:
+        raise InputError("`score_on` validation needs such users; give `validation`, such as 0.1.")
     family.check(settings)
     for name, cause in unused_constants(settings.training).items():
         if name in given and given[name] != base.get(name, FIELDS[name].default):
