@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.api.run import Run, stored_run
-from fedpriv.errors import InputError
+from fedpriv.errors import InputError, require_number
 from fedpriv.reports.ledger_statement import ledger_statement
 from fedpriv.reports.runs import StoredRun
 from fedpriv.reports.statement import Statement, make_statement
@@ -31,6 +31,10 @@ def statement(source: Ledger | str | os.PathLike[str], *, delta: float | None = 
 
     A ledger stores no δ unless it has a cap, so give the `delta` at which to state its ε.
     """
+    if delta is not None:
+        require_number("delta", delta, most=1)
+    if not isinstance(source, Ledger | str | os.PathLike):
+        raise InputError("Give a run folder, a ledger's file or a Ledger; a Run has statement().")
     if isinstance(source, Ledger):
         return ledger_statement(source, delta)
     path = Path(source).expanduser()

@@ -18,7 +18,14 @@ from fedpriv.training.local import TorchTrainer
 from fedpriv.training.per_user import HeldOutUsers
 from fedpriv.training.recipe import Trainer
 from fedpriv.training.user_data import Collate, CollatedExamples, count_examples
-from fedpriv.training.users import Users, are_made_up, as_users, is_table, require_disjoint
+from fedpriv.training.users import (
+    Users,
+    are_made_up,
+    as_users,
+    is_table,
+    refuse_splits,
+    require_disjoint,
+)
 
 Evaluation = Callable[[Any], Mapping[str, float]]
 
@@ -78,6 +85,7 @@ class Task:
             if given is not None and not callable(given):
                 takes = "a list of examples" if name == "collate" else "the model"
                 raise InputError(f"A task's {name} must be a function of {takes}.")
+        refuse_splits("data", data)
         if user_column is not None and not (is_table(data) or is_table(public)):
             raise InputError(
                 "`user_column` groups the rows of one DataFrame or Hugging Face Dataset, and this "

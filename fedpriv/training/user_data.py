@@ -114,6 +114,8 @@ def _take_rows(column: Any, indices: NDArray[np.intp]) -> Any:
     rows = column.iloc[indices].to_numpy(copy=True) if is_pandas(column) else column[indices]
     if isinstance(rows, np.ndarray) and rows.dtype == object:  # cells hold arrays, lists or text
         return _stacked([torch.tensor(cell) if _lists_numbers(cell) else cell for cell in rows])
+    if is_pandas(column) and rows.dtype.kind in "mM":
+        raise ValueError(f"the column {column.name!r} holds times; drop it, or make it numbers")
     return torch.as_tensor(rows)
 
 

@@ -5,6 +5,7 @@ imported.
 """
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -18,12 +19,14 @@ from fedpriv.training.user_data import is_hugging_face, is_pandas
 
 Users = Sequence[Any] | Mapping[Any, Any]
 
-_SPLITS = {"train", "validation", "valid", "test"}
+_SPLITS = {"train", "validation", "valid", "val", "dev", "eval", "test"}
+_PLACEHOLDERS = {"nan", "null", "none", "<na>", "n/a", "[deleted]", "[removed]"}
 _WHOLE_FLOAT = re.compile(r"(-?\d+)\.0+")
 
 
 def as_users(name: str, data: Any, user_column: Any = None) -> Users:
     """Return one entry for each user. `name` is what messages call the data."""
+    refuse_splits(name, data)
     if (partitioner := _partitioner(name, data)) is not None:
         data = _partitions(name, partitioner)
     elif hasattr(type(data), "ngroup"):
@@ -37,14 +40,29 @@ def as_users(name: str, data: Any, user_column: Any = None) -> Users:
         )
     elif is_pandas(data):
         data = list(data)  # by position
-    if isinstance(data, str) or not hasattr(data, "__getitem__") or len(data) == 0:
+    is_indexed = hasattr(data, "__getitem__") and hasattr(data, "__len__")
+    if isinstance(data, str) or not is_indexed or len(data) == 0:
         raise InputError(f"A task's {name} must be a list with one entry for each of its users.")
-    if isinstance(data, dict) and hasattr(data, "column_names") and data.keys() <= _SPLITS:
+    if is_hugging_face(data):
+        warn(
+            f"Each row of the task's {name} counts as one user, and its cells as that user's "
+            "examples. If a row is one example, name the column of ids with `user_column`."
+        )
+    if type(data) is dict and len(set(map(normal_id, data))) < len(data):
+        warn(
+            f"Some keys of the task's {name} differ only as 7 and '7' do, and count as different "
+            "users. If they are one person, join their data."
+        )
+    return _with_own_rows(data)
+
+
+def refuse_splits(name: str, data: Any) -> None:
+    """Refuse a DatasetDict of splits, each of which would pass for one user."""
+    if isinstance(data, dict) and hasattr(data, "column_names") and data.keys() & _SPLITS:
         raise InputError(
             f"A task's {name} holds the splits of a data set, which are not users. Give one split, "
             "as in dataset['train'], with a `user_column`."
         )
-    return _with_own_rows(data)
 
 
 def is_table(data: Any) -> bool:
@@ -69,8 +87,10 @@ def require_disjoint(data: Any, public: Any) -> None:
             return set()
         return {id(entry) for entry in users if entry is not None}
 
-    keyed = isinstance(data, Mapping) and isinstance(public, Mapping)
-    if data is public or (keyed and data.keys() & public.keys()) or entries(data) & entries(public):
+    def ids(users: Any) -> set[str | None]:
+        return set(map(normal_id, users)) if isinstance(users, Mapping) else set()
+
+    if data is public or ids(data) & ids(public) or entries(data) & entries(public):
         raise InputError(
             "A user is in both the task's data and its public data, so no ε would protect them. "
             "Keep each user on one side."
@@ -143,10 +163,15 @@ def _rows_by_user(name: str, ids: Iterable[Any]) -> dict[Any, NDArray[np.intp]]:
     rows: defaultdict[str, list[int]] = defaultdict(list)
     spellings: dict[str, Any] = {}
     for row, user in enumerate(ids):
-        if (normal := _normal_form(user)) is None:
+        if (normal := normal_id(user)) is None:
             raise InputError(
                 f"Row {row:,} of the task's {name} has no user id, so nobody's privacy would cover "
                 "it. Give every row one number or text as its id, or leave such rows out."
+            )
+        if isinstance(user, float) and abs(user) >= 2**53:
+            raise InputError(
+                f"Row {row:,} of the task's {name} has a long id that a column of floats has "
+                "rounded, so several people may share it. Load the ids as text."
             )
         rows[normal].append(row)
         spellings.setdefault(normal, user.item() if isinstance(user, np.number) else user)
@@ -155,23 +180,28 @@ def _rows_by_user(name: str, ids: Iterable[Any]) -> dict[Any, NDArray[np.intp]]:
             f"Some user ids in the task's {name} differ only in case, and count as different "
             "users. If they are one person, make the ids lower case."
         )
+    if any(normal.casefold() in _PLACEHOLDERS for normal in rows):
+        warn(
+            f"The task's {name} has a user id such as nan, NULL or [deleted], which counts as one "
+            "user. If it stands for missing authors, leave those rows out."
+        )
     order = list(rows)
     with suppress(TypeError):  # ids of mixed types stay in the order of the rows
         order = sorted(order, key=spellings.__getitem__)
     return {spellings[normal]: np.array(rows[normal], np.intp) for normal in order}
 
 
-def _normal_form(user: Any) -> str | None:
+def normal_id(user: Any) -> str | None:
     """Return an id as text, or None for a missing one: None, NaN, NA or blank."""
     if isinstance(user, tuple):
-        parts = list(map(_normal_form, user))
+        parts = list(map(normal_id, user))
         return None if None in parts else repr(parts)
     try:
         if user is None or isinstance(user, list | dict) or user != user:
             return None
     except (TypeError, ValueError):  # pandas' NA, and arrays, are neither true nor false
         return None
-    text = str(user).strip()
+    text = unicodedata.normalize("NFC", str(user).strip())
     return whole[1] if (whole := _WHOLE_FLOAT.fullmatch(text)) else text or None
 
 

@@ -195,3 +195,31 @@ def test_collate_carries_nothing_from_one_user_to_the_next(regression):
 
     with pytest.raises(fedpriv.InputError, match="carries over"):
         fedpriv.simulate(regression(collate=leaky), **QUICK)
+
+
+def test_ids_that_only_look_different_are_one_user_and_never_on_both_sides(regression):
+    frame = pd.DataFrame({"user": ["Jos\u00e9", "Jose\u0301"], "x": [1.0, 2.0]})
+    assert len(regression(data=frame, user_column="user").data) == 1
+    with pytest.raises(fedpriv.InputError, match="both"):
+        regression(data={7: None}, public={"7.0": None})
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"data": datasets.Dataset.from_dict({"ids": [[1, 2], [3, 4]]})}, "Each row"),
+        ({"data": {7: None, "7": None}}, "join their data"),
+        ({"data": pd.DataFrame({"u": ["NULL"], "x": [1]}), "user_column": "u"}, "missing authors"),
+    ],
+)
+def test_data_whose_users_may_not_be_people_get_a_warning(regression, given, message):
+    with pytest.warns(UserWarning, match=message):
+        regression(**given)
+
+
+def test_splits_and_rounded_ids_are_refused(regression):
+    one = datasets.Dataset.from_dict({"u": [2.0**60], "x": [1]})
+    with pytest.raises(fedpriv.InputError, match="one split"):
+        regression(data=datasets.DatasetDict(train=one, other=one), user_column="u")
+    with pytest.raises(fedpriv.InputError, match="rounded"):
+        regression(data=one, user_column="u")

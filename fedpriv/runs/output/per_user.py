@@ -49,7 +49,7 @@ def per_user_rows(per_user: Mapping[str, Any] | None) -> list[Row]:
     """Return the lines about it in the text that ends a run."""
     if per_user is None:
         return []
-    rows = [("Per user", f"{_describe(per_user)}, of {per_user['users']:,} held-out users")]
+    rows = [("Per user", f"{_describe(per_user)}, of {per_user['users']:,} scored users")]
     for name in personalized_scores(per_user):
         rows.append(("", f"{PERSONALIZATION[name].label}: {_describe(per_user[name])}"))
     return rows

@@ -22,8 +22,11 @@ NO_KEYS: Keys = np.empty(0, np.uint64)
 
 def id_keys(users: object) -> Keys:
     """Return the keys of a task's users, as text's and a roster's are made; a list has none."""
+    from fedpriv.training.users import normal_id  # which loads torch
+
     ids = users if isinstance(users, Mapping) else ()
-    return np.array([user_key(str(name)) for name in ids], np.uint64)
+    spellings = ({str(name), normal_id(name) or str(name)} for name in ids)
+    return np.array([user_key(text) for own in spellings for text in sorted(own)], np.uint64)
 
 
 def require_apart(private: Keys, public: Keys) -> None:
