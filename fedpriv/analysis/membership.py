@@ -20,7 +20,7 @@ from fedpriv.runs.config.constants import run_size
 from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.engine.runtime import Clients, Runtime, Workload
 from fedpriv.runs.engine.simulated import availability_of
-from fedpriv.training.hooks import Hooks
+from fedpriv.training.hooks.spec import Hooks
 from fedpriv.training.parameters import trainable
 from fedpriv.training.recipe import Trainer
 from fedpriv.training.task import Task

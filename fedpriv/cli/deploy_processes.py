@@ -15,7 +15,7 @@ from fedpriv.deploy.services import Service
 from fedpriv.errors import InputError
 from fedpriv.runs.config.algorithm import hooks_of
 from fedpriv.runs.config.settings import Settings
-from fedpriv.training.hooks import CLIENT_HOOKS
+from fedpriv.training.hooks.spec import CLIENT_HOOKS
 
 ServerPath = Annotated[Path, Argument(help="The server's folder.")]
 Detach = Annotated[bool, Option("--detach", help="Return once it runs in the background.")]

@@ -16,7 +16,7 @@ from fedpriv.runs.config.settings import FIELDS
 from fedpriv.runs.output.progress import Display
 from fedpriv.runs.store.folder import RunFolder
 from fedpriv.runs.tasks.defaults import complete
-from fedpriv.training.hooks import CLIENT_HOOKS
+from fedpriv.training.hooks.spec import CLIENT_HOOKS
 
 Config = Annotated[Path | None, Argument(help="A TOML file of settings, as for simulate.")]
 _FLAGS = FIELDS.keys() - SIMULATION_ONLY - {"vocabulary_epsilon", "model", "lora_rank"}

@@ -15,7 +15,7 @@ from fedpriv.errors import InputError
 from fedpriv.nextword.kernel import NativeTrainer, available_builds
 from fedpriv.nextword.sequences import UserSequences
 from fedpriv.runs.tasks.text.lstm_shape import read_description
-from fedpriv.training.hooks import Hooks
+from fedpriv.training.hooks.spec import Hooks
 from fedpriv.training.recipe import Trainer
 
 if TYPE_CHECKING:

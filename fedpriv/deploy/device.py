@@ -13,7 +13,7 @@ from fedpriv.durable import replace_file
 from fedpriv.federation.client import create_client_app
 from fedpriv.federation.link.runtime_api import Endpoint
 from fedpriv.federation.link.supernode import answer_tasks, check_in
-from fedpriv.training.hooks import Hooks
+from fedpriv.training.hooks.spec import Hooks
 
 _RETRY = 2.0  # seconds between looks for the server
 _LONGEST_OUTAGE = 5  # seconds that a SuperNode tries by itself, with ever longer pauses

@@ -6,7 +6,7 @@ from fedpriv.data.vocabulary import Vocabulary
 from fedpriv.deploy.described_models import DescribedModel, described_model
 from fedpriv.deploy.own_data import OwnData
 from fedpriv.errors import InputError
-from fedpriv.training.hooks import Hooks
+from fedpriv.training.hooks.spec import Hooks
 from fedpriv.training.layout import Layout
 from fedpriv.training.recipe import Trainer
 

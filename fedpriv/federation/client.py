@@ -14,7 +14,7 @@ from fedpriv.federation.messages import from_record
 from fedpriv.federation.shards import Shard, write_sum
 from fedpriv.privacy.clipping import ClippedSum, user_weight
 from fedpriv.training.cohort import sum_updates
-from fedpriv.training.hooks import NO_HOOKS, Hooks, OtherHooksError
+from fedpriv.training.hooks.spec import NO_HOOKS, Hooks, OtherHooksError
 from fedpriv.training.layout import Layout
 from fedpriv.training.recipe import Trainer
 
@@ -82,7 +82,7 @@ def _readiness(greeting: RecordDict, owner: Owner, hooks: Hooks) -> str:
                 "`task`, or neither."
             )
         if hooks.functions:
-            from fedpriv.training.hook_copies import try_without_data  # which needs torch
+            from fedpriv.training.hooks.copies import try_without_data  # which needs torch
 
             try_without_data(hooks, sum(sizes))
     except Exception as error:

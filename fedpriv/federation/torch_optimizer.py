@@ -11,9 +11,9 @@ from torch import nn
 from fedpriv.errors import InputError
 from fedpriv.federation.optimizers import ServerOptimizer
 from fedpriv.privacy.clipping import Update
-from fedpriv.training.digests import digest
 from fedpriv.training.failures import describe_error
-from fedpriv.training.hooked import build_optimizer
+from fedpriv.training.hooks.digests import digest
+from fedpriv.training.hooks.trainers import build_optimizer
 from fedpriv.training.layout import Arrays, Layout
 
 _STRUCTURE = "torch"  # the array that holds, as JSON, all of the state but its tensors

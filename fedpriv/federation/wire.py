@@ -22,7 +22,7 @@ from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 from fedpriv.errors import InputError
 from fedpriv.federation.shards import Shard
 from fedpriv.privacy.clipping import Clipping, Update
-from fedpriv.training.hooks import CLIENT_HOOKS
+from fedpriv.training.hooks.spec import CLIENT_HOOKS
 from fedpriv.training.recipe import Recipe
 
 VERSION = 2

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fedpriv.errors import printable
-from fedpriv.training.hooks import HookError
+from fedpriv.training.hooks.spec import HookError
 
 # PyTorch reports most of these as a plain RuntimeError, so only the text tells them apart.
 _WORKER_MESSAGES = re.compile(

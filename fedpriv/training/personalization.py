@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 from torch import nn
 
-from fedpriv.training.hooks import Hooks
+from fedpriv.training.hooks.spec import Hooks
 from fedpriv.training.layout import Layout
 from fedpriv.training.parameters import load_arrays, to_arrays
 from fedpriv.training.per_user import Count, HeldOutUsers

@@ -11,9 +11,9 @@ from torch import nn
 from fedpriv.errors import InputError, warn
 from fedpriv.training.batched import BatchedTrainer
 from fedpriv.training.cloning import Cloner
-from fedpriv.training.hook_copies import HookCopies
-from fedpriv.training.hooked import HookedTrainer, TransformedTrainer
-from fedpriv.training.hooks import Hooks
+from fedpriv.training.hooks.copies import HookCopies
+from fedpriv.training.hooks.spec import Hooks
+from fedpriv.training.hooks.trainers import HookedTrainer, TransformedTrainer
 from fedpriv.training.local import TorchTrainer
 from fedpriv.training.per_user import HeldOutUsers
 from fedpriv.training.recipe import Trainer

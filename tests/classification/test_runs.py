@@ -25,7 +25,7 @@ from fedpriv.runs.store.folder import RunFolder
 from fedpriv.runs.store.manifest import Manifest
 from fedpriv.runs.tasks.family import Inputs
 from fedpriv.runs.tasks.registry import family_of, summary_scores
-from fedpriv.training.hooks import NO_HOOKS
+from fedpriv.training.hooks.spec import NO_HOOKS
 
 
 def without(settings, *names):

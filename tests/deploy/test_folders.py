@@ -18,7 +18,7 @@ from fedpriv.nextword.shape import ModelShape
 from fedpriv.privacy.clipping import Clipping
 from fedpriv.runs.store.manifest import Manifest
 from fedpriv.runs.tasks.text.lstm_shape import describe_model
-from fedpriv.training.hooks import NO_HOOKS
+from fedpriv.training.hooks.spec import NO_HOOKS
 from fedpriv.training.recipe import Recipe
 
 SHAPE = ModelShape(vocabulary=5, embedding=4, state=4, unroll=3, input_scale=1)

@@ -29,7 +29,7 @@ from fedpriv.privacy.clipping import Clipping
 from fedpriv.runs.config.algorithm import hooks_of
 from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.tasks.text.lstm_shape import describe_model
-from fedpriv.training.hooks import NO_HOOKS, Hooks
+from fedpriv.training.hooks.spec import NO_HOOKS, Hooks
 from fedpriv.training.recipe import Recipe
 from tests.serving import serve_round
 

@@ -12,7 +12,7 @@ from fedpriv.federation import wire
 from fedpriv.federation.messages import instruction
 from fedpriv.federation.populations.population import OpenRound
 from fedpriv.federation.shards import Shard
-from fedpriv.training.hooks import NO_HOOKS, Hooks
+from fedpriv.training.hooks.spec import NO_HOOKS, Hooks
 from fedpriv.training.recipe import Recipe
 
 

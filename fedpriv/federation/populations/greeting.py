@@ -12,7 +12,7 @@ from flwr.serverapp import Grid
 from fedpriv.errors import InputError, warn
 from fedpriv.federation import wire
 from fedpriv.federation.messages import instruction
-from fedpriv.training.hooks import NO_HOOKS, Hooks
+from fedpriv.training.hooks.spec import NO_HOOKS, Hooks
 
 _GROUP = "0 (the server's greeting)"  # the first release writes this into its log as the round
 

@@ -7,7 +7,7 @@ from fedpriv.federation.optimizers import BUILT_IN, ServerOptimizer
 from fedpriv.privacy.clipping import Clipping
 from fedpriv.runs.config.functions import load_function, names_function, short_name
 from fedpriv.runs.config.groups import PrivacySettings, TrainingSettings
-from fedpriv.training.hooks import Hooks
+from fedpriv.training.hooks.spec import Hooks
 from fedpriv.training.recipe import Recipe
 
 _SERVER_CONSTANTS = ("server_lr", "server_momentum", "server_beta2", "server_floor")

@@ -9,7 +9,7 @@ from fedpriv.federation.optimizers import BUILT_IN
 from fedpriv.runs.config.fields import Column, Count, Group, Numbers, Positive, Trait, setting
 from fedpriv.runs.config.functions import AcceptsFunction
 from fedpriv.runs.config.schedule import Phase
-from fedpriv.training.hooks import CLIENT_OPTIMIZERS
+from fedpriv.training.hooks.spec import CLIENT_OPTIMIZERS
 
 NAMED_VOCABULARIES = ("public", "private")  # anything else is a path
 _HOOK = Trait.HOOK | Trait.PATH

@@ -13,7 +13,7 @@ from fedpriv.privacy.clipping import Update
 from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.store.public_ids import Keys
 from fedpriv.runs.tasks.family import TaskData
-from fedpriv.training.hooks import Hooks
+from fedpriv.training.hooks.spec import Hooks
 from fedpriv.training.task import Task
 
 if TYPE_CHECKING:

@@ -19,17 +19,17 @@ from fedpriv.runs.config.settings import Settings, names_with
 from fedpriv.runs.engine.runtime import Clients, Runtime, Workload
 from fedpriv.runs.store.secrets import state_folder
 from fedpriv.runs.tasks.registry import family_for
+from fedpriv.training.checks.lost_state import check_lost_state
+from fedpriv.training.checks.trial import try_users
 from fedpriv.training.cohort import user_size
 from fedpriv.training.constraints import check_padding
-from fedpriv.training.hook_copies import warn_of_forgetting
-from fedpriv.training.hooked import TransformedTrainer
-from fedpriv.training.hooks import Hooks
+from fedpriv.training.hooks.copies import warn_of_forgetting
+from fedpriv.training.hooks.spec import Hooks
+from fedpriv.training.hooks.trainers import TransformedTrainer
 from fedpriv.training.layout import Layout
 from fedpriv.training.local import TorchTrainer
-from fedpriv.training.lost_state import check_lost_state
 from fedpriv.training.parameters import to_arrays
 from fedpriv.training.recipe import HealthCheck, Recipe, Train, Trainer
-from fedpriv.training.trial import try_users
 
 if TYPE_CHECKING:
     from flwr.serverapp import Grid

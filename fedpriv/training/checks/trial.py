@@ -17,9 +17,9 @@ from numpy.typing import NDArray
 from fedpriv.errors import InputError, warn
 from fedpriv.privacy.clipping import Update
 from fedpriv.training.failures import describe_error, is_worker_failure
-from fedpriv.training.hooks import HookError
+from fedpriv.training.hooks.shared_state import SharedStateError
+from fedpriv.training.hooks.spec import HookError
 from fedpriv.training.recipe import HealthCheck, Recipe, Train, Trainer
-from fedpriv.training.shared_state import SharedStateError
 
 _MOST_SEEN = 10_000  # users, in the search for enough who have examples
 _MOST_CRASHES = 5  # each costs a new worker

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from fedpriv.errors import InputError
-from fedpriv.training.digests import digest
+from fedpriv.training.hooks.digests import digest
 from fedpriv.training.own_code import is_own_code
 
 # By their owner, the variables that a user's data may have reached. They stay unfit in this

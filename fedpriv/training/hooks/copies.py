@@ -11,9 +11,9 @@ from fedpriv.errors import InputError, warn
 from fedpriv.privacy.clipping import Update
 from fedpriv.training.cloning import Cloner, FunctionCloner
 from fedpriv.training.failures import describe_error
-from fedpriv.training.hooks import HookError, Hooks, OtherHooksError
+from fedpriv.training.hooks.shared_state import refusing_writes
+from fedpriv.training.hooks.spec import HookError, Hooks, OtherHooksError
 from fedpriv.training.local import preserved_generators, seed_generators
-from fedpriv.training.shared_state import refusing_writes
 
 Functions = Mapping[str, Callable[..., Any]]  # by setting
 

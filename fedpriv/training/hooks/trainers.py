@@ -12,8 +12,8 @@ from torch import nn
 
 from fedpriv.privacy.clipping import Update
 from fedpriv.training.failures import leaving_out_failed_user
-from fedpriv.training.hook_copies import Functions, HookCopies, apply_transform, blaming
-from fedpriv.training.hooks import Hooks
+from fedpriv.training.hooks.copies import Functions, HookCopies, apply_transform, blaming
+from fedpriv.training.hooks.spec import Hooks
 from fedpriv.training.local import Batches, LocalCopy, LocalTask, TorchTrainer, clip_in_place
 from fedpriv.training.parameters import trainable
 from fedpriv.training.recipe import ChunkTrainer, Job, Recipe, Trainer, one_by_one

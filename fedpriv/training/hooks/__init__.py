@@ -1,0 +1,1 @@
+"""A researcher's own steps of local training. Start reading at `spec`."""
