@@ -17,6 +17,7 @@ LONGEST_SIDE = 1024
 # Pillow knows more, but reads some of them by starting other programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 _GREY_MODES = ("1", "L", "LA")
+_BACKGROUND = (128, 128, 128, 255)  # behind what is transparent: black and white both show on it
 
 
 class UnreadableImageError(Exception):
@@ -62,7 +63,7 @@ def decode_image(cell: Any, size: ImageSize | None) -> NDArray[np.uint8]:
     if isinstance(cell, bytes):
         image = _open(cell)
     elif isinstance(cell, list | np.ndarray):
-        image = Image.fromarray(_from_numbers(cell, size))
+        image = _opaque(Image.fromarray(_from_numbers(cell, size)))
     elif isinstance(cell, str):
         raise UnreadableImageError("is a name or a text, where the image itself should be")
     else:
@@ -74,6 +75,13 @@ def decode_image(cell: Any, size: ImageSize | None) -> NDArray[np.uint8]:
     return np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
 
 
+def is_flat_colour(cell: Any, size: ImageSize | None) -> bool:
+    """Say whether a cell is a flat list of three channels, whose order it does not tell."""
+    if size is None or size.channels != 3 or not isinstance(cell, list | np.ndarray):
+        return False
+    return len(cell) == 3 * size.height * size.width and np.ndim(cell[0]) == 0
+
+
 def _open(content: bytes) -> Any:
     from PIL import Image, ImageOps
 
@@ -82,11 +90,11 @@ def _open(content: bytes) -> Any:
             warnings.simplefilter("ignore")
             warnings.simplefilter("error", Image.DecompressionBombWarning)
             image = ImageOps.exif_transpose(Image.open(io.BytesIO(content), formats=_FORMATS))
-            if image.mode.startswith("I"):  # 16 bits, which converting would clip
-                return Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+            if image.mode.startswith("I"):  # 16 or 32 bits, which converting would clip
+                return Image.fromarray(_from_wide_integers(np.asarray(image)))
             if image.mode == "F":
                 return Image.fromarray(_from_numbers(np.asarray(image), None))
-            return image.convert("L" if image.mode in _GREY_MODES else "RGB")
+            return _opaque(image)
     except (Image.DecompressionBombWarning, Image.DecompressionBombError):
         raise UnreadableImageError("is too large to decode") from None
     except UnreadableImageError:
@@ -95,8 +103,29 @@ def _open(content: bytes) -> Any:
         raise UnreadableImageError(f"is damaged, or is none of {', '.join(_FORMATS)}") from None
 
 
+def _opaque(image: Any) -> Any:
+    """Return the image in grey or in RGB, on the background where it is transparent."""
+    from PIL import Image
+
+    mode = "L" if image.mode in _GREY_MODES else "RGB"
+    if image.has_transparency_data:
+        background = Image.new("RGBA", image.size, _BACKGROUND)
+        image = Image.alpha_composite(background, image.convert("RGBA"))
+    return image.convert(mode)
+
+
+def _from_wide_integers(values: NDArray[Any]) -> NDArray[np.uint8]:
+    """Read the values as having 8, 12 or 16 bits: the fewest that hold this image's largest."""
+    if values.min() < 0 or values.max() >= 1 << 16:
+        raise UnreadableImageError("has values outside 0 to 65,535")
+    if values.max() < 1 << 8:
+        return _from_numbers(values, None)
+    extra_bits = 4 if values.max() < 1 << 12 else 8
+    return (values >> extra_bits).astype(np.uint8)
+
+
 def _from_numbers(cell: Any, size: ImageSize | None) -> NDArray[np.uint8]:
-    """Return [height, width] or [height, width, 3]. Each image's own values tell their scale."""
+    """Return [height, width] or [height, width, 3 or 4]. An image's own values tell their scale."""
     try:
         values = np.array(cell, dtype=np.float32)
     except (TypeError, ValueError, OverflowError):
@@ -108,7 +137,7 @@ def _from_numbers(cell: Any, size: ImageSize | None) -> NDArray[np.uint8]:
     if values.ndim == 3 and values.shape[2] not in (1, 3, 4) and values.shape[0] in (1, 3):
         values = values.transpose(1, 2, 0)
     if values.ndim == 3 and values.shape[2] in (1, 3, 4):
-        values = values[:, :, 0] if values.shape[2] == 1 else values[:, :, :3]
+        values = values[:, :, 0] if values.shape[2] == 1 else values
     elif values.ndim != 2:
         raise UnreadableImageError(f"is an array of the shape {values.shape}")
     pixels: NDArray[np.uint8] = np.rint(values * (255 if values.max() <= 1 else 1)).astype(np.uint8)
