@@ -98,6 +98,8 @@ def _accepted(name: str) -> list[str]:
         kinds.append("Dataset")
     if "coerce_numbers_to_str=True" in repr(FIELDS[name]):
         kinds.append("int")
+    if name == "classes":
+        kinds.append("Sequence[str | int]")
     return [*dict.fromkeys(kinds), "None"]
 
 

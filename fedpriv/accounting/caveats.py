@@ -23,6 +23,9 @@ RECORDED = {
         "The users were made up by a partition, which is for experiments: ε covers one made-up "
         "user's share of the examples, and no real person whose examples lie in several."
     ),
+    "unnamed_test": (
+        "The test data could not be checked by user id: assumed free of training users."
+    ),
     "test_overlap": (
         "NOT PRIVATE: test users also trained, as in LEAF's usual split. The scores on their data "
         "are exact, so the guarantee is VOID for them, whatever ε says."
@@ -77,7 +80,7 @@ def find_caveats(charges: Collection[Charge], also: Scope | None = None) -> dict
             "they took part: it holds for replacing their updates by zeros, and not for adding or "
             "removing them."
         )
-    if len({(scope.held_out, scope.public_users) for scope in scopes}) > 1:
+    if len({(scope.held_out, scope.public_users, scope.test_data) for scope in scopes}) > 1:
         found["held_out"] = _unprotected(scopes)
     if unrecorded := sum(charge.scope is None for charge in charges):
         found["unrecorded"] = (
@@ -93,6 +96,12 @@ def find_caveats(charges: Collection[Charge], also: Scope | None = None) -> dict
         found["counted"] = _counted(counted)
     recorded = {code for scope in scopes for code in scope.caveats}
     found |= {code: sentence for code, sentence in RECORDED.items() if code in recorded}
+    if "partition" in found and (len(scopes) > 1 or len({charge.run for charge in charges}) > 1):
+        found["partition"] += (
+            " That needs all of the runs to have dealt the same data out in the same way. If one "
+            "had another partition, or real users, no unit is common to them, and the total ε "
+            "covers nobody."
+        )
     for code in sorted(recorded - RECORDED.keys()):
         found[code] = f"A later version of fedpriv recorded the caveat {code!r}; upgrade fedpriv."
     return found
@@ -122,9 +131,13 @@ def _unprotected(scopes: Collection[Scope]) -> str:
         groups.append(f"up to {held_out * 100:g}% were held out and scored exactly")
     if public := max(scope.public_users for scope in scopes):
         groups.append(f"up to {public * 100:g}% were treated as public")
+    if any(scope.test_data for scope in scopes):
+        groups.append("those in each run's test data were scored exactly")
+    have_same_shares = len({(scope.held_out, scope.public_users) for scope in scopes}) == 1
+    trained = "may have trained" if have_same_shares else "trained"
     return (
         f"The runs left different users unprotected: {', and '.join(groups)}. ε does not hold for "
-        "them, though some of them trained in other runs."
+        f"them, though some of them {trained} in other runs."
     )
 
 

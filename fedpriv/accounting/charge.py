@@ -16,6 +16,7 @@ class Scope:
 
     held_out: float = 0.0  # the share of users who were scored exactly, validation users included
     public_users: float = 0.0  # the share of users who were treated as public
+    test_data: str | None = None  # one hash of all its test users, who were scored exactly
     counted: tuple[str, ...] = ()  # the settings that were counted in the data, such as "users"
     caveats: tuple[str, ...] = ()  # further codes of `accounting.caveats`
 

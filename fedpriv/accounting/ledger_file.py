@@ -140,12 +140,15 @@ def _to_entry(charge: Charge) -> dict[str, Any]:
     release[_ALWAYS_WRITTEN] = None
     if details is not None:
         release[mechanism] = details
+    scope = None if charge.scope is None else asdict(charge.scope)
+    if scope is not None and scope["test_data"] is None:
+        del scope["test_data"]  # so that versions without test data can read the line
     return {
         "id": charge.id,
         "run": charge.run,
         "release": release,
         "neighbours": charge.mechanism.neighbours,
-        "scope": None if charge.scope is None else asdict(charge.scope),
+        "scope": scope,
     }
 
 

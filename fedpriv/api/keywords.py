@@ -48,7 +48,7 @@ class SettingKeywords(TypedDict, total=False):
     partitions: int | None
     image_column: str | int | None
     label_column: str | int | None
-    classes: str | int | None
+    classes: str | int | Sequence[str | int] | None
     image_size: str | int | None
     pixel_mean: float | Sequence[float] | None
     pixel_std: float | Sequence[float] | None

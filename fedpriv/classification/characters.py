@@ -13,6 +13,7 @@ from torch import nn
 from fedpriv.classification.networks import CharacterLSTM
 from fedpriv.classification.task import ClassificationTask, Objective
 from fedpriv.data.alphabet import Alphabet
+from fedpriv.data.spellings import has_id
 from fedpriv.data.store import TokenStore
 from fedpriv.data.vocabulary import FIRST_WORD, PADDING
 from fedpriv.nextword.metrics import gather_test_set
@@ -27,6 +28,16 @@ class CharacterUsers(UserSequences):
     def size(self, user: int) -> int:
         """Return the number of characters that the user trains on."""
         return self.tokens(user)
+
+    @property
+    def keys(self) -> NDArray[np.uint64]:
+        """The hashes of the users' ids."""
+        return self.store.keys[self._users]
+
+    def with_ids(self) -> Self:
+        """Return the users without the one who stands for all text that has no author."""
+        named = self._users[has_id(self.keys)]
+        return type(self)(self.store, named, self._tokens_per_user, self._unroll)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,15 +68,14 @@ class CharacterModel:
         return CharacterUsers(store, chosen, most, self.unroll)
 
     def task(
-        self, users: CharacterUsers, scored: CharacterUsers | None = None, *, per_user: bool = True
+        self, users: CharacterUsers, scored: CharacterUsers | None = None
     ) -> ClassificationTask:
-        """Return the task on these users. Without `per_user`, the `scored` are not real users."""
+        """Return the task on these users. Scored text without an id counts only in the total."""
         objective = Objective(padding=PADDING, first_class=FIRST_WORD)
-        test_set = gather_test_set(scored, int(scored.all_tokens().sum())) if scored else None
-        batches = None if test_set is None else partial(_batches, test_set)
-        return ClassificationTask(
-            self.build, users, objective, batches, scored if per_user else None
-        )
+        if not scored:
+            return ClassificationTask(self.build, users, objective)
+        batches = partial(_batches, gather_test_set(scored, int(scored.all_tokens().sum())))
+        return ClassificationTask(self.build, users, objective, batches, scored.with_ids())
 
 
 def _batches(test_set: Pair) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:

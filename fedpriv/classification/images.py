@@ -15,6 +15,7 @@ from fedpriv.data.holdout import user_key
 from fedpriv.data.images.labels import class_numbers
 from fedpriv.data.images.pixels import ImageSize, Shape
 from fedpriv.data.partitions import Indices, Partition, made_up_id
+from fedpriv.data.spellings import has_id
 from fedpriv.errors import InputError, require_choice
 
 if TYPE_CHECKING:
@@ -58,14 +59,12 @@ class ImageModel:
         mean, std = (torch.tensor(x).view(-1, 1, 1) for x in (self.pixel_mean, self.pixel_std))
         return torch.from_numpy(pixels.astype(np.float32)).div_(255).sub_(mean).div_(std)
 
-    def task(
-        self, users: "ImageUsers", scored: "ImageUsers | None" = None, *, per_user: bool = True
-    ) -> ClassificationTask:
-        """Return the task on these users. Without `per_user`, the `scored` are not real users."""
-        batches = scored.batches if scored else None
-        return ClassificationTask(
-            self.build, users, Objective(), batches, scored if per_user else None
-        )
+    def task(self, users: "ImageUsers", scored: "ImageUsers | None" = None) -> ClassificationTask:
+        """Return the task on these users. Scored images without an id count only in the total."""
+        if not scored:
+            return ClassificationTask(self.build, users, Objective())
+        named = scored.select(np.flatnonzero(has_id(scored.keys)))
+        return ClassificationTask(self.build, users, Objective(), scored.batches, named)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -88,7 +87,8 @@ class ImageUsers:
         users: int = 1,
     ) -> Self:
         """Return the store's own users, or so many that a partition makes."""
-        targets = np.array(class_numbers(store.labels, model.classes), np.intp)[store.label_places]
+        numbers = class_numbers(store.labels, model.classes, store.class_names)
+        targets = np.array(numbers, np.intp)[store.label_places]
         keys, owners = store.keys, store.owners
         if partition is not None:
             owners = partition.owners(targets, users)

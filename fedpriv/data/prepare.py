@@ -23,6 +23,7 @@ from fedpriv.data.origin import ReadOptions
 from fedpriv.data.rows import RowFilter
 from fedpriv.data.running_text import join_rows
 from fedpriv.data.sources import Source, open_sources
+from fedpriv.data.spellings import Spellings
 from fedpriv.data.store import STORE_VERSION, MappedStore, Tally, TokenStore, checksum
 from fedpriv.data.vocabulary import Encoder, packed_dtype
 from fedpriv.durable import replace_file
@@ -73,6 +74,8 @@ def prepare(
         if options.running_text:
             rows = join_rows(rows, options.partitions, sources[0].origin)
         _write_words(folder, rows, row_filter, encoder, on_rows)
+        if options.running_text:  # which may have test data to be checked against
+            Spellings.save(folder, row_filter.users)
 
     return cached_store(TokenStore, sources, [asdict(options), encoder.identity()], write, cache)
 

@@ -64,7 +64,7 @@ class RowFilter:
     def number(self, user: str, origin: Origin) -> int:
         """Return the number of the author of a row that is kept, checking an id that is new."""
         if user not in self.users:
-            if not origin.options.public:
+            if not origin.options.public or origin.options.optional_user:  # as test data have
                 self._check(user, origin)
             self.users[user] = len(self.users)
         return self.users[user]
@@ -80,7 +80,7 @@ class RowFilter:
                 "column of floats has rounded, so several people may share it. Export the data "
                 "again with the ids as text, or choose another `user_column`."
             )
-        normal = number[1] if (number := _WHOLE_FLOAT.fullmatch(user)) else user.casefold()
+        normal = without_decimals(user).casefold()
         same_id = normal if normal in self.users else self._by_normal_form.get(normal)
         if same_id is not None and same_id.casefold() != user.casefold():
             raise InputError(
@@ -100,6 +100,11 @@ class RowFilter:
                 "has a user id such as NULL, None or nan, which counts as one user. If it stands "
                 "for missing authors, remove those rows."
             )
+
+
+def without_decimals(user: str) -> str:
+    """Return an id such as 7.0 as the whole number that it stands for, and any other as it is."""
+    return number[1] if (number := _WHOLE_FLOAT.fullmatch(user)) else user
 
 
 def _as_text(value: object, role: str) -> str:

@@ -114,7 +114,8 @@ def _loaded_source(loaded: Any, origin: Origin, reader: RowReader) -> Source:
     dataset, digest = hub.choose_split(loaded, origin), hashlib.sha256()
     for row in reader.dataset(dataset, replace(origin, detected=Counter())):
         digest.update(ascii(row).encode())
-    return Source(origin, digest.hexdigest(), lambda: reader.dataset(dataset, origin))
+    content = digest.hexdigest()
+    return Source(origin, content, lambda: reader.dataset(dataset, origin), content)
 
 
 def read_chitchat(detected: Counter[str]) -> Iterator[RawRow]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from fedpriv.data.vocabulary import UNKNOWN, unpack
 
 # Part of the cache key, so a store in an older layout is prepared again rather than misread.
-STORE_VERSION = 3
+STORE_VERSION = 4
 
 
 @dataclass(frozen=True)

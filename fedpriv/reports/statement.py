@@ -205,10 +205,13 @@ def _plain_words(epsilon: float, delta: float, users: int | None, caveats: Colle
     if "partition" in caveats:
         text += (
             " The users were made up by partitioning a data set, for an experiment, so this says "
-            "nothing about a real person whose examples went to several of them."
+            "nothing about a real person whose examples went to several of them. If it adds up "
+            "runs with different partitions, or with real users, it holds for nobody."
         )
     if "held_out" in caveats:
-        text += " Some of these people had no protection in an earlier run that this one builds on."
+        text += (
+            " The runs behind it left different people unprotected, and it does not cover those."
+        )
     if "seeded" in caveats:
         text += (
             " But training was SEEDED: its noise can be reproduced and subtracted, so it protects "
@@ -269,7 +272,10 @@ def assumptions(charges: list[Charge], caveats: Collection[str], counted: str) -
         counted = "whether an earlier run counted them is unknown"
     yield f"The number of users and their total weight are public; {counted}."
     if "partition" in caveats:
-        yield "The partition is fixed, and each update depends on one made-up user's data alone."
+        yield (
+            "The partition is fixed and the same in every run that ε includes, and each update "
+            "depends on one made-up user's data alone."
+        )
     else:
         yield "One person has one id or device, and each update depends on their data alone."
     if "imported" in caveats:
@@ -283,6 +289,8 @@ def assumptions(charges: list[Charge], caveats: Collection[str], counted: str) -
             "Some could not be checked by id" if "unnamed_public" in caveats else "Ids were checked"
         )
         yield f"Nothing of a private user's is in the public data. {how}."
+    if "unnamed_test" in caveats:
+        yield "No training user is in the test data, which could not be checked by id."
     yield "Floating-point noise is close enough to Gaussian."
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from fedpriv.errors import InputError
 from fedpriv.runs.config.layers import gather
-from fedpriv.runs.config.settings import Settings
+from fedpriv.runs.config.settings import IN_MEMORY, Settings
 from fedpriv.runs.opening import open_run
 from fedpriv.runs.tasks.family import Inputs
 
@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from fedpriv.runs.output.summary import Run
     from fedpriv.training.task import Task
 
-IN_MEMORY = "<datasets.Dataset>"  # stands in the settings for data that have no path
 DATASET_SETTINGS = {"data": "dataset", "test_data": "test_dataset"}  # with their field of Inputs
 
 

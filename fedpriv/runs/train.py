@@ -147,7 +147,10 @@ def _try_evaluation(setup: PrivateSetup) -> None:
     if run.settings.holdout.personalize_epochs and not (
         setup.task.held_out and setup.task.held_out.users
     ):
-        raise InputError("`personalize_epochs` needs users to score on; raise `held_out`.")
+        raise InputError(
+            "`personalize_epochs` needs users to score on; raise `held_out`, or if the test data "
+            "have no user ids, give some that do."
+        )
     if run.status is not Status.NEW:
         if not setup.task.is_built_in:
             trial_score(setup.task, setup.model)

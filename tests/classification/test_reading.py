@@ -1,5 +1,6 @@
 """From files to pixels, classes and characters."""
 
+import io
 import json
 import pickle
 
@@ -11,7 +12,7 @@ from PIL import Image
 from fedpriv import InputError
 from fedpriv.data.alphabet import Alphabet
 from fedpriv.data.holdout import user_key
-from fedpriv.data.images.labels import Label, class_numbers, found_classes
+from fedpriv.data.images.labels import Label, class_numbers, found_classes, read_label
 from fedpriv.data.images.pixels import ImageSize, decode_image
 from fedpriv.data.images.store import prepare_images
 from fedpriv.data.origin import ReadOptions
@@ -38,6 +39,39 @@ def test_colours_come_first_and_in_the_order_red_green_blue(png):
         [[2, 5]],
         [[3, 6]],
     ]
+
+
+def encoded(image, kind="PNG", **options):
+    image.save(content := io.BytesIO(), kind, **options)
+    return content.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "kind", "factor"),
+    [("i4", "TIFF", 1), ("u2", "PNG", 1), ("u2", "PNG", 16), ("u2", "PNG", 257)],
+)
+def test_wide_integers_are_scaled_by_their_own_range(dtype, kind, factor):
+    image = Image.fromarray(np.array(GREY, dtype) * factor)
+    assert decode_image(encoded(image, kind), None).tolist() == [GREY]
+
+
+def test_what_is_transparent_lies_on_grey(png):
+    strokes = [[[0, 0, 0, 255], [0, 0, 0, 0], [255, 255, 255, 255]]]
+    palette = Image.frombytes("P", (3, 1), bytes([2, 1, 0]))
+    palette.putpalette([255] * 3 + [0] * 6)
+    with_alpha = [png(strokes), strokes, png(np.array(strokes)[:, :, 2:])]
+    for form in (*with_alpha, encoded(palette, transparency=1)):
+        assert decode_image(form, ImageSize(1, 3, 1)).tolist() == [[[0, 128, 255]]]
+    assert decode_image(encoded(palette), None).tolist() == [[[0, 0, 255]]] * 3
+
+
+def test_plain_images_and_flat_colours_get_a_warning(png, parquet):
+    plain = png(np.zeros((2, 2)))
+    with pytest.warns(InputWarning, match="one plain colour"):
+        read(parquet({"img": [plain, png(GREY), plain], "user": [1] * 3, "label": [0] * 3}))
+    with pytest.warns(InputWarning, match="height × width × channels"):
+        store = read(parquet({"img": [list(range(6))], "user": [1], "label": [0]}), size="1x2x3")
+    assert store.pixels.tolist() == [[[[0, 3]], [[1, 4]], [[2, 5]]]]
 
 
 def test_parquet_leaf_and_a_dataset_agree(png, parquet, tmp_path):
@@ -93,6 +127,18 @@ def test_labels_find_their_class_by_name_before_number():
     assert found_classes([Label(None, "10"), Label(None, "9")]) == ["9", "10"]
     with pytest.raises(InputError, match="'dog' is not among"):
         class_numbers(labels, ["cat", "cow"])
+
+
+def test_numbers_find_the_classes_that_are_named_after_them():
+    minus_one, one, two = (read_label(number, None, "file") for number in (-1, 1, 2))
+    assert class_numbers([one, two], ["1", "2", "3"]) == [0, 1]
+    assert class_numbers([minus_one, one], ["-1", "0", "1"]) == [0, 2]
+    assert class_numbers([one, two], ["0", "1", "A"]) == [1, 2]
+    assert class_numbers([Label(0, "1"), Label(1, "2")], ["0", "1"], ["1", "2"]) == [0, 1]
+    with pytest.raises(InputError, match="label -1 is not among"):
+        class_numbers([minus_one], ["cat", "dog"])
+    with pytest.raises(InputError, match="list them all as `classes`"):
+        found_classes([minus_one, one])
 
 
 def texts(path, **options):

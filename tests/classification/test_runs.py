@@ -104,6 +104,7 @@ def test_validation_users_neither_train_nor_come_from_the_test_data(images):
         ({"label_column": "digit"}, "has no column 'digit'; choose among 'image'"),
         ({"image_column": "writer_id", "user_column": "image"}, "where the image itself should be"),
         ({"classes": 2}, "label 2 is not among the model's 2 classes"),
+        ({"classes": ["a,b", "c"]}, "none of which has a comma"),
         ({"pixel_std": "0.2,0.2,0.2"}, "has 3 numbers, but the images are 6x6x1"),
         ({"pixel_mean": 128}, "divide it by 255"),
         ({"partition": "iid"}, "go together"),
@@ -132,8 +133,9 @@ def test_a_partition_overrides_ids_and_its_caveat_travels_with_the_charges(image
     run = fedpriv.simulate(**images, ledger=tmp_path / "shared.jsonl")
     assert run.summary["users"] == 12
     assert "partition" in run.summary["ledger_caveats"]
-    with pytest.warns(InputWarning, match="cannot be checked against the test data"):
-        fedpriv.simulate(**images, ledger=tmp_path / "shared.jsonl")
+    assert "no unit is common" not in run.ledger.caveats()["partition"]
+    fedpriv.simulate(**images | {"partitions": 15}, ledger=tmp_path / "shared.jsonl")
+    assert "no unit is common" in fedpriv.Ledger(tmp_path / "shared.jsonl").caveats()["partition"]
 
 
 def test_test_users_who_train_are_refused(images, characters, drawings, parquet):
@@ -148,11 +150,94 @@ def test_test_users_who_train_are_refused(images, characters, drawings, parquet)
             opened(settings)
 
 
-def test_test_data_without_ids_get_a_warning(images, drawings, parquet):
-    nameless = parquet(without(drawings([30]), "writer_id"))
+def test_test_data_without_ids_get_a_caveat(images, drawings, parquet):
+    images |= {"test_data": parquet(without(drawings([30]), "writer_id"))}
     with pytest.warns(InputWarning, match="cannot be checked"):
-        data = opened(images | {"test_data": nameless, "user_column": "writer_id"})[1]
-    assert data.private_task().held_out is None
+        run = fedpriv.simulate(**images, user_column="writer_id")
+    assert run.summary["per_user"] is None
+    assert "assumed free of training users" in run.ledger.caveats()["unnamed_test"]
+
+
+@pytest.mark.filterwarnings("ignore:The test data lack user ids")
+def test_users_with_ids_are_scored_beside_rows_without(images, characters, drawings, parquet):
+    drawn = drawings([30, 31])
+    drawn["writer_id"][0] = None
+    written = {"user": ["new", None, "newer"], "text": ["some words"] * 3}
+    for settings, columns in ((images, drawn), (characters, written)):
+        task = opened(settings | {"test_data": parquet(columns)})[1].private_task()
+        assert len(task.held_out.users) == 2
+
+
+def test_test_users_are_recognised_however_their_ids_are_spelt(images, drawings, parquet):
+    images |= {"data": parquet(drawings([1, 2]) | {"writer_id": ["7", "w8"] * 6}, "two.parquet")}
+
+    def scored_on(writer, user):
+        return opened(
+            images | {"test_data": parquet(drawings([writer]) | {"writer_id": [user] * 6})}
+        )
+
+    for user in (7, "7.0", " 7"):
+        with pytest.raises(InputError, match="1 of the 1 have the id"):
+            scored_on(30, user)
+    with pytest.raises(InputError, match="has rounded"):
+        scored_on(30, "1.2E+17")
+    with pytest.raises(InputError, match="6 of the 6 test images"):
+        scored_on(2, "someone else")
+    with pytest.warns(InputWarning, match="only in case"):
+        assert scored_on(30, "W8")[0].manifest.caveats == ["unnamed-test"]
+
+
+def test_real_ids_are_checked_before_a_partition(characters, parquet):
+    rows = {"user": ["ann", "bo"], "text": ["some words " * 99, "other words " * 99]}
+    subset = {name: column[:1] for name, column in rows.items()}
+    files = {"data": parquet(rows, "all.parquet"), "test_data": parquet(subset)}
+    with pytest.raises(InputError, match="1 of the 1 have the id"):
+        opened(characters | files | {"partition": "iid", "partitions": 2})
+
+
+@pytest.mark.filterwarnings("error::fedpriv.errors.InputWarning")
+def test_a_total_shows_when_runs_had_different_test_data(images, drawings, parquet, tmp_path):
+    images |= {"ledger": tmp_path / "shared.jsonl", "rounds": 1, "users_per_round": 2}
+    fedpriv.simulate(**images)
+    same_users = parquet(drawings(range(24, 19, -1)))
+    again = fedpriv.simulate(**images | {"test_data": same_users})
+    assert "held_out" not in again.summary["ledger_caveats"]
+    with pytest.warns(InputWarning, match="had other test data"):
+        fedpriv.simulate(**images | {"data": images["test_data"], "test_data": images["data"]})
+    assert "each run's test data" in fedpriv.Ledger(images["ledger"]).caveats()["held_out"]
+
+
+def test_a_later_run_says_what_it_could_not_check(images, drawings, parquet, tmp_path):
+    def in_memory(writers):
+        return images | {"data": datasets.Dataset.from_dict(drawings(writers)), "rounds": 1}
+
+    first = tmp_path / "first"
+    fedpriv.simulate(**in_memory(range(20)), out=first)
+    same_test = fedpriv.simulate(**in_memory(range(40, 60)), init=first)
+    assert same_test.summary["caveats"] == ["counted", "imported"]
+    swapped = in_memory(range(20, 40)) | {"test_data": parquet(drawings([3]))}
+    with pytest.warns(InputWarning, match="cannot be read|had other test data"):
+        run = fedpriv.simulate(**swapped, init=first)
+    assert run.summary["caveats"] == ["held_out", "counted", "unnamed_test", "imported"]
+
+
+def test_a_copy_of_a_hub_repository_is_training_and_test_data(images, drawings, parquet, tmp_path):
+    (tmp_path / "copy/data").mkdir(parents=True)
+    for split, writers in {"train": range(4), "test": [4, 5], "validation": [6]}.items():
+        parquet(drawings(writers), f"copy/data/{split}-00000-of-00001.parquet")
+    settings = without(images, "test_data") | {"data": tmp_path / "copy"}
+    for changes in ({}, {"test_split": "test"}):
+        task = opened(settings | changes)[1].private_task()
+        assert (len(task.data), len(task.held_out.users)) == (4, 2)
+
+
+def test_declared_classes_keep_the_datas_names_out_of_the_model(images, drawings, parquet):
+    for classes, kept in ((3, "0 1 2"), (["third", "top", "second"], "third top second")):
+        run, _ = opened(images | {"classes": classes})
+        assert run.manifest.model_facts["classes"] == kept.split()
+    reordered = parquet(drawings([30]), names=["second", "top", "third"])
+    with pytest.raises(InputError, match="same numbers to different ClassLabel names"):
+        opened(images | {"classes": 3, "test_data": reordered})
 
 
 def test_leafs_own_split_voids_the_guarantee_by_name(images, cli, tmp_path):
@@ -238,7 +323,7 @@ def test_a_device_builds_the_described_model_for_its_own_data(images, characters
 def test_the_server_does_not_score_on_an_enrolled_user(images):
     data = opened(without(images, "data"), on_devices=True)[1]
     with pytest.raises(InputError, match="also train on devices: 1 of the 5"):
-        data.check_devices(data.scored_keys[:1])
+        data.check_devices(data.scored_ids.exact[:1])
 
 
 def test_flowers_nodes_find_the_same_users(images):

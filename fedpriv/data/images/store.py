@@ -20,11 +20,13 @@ from fedpriv.data.images.pixels import (
     Shape,
     UnreadableImageError,
     decode_image,
+    is_flat_colour,
 )
 from fedpriv.data.origin import Origin, ReadOptions
 from fedpriv.data.prepare import cached_store, pin
 from fedpriv.data.rows import RowFilter
 from fedpriv.data.sources import Source, open_sources
+from fedpriv.data.spellings import Spellings
 from fedpriv.data.store import MappedStore
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
@@ -86,6 +88,7 @@ class _Writer:
     def add(self, source: Source, on_rows: Callable[[int], None]) -> None:
         """Decode and append a source's images."""
         origin, example = source.origin, None
+        first, blank = len(self._owners), 0
         rows: Any = source.rows()
         for row, (author, example) in enumerate(rows, start=1):
             if row % 1000 == 0:
@@ -102,8 +105,20 @@ class _Writer:
                 self._reject(origin, row, problem)
                 continue
             self._append(image, f"{origin.name}, row {row},")
+            blank += bool((image == image[:, :1, :1]).all())
+            if is_flat_colour(example.image, self._size):
+                origin.warnings.add(
+                    "has flat lists of three channels, which are read as height × width × "
+                    "channels. If each channel comes whole, as in CIFAR's own files, reshape them "
+                    "to [3, height, width] first."
+                )
             self._owners.append(self._filter.number(user, origin))
             self._label_places.append(self._labels.setdefault(label, len(self._labels)))
+        if blank > (len(self._owners) - first) / 2:
+            origin.warnings.add(
+                "has mostly images that decode to one plain colour, from which nothing can be "
+                "learnt. Check `image_column`, or save the images with 8 bits a channel."
+            )
         if example is not None:
             self._class_names.append(example.names)
 
@@ -117,6 +132,7 @@ class _Writer:
         self._pixels.seek(0)
         self._write_header(len(self._owners), self._shape)
         np.save(folder / "keys.npy", np.fromiter(map(user_key, self._filter.users), np.uint64))
+        Spellings.save(folder, self._filter.users)
         np.save(folder / "owners.npy", np.array(self._owners, np.intp))
         np.save(folder / "label_places.npy", np.array(self._label_places, np.intp))
         np.save(folder / "digests.npy", np.frombuffer(self._digests, np.uint64))

@@ -56,7 +56,18 @@ def _as_list(value: Any) -> Any:
     return [value] if isinstance(value, int | float) else value
 
 
+def _with_commas(value: Any) -> Any:
+    """Take a list of names for the text that has commas between them."""
+    if not isinstance(value, list | tuple | range):
+        return value
+    names = list(map(str, value))
+    if len(names) < 2 or any("," in name for name in names):
+        raise ValueError("list at least two names, none of which has a comma")
+    return ",".join(names)
+
+
 Count = Annotated[int, Field(ge=1)]
 Column = Annotated[str, Field(coerce_numbers_to_str=True)]
+Names = Annotated[str, Field(coerce_numbers_to_str=True), BeforeValidator(_with_commas)]
 Positive = Annotated[float, Field(gt=0)]
 Numbers = Annotated[list[float], BeforeValidator(_as_list)]

@@ -6,7 +6,16 @@ The defaults are those for your own Task; a task family's presets replace some.
 from typing import Annotated, Literal
 
 from fedpriv.federation.optimizers import BUILT_IN
-from fedpriv.runs.config.fields import Column, Count, Group, Numbers, Positive, Trait, setting
+from fedpriv.runs.config.fields import (
+    Column,
+    Count,
+    Group,
+    Names,
+    Numbers,
+    Positive,
+    Trait,
+    setting,
+)
 from fedpriv.runs.config.functions import AcceptsFunction
 from fedpriv.runs.config.schedule import Phase
 from fedpriv.training.hooks.spec import CLIENT_OPTIMIZERS
@@ -146,7 +155,7 @@ class BenchmarkSettings(Group):
     partition: str | None = setting(
         None,
         "For experiments, deal the examples out to made-up users: iid, dirichlet:ALPHA or "
-        "shards:CLASSES. Any user column is then ignored.",
+        "shards:CLASSES. Any user column then serves only to check the test data.",
         Trait.FOR_NODES,
     )
     partitions: Count | None = setting(
@@ -164,9 +173,10 @@ class ImageSettings(Group):
     label_column: Column | None = setting(
         None, "The column of the class to predict. Default: detected."
     )
-    classes: Column | None = setting(
+    classes: Names | None = setting(
         None,
-        "The number of classes, or their names with commas between. Default: the data's "
+        "The number of classes, which then go by their numbers, or their names, as a list or with "
+        "commas between. Default: the data's "
         "ClassLabel names, or else found in the data and disclosed.",
         Trait.INHERITED,
     )

@@ -95,6 +95,7 @@ NOISE_SETTINGS = names_with(Trait.NOISE)
 PATH_SETTINGS = names_with(Trait.PATH)
 HOOK_SETTINGS = names_with(Trait.HOOK)
 DATA_SETTINGS = frozenset({"data", "test_data", "public_data"})  # each a list of sources
+IN_MEMORY = "<datasets.Dataset>"  # stands in the settings for data that have no path
 ONLY_FINAL_SCORES = {"eval_every": 10**8}  # no run is longer, and the last round is always scored
 
 

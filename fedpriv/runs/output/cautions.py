@@ -1,6 +1,7 @@
 """Warnings for a run that is about to weaken a guarantee for good."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 from fedpriv.accounting.caveats import find_caveats
@@ -14,10 +15,6 @@ from fedpriv.runs.tasks.classification.sources import has_test_data
 _UNCHECKED_PUBLIC_DATA = (
     "Earlier runs on the shared ledger cannot be checked against `public_data`. Its ε, and any "
     "cap, will not hold for anyone who trained in them and is in the public data."
-)
-_UNCHECKED_TEST_DATA = (
-    "Other runs on the shared ledger cannot be checked against the test data. Its ε, and any cap, "
-    "will not hold for anyone who trained in one run and is a test user of another."
 )
 
 
@@ -42,9 +39,11 @@ def warn_before_charging(run: RunStore) -> None:
         return
     if others and settings.public.public_data:
         warn(_UNCHECKED_PUBLIC_DATA)
-    if others and run.manifest.uses("test_data") and has_test_data(settings):
-        warn(_UNCHECKED_TEST_DATA)
-    after = find_caveats(others, scope_of(run.manifest, diagnostics=running.diagnostics))
+    scope = scope_of(run.manifest, diagnostics=running.diagnostics)
+    if run.manifest.uses("test_data") and has_test_data(settings):
+        # They have not been read yet. Reading them gives a warning of its own if they differ.
+        scope = replace(scope, test_data=next((c.scope.test_data for c in others if c.scope), None))
+    after = find_caveats(others, scope)
     losses = {
         "held_out": "This run holds out, or treats as public, other users than earlier ones did",
         "diagnostics": "This run writes exact `diagnostics`",

@@ -35,13 +35,15 @@ class Manifest:
     initial_metrics: dict[str, Any] | None = None
     on_devices: bool = False
     pretraining: bool = False  # its own rounds use public data alone, and are not charged
-    # "devices", "closed-early", "public", "unnamed-public" (data without user ids), "partition" and
-    # "test-overlap", if they are true of this run or of one that it builds on.
+    # "devices", "closed-early", "public", "unnamed-public" (data without user ids), "partition",
+    # "test-overlap" and "unnamed-test", if they are true of this run or of one that it builds on.
     caveats: list[str] = field(default_factory=list)
     # Each data set on the Hub as it was named, and as hf:name@commit.
     revisions: dict[str, str] = field(default_factory=dict)
     # What the model's form follows from besides the settings, such as the classes of images.
     model_facts: dict[str, Any] | None = None
+    # One hash of all the users in its test data, which tells whether two runs had the same.
+    test_digest: str | None = None
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @cached_property

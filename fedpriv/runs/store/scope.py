@@ -16,7 +16,11 @@ def scope_of(manifest: Manifest, *, diagnostics: bool) -> Scope:
         caveats.add("diagnostics")
     if client_functions(manifest.run_settings.training):
         caveats.add("hooks")
-    scope = Scope(counted=tuple(manifest.counted), caveats=tuple(sorted(caveats)))
+    scope = Scope(
+        test_data=manifest.test_digest,
+        counted=tuple(manifest.counted),
+        caveats=tuple(sorted(caveats)),
+    )
     if manifest.on_devices:  # every enrolled user trains
         return scope
     shares = manifest.effective_settings

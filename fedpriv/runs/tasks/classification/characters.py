@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from fedpriv.classification.characters import CharacterModel, CharacterUsers
 from fedpriv.data.alphabet import Alphabet
 from fedpriv.data.prepare import prepare
+from fedpriv.data.spellings import Spellings
 from fedpriv.data.store import TokenStore
 from fedpriv.errors import InputError, warn
 from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.store.run_store import RunStore
 from fedpriv.runs.tasks.classification.data import ClassificationData
-from fedpriv.runs.tasks.classification.overlap import Side, check_test_data
+from fedpriv.runs.tasks.classification.overlap import Side, check_test_data, training_side
 from fedpriv.runs.tasks.classification.sources import (
     Sources,
     reading_test_data,
@@ -62,11 +63,11 @@ def open_characters(run: RunStore, inputs: Inputs, on_rows: OnRows) -> Classific
         )
     if store.count_unknown() > store.lengths().sum() / 2:
         warn("Most characters are not in the `alphabet`; give one that suits the language.")
-    scored, per_user = _scored(store, scored_users(store, settings), model, settings), True
+    scored = _scored(store, scored_users(store, settings), model, settings)
     if test_sources is not None:
         with reading_test_data():
             test = read_characters(test_sources, model, None, on_rows)
-        tested = Side(keys=test.keys, sources=test.sources)
+        tested = Side(ids=Spellings.load(test.folder), sources=test.sources)
 
         def trained_in(earlier: Settings, part: Sources) -> Side:
             made_up = earlier.benchmark.partitions
@@ -78,15 +79,14 @@ def open_characters(run: RunStore, inputs: Inputs, on_rows: OnRows) -> Classific
             test = read_characters(test_sources, model, max(count, 1), on_rows)
         if settings.holdout.score_on == "held-out":
             scored = _scored(test, np.arange(len(test)), model, settings)
-            per_user = tested.has_ids or partitions is not None
     text = settings.text
     training = model.users(store, training_users(store, settings), text.tokens_per_user)
     return ClassificationData(
         run=run,
-        task=model.task(training, scored, per_user=per_user),
+        task=model.task(training, scored),
         model=asdict(model) | {"least": text.min_tokens, "most": text.tokens_per_user},
         store=store.folder,
-        scored_keys=np.fromiter(map(scored.key, range(len(scored))), np.uint64),
+        scored_ids=Spellings.load(scored.store.folder).among(scored.keys),
     )
 
 
@@ -106,11 +106,7 @@ def survey_characters(settings: Settings, on_rows: OnRows) -> Survey:
 
 
 def _side(store: TokenStore, settings: Settings) -> Side:
-    return Side(
-        keys=store.keys[training_users(store, settings)],
-        is_made_up=settings.benchmark.partition is not None,
-        sources=store.sources,
-    )
+    return training_side(store, store.keys[training_users(store, settings)], settings)
 
 
 def _scored(

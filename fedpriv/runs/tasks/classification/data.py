@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fedpriv.data.spellings import Spellings
 from fedpriv.runs.store.public_ids import Keys
 from fedpriv.runs.store.run_store import RunStore
 from fedpriv.runs.tasks.classification.overlap import Side, check_overlap
@@ -23,13 +24,14 @@ class ClassificationData(TaskData):
     task: "Task"
     model: Mapping[str, Any]
     store: Path  # the folder of the training users
-    scored_keys: Keys
+    scored_ids: Spellings
 
     def private_task(self) -> "Task":
         return self.task
 
     def check_devices(self, enrolled: Keys) -> None:
-        check_overlap(self.run, Side(keys=enrolled), Side(keys=self.scored_keys), " on devices")
+        devices = Side(ids=Spellings.of_keys(enrolled))
+        check_overlap(self.run, devices, Side(ids=self.scored_ids), " on devices")
 
     def describe_for_nodes(self) -> Any:
         return {"store": str(self.store), "model": self.model}

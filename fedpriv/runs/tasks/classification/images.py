@@ -9,16 +9,17 @@ import numpy as np
 
 from fedpriv.classification.images import ImageModel, ImageUsers
 from fedpriv.data.holdout import split_users
-from fedpriv.data.images.labels import found_classes, numbered, parse_classes
+from fedpriv.data.images.labels import found_classes, parse_classes, require_same_numbers
 from fedpriv.data.images.pixels import ImageSize
 from fedpriv.data.images.store import ImageStore, prepare_images
 from fedpriv.data.partitions import parse_partition
+from fedpriv.data.spellings import Spellings
 from fedpriv.errors import InputError
 from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.store.folder import RunFolder
 from fedpriv.runs.store.run_store import RunStore
 from fedpriv.runs.tasks.classification.data import ClassificationData
-from fedpriv.runs.tasks.classification.overlap import Side, check_test_data
+from fedpriv.runs.tasks.classification.overlap import Side, check_test_data, training_side
 from fedpriv.runs.tasks.classification.sources import Sources, reading_test_data, run_sources
 from fedpriv.runs.tasks.family import Inputs, OnRows
 from fedpriv.training.task import Task
@@ -48,13 +49,14 @@ def open_images(run: RunStore, inputs: Inputs, on_rows: OnRows) -> Classificatio
                 f"The images of the {name} are {ImageSize.of(part.shape)}, but the model takes "
                 f"{ImageSize.of(model.shape)}. Convert them all with `image_size`."
             )
+    if test is not None:
+        require_same_numbers(store.class_names, test.class_names, model.classes)
     run.record(model_facts=asdict(model))
 
     everyone = all_users(store, model, settings)
     training, scored = _split(everyone, settings)
-    per_user = True
     if test is not None:
-        tested = Side(keys=test.keys, sources=test.sources, images=test.digests)
+        tested = Side(ids=Spellings.load(test.folder), sources=test.sources, images=test.digests)
 
         def trained_in(earlier: Settings, part: Sources) -> Side:
             return _side(_split(all_users(read(part), model, earlier), earlier)[0], earlier)
@@ -63,13 +65,12 @@ def open_images(run: RunStore, inputs: Inputs, on_rows: OnRows) -> Classificatio
         if settings.holdout.score_on == "held-out":
             with reading_test_data():
                 scored = _test_users(test, everyone, settings)
-            per_user = tested.has_ids or settings.benchmark.partition is not None
     return ClassificationData(
         run=run,
-        task=model.task(training, scored, per_user=per_user),
+        task=model.task(training, scored),
         model=asdict(model),
         store=store.folder,
-        scored_keys=scored.keys,
+        scored_ids=Spellings.load(scored.store.folder).among(scored.keys),
     )
 
 
@@ -96,7 +97,7 @@ def new_model(
     read_off = set()
     classes = parse_classes(settings.images.classes)
     named = next((one.class_names for one in stores if one.class_names), None)
-    if named and len(named) > 1 and classes in (None, numbered(len(named))):
+    if classes is None and named and len(named) > 1:
         classes = named
     elif classes is None:
         classes = found_classes(label for one in stores for label in one.labels)
@@ -134,12 +135,8 @@ def _split(everyone: ImageUsers, settings: Settings) -> tuple[ImageUsers, ImageU
 
 
 def _side(training: ImageUsers, settings: Settings) -> Side:
-    return Side(
-        keys=training.keys,
-        is_made_up=settings.benchmark.partition is not None,
-        sources=training.store.sources,
-        images=training.store.digests[training.images()],
-    )
+    store = training.store
+    return training_side(store, training.keys, settings, store.digests[training.images()])
 
 
 def _test_users(store: ImageStore, everyone: ImageUsers, settings: Settings) -> ImageUsers:

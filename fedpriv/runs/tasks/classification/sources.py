@@ -15,6 +15,8 @@ from fedpriv.runs.tasks.family import Inputs
 from fedpriv.runs.tasks.revisions import pinned
 from fedpriv.runs.tasks.text.corpus import read_options
 
+_SHARDS = "-[0-9]*-of-[0-9]*"  # follows a split's name in the files of a Hub repository
+
 
 @dataclass(frozen=True)
 class Sources:
@@ -25,7 +27,7 @@ class Sources:
 
 
 def has_test_data(settings: Settings) -> bool:
-    """Say whether a run has test data: named, as a split, or in the test/ of a LEAF folder."""
+    """Say whether a run has test data: named, as a split, or as a part of a folder."""
     if settings.benchmark.test_data or settings.benchmark.test_split:
         return True
     return any(map(_is_split_folder, settings.reading.data))
@@ -60,6 +62,7 @@ def run_sources(run: RunStore, inputs: Inputs) -> tuple[Sources, Sources | None]
         split = "test"
     if not items:
         items = data if split else list(filter(_is_split_folder, data))
+        split = split or ("test" if config else None)  # `datasets` reads a configuration
     if settings.benchmark.test_split and not all(_has_splits(x) or _is_folder(x) for x in items):
         raise InputError(
             "`test_split` picks a split of a Hugging Face data set, and these data have none; "
@@ -87,10 +90,10 @@ def record_caveat(run: RunStore, code: str) -> None:
 
 
 def _parts(items: Sequence[Any], part: str, options: ReadOptions) -> list[Any]:
-    """Return the items, with each folder that has train/ and test/ replaced by one of them."""
+    """Return the items, with each folder that has training and test data replaced by one part."""
     if options.split or options.dataset_config:  # then `datasets` finds a folder's splits
         return list(items)
-    return [str(Path(item, part)) if _is_split_folder(item) else item for item in items]
+    return [path for item in items for path in _part_of(item, part) or [item]]
 
 
 def _is_folder(item: Any) -> bool:
@@ -98,8 +101,23 @@ def _is_folder(item: Any) -> bool:
 
 
 def _is_split_folder(item: Any) -> bool:
-    has_both = _is_folder(item) and all(Path(item, part).is_dir() for part in ("train", "test"))
-    return has_both and not hub.is_saved_dataset(Path(item))
+    return bool(_part_of(item, "test"))
+
+
+def _part_of(item: Any, part: str) -> list[str]:
+    """Return the paths of "train" or "test", if the item is a folder that has both.
+
+    LEAF gives each a subfolder, and a copy of a Hub repository has files named after them.
+    """
+    if not _is_folder(item) or hub.is_saved_dataset(Path(item)):
+        return []
+    if all(Path(item, name).is_dir() for name in ("train", "test")):
+        return [str(Path(item, part))]
+    shards = {
+        name: [*Path(item).glob(name + _SHARDS), *Path(item).glob(f"*/{name}{_SHARDS}")]
+        for name in ("train", "test")
+    }
+    return sorted(map(str, shards[part])) if all(shards.values()) else []
 
 
 def _has_splits(item: Any) -> bool:
