@@ -72,9 +72,10 @@ class CharacterModel:
     ) -> ClassificationTask:
         """Return the task on these users. Scored text without an id counts only in the total."""
         objective = Objective(padding=PADDING, first_class=FIRST_WORD)
-        if not scored:
+        test_set = gather_test_set(scored, int(scored.all_tokens().sum())) if scored else None
+        if scored is None or test_set is None:
             return ClassificationTask(self.build, users, objective)
-        batches = partial(_batches, gather_test_set(scored, int(scored.all_tokens().sum())))
+        batches = partial(_batches, test_set)
         return ClassificationTask(self.build, users, objective, batches, scored.with_ids())
 
 

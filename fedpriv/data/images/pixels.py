@@ -121,7 +121,7 @@ def _from_wide_integers(values: NDArray[Any]) -> NDArray[np.uint8]:
     if values.max() < 1 << 8:
         return _from_numbers(values, None)
     extra_bits = 4 if values.max() < 1 << 12 else 8
-    return (values >> extra_bits).astype(np.uint8)
+    return np.asarray(values >> extra_bits, np.uint8)
 
 
 def _from_numbers(cell: Any, size: ImageSize | None) -> NDArray[np.uint8]:

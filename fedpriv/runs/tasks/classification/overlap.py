@@ -33,7 +33,9 @@ class Side:
     def digest(self) -> str:
         """Return one hash of all the ids, or where some are lacking, of the files too."""
         parts = [self.ids.normal] if self.ids.are_complete else [self.ids.normal, self.sources]
-        return hashlib.sha256(np.unique(np.concatenate(parts)).astype(">u8")).hexdigest()[:16]
+        return hashlib.sha256(np.unique(np.concatenate(parts)).astype(">u8").tobytes()).hexdigest()[
+            :16
+        ]
 
 
 def training_side(
