@@ -11,6 +11,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
+from matplotlib.figure import Figure
 from torch import nn
 
 import fedpriv
@@ -100,6 +101,13 @@ def regression():
         return fedpriv.Task(**parts | changes)
 
     return build
+
+
+@pytest.fixture
+def blank_figures(monkeypatch):
+    """Draw no figure, which would take most of a small run's time."""
+    monkeypatch.setattr("fedpriv.runs.output.plot.plot_run", lambda *_: b"blank")
+    monkeypatch.setattr(Figure, "savefig", lambda _, stream, **__: stream.write(b"blank"))
 
 
 class Crash(BaseException):

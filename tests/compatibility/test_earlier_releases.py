@@ -10,6 +10,8 @@ import pytest
 import fedpriv
 from fedpriv.deploy.device_folder import DeviceFolder
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 HERE = Path(__file__).parent
 EXPECTED = {
     path.name: json.loads(zipfile.Path(path, "expected.json").read_text())

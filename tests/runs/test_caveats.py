@@ -10,16 +10,17 @@ import pytest
 
 import fedpriv
 from fedpriv.errors import InputWarning
-from fedpriv.runs.output import plot
 from fedpriv.sweeps import folder
 
-pytestmark = pytest.mark.filterwarnings("ignore::fedpriv.errors.InputWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::fedpriv.errors.InputWarning"),
+    pytest.mark.usefixtures("blank_figures"),
+]
 SHARED = {"ledger": "shared.jsonl", "ledger_cap": 50, "delta": 1e-3, "users": 50, "rounds": 2}
 
 
 @pytest.fixture(autouse=True)
 def _no_figures(monkeypatch):
-    monkeypatch.setattr(plot, "plot_run", lambda *_: b"")
     monkeypatch.setattr(folder, "render", lambda *_: {})
     monkeypatch.setattr("fedpriv.reports.page.render", lambda *_: {"svg": b""})
 

@@ -13,9 +13,10 @@ from torch import nn
 
 import fedpriv
 from fedpriv.privacy import round as mechanism
-from fedpriv.runs.output import plot
 from fedpriv.runs.store.checkpoint import Checkpoint
 from fedpriv.runs.store.run_store import RunStore
+
+pytestmark = pytest.mark.usefixtures("blank_figures")
 
 RUN = {"rounds": 2, "users_per_round": 10, "accountant": "rdp", "workers": 0, "seed": 0}
 RUN |= {"noise_multiplier": 1, "eval_every": 1}
@@ -24,7 +25,6 @@ RUN |= {"noise_multiplier": 1, "eval_every": 1}
 @pytest.fixture(autouse=True)
 def draws(monkeypatch):
     """Every noise vector that is drawn."""
-    monkeypatch.setattr(plot, "plot_run", lambda *_: b"")
     drawn, real = [], mechanism.gaussian_noise
 
     def recorded(*given):

@@ -13,8 +13,9 @@ from fedpriv.accounting.gaussian import gaussian_epsilon
 from fedpriv.errors import InputWarning
 from fedpriv.federation.populations.hosted_users import HostedUsers
 from fedpriv.privacy.blt import DECAYS, SCALES
-from fedpriv.runs.output import plot
 from fedpriv.runs.store.checkpoint import Checkpoint
+
+pytestmark = pytest.mark.usefixtures("blank_figures")
 
 RUN = {"mechanism": "ftrl", "rounds": 6, "users_per_round": 4, "workers": 0, "delta": 1e-6}
 TALLY = {"workers": 0, "noise_multiplier": 0, "client_lr": 1, "clip_norm": 2, "eval_every": 1}
@@ -22,7 +23,6 @@ TALLY = {"workers": 0, "noise_multiplier": 0, "client_lr": 1, "clip_norm": 2, "e
 
 @pytest.fixture(autouse=True)
 def state(monkeypatch, tmp_path):
-    monkeypatch.setattr(plot, "plot_run", lambda *_: b"")
     monkeypatch.setenv("FEDPRIV_STATE", str(tmp_path / "state"))
     return tmp_path / "state"
 

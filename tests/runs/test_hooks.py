@@ -22,6 +22,8 @@ from fedpriv.runs.config.settings import Settings
 from fedpriv.training.cohort import sum_updates
 from fedpriv.training.recipe import Recipe
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 QUICK = {"workers": 0, "quiet": True, "seed": 0, "accountant": "rdp", "rounds": 3}
 EXACT = QUICK | {"noise_multiplier": 0, "clipping": "none", "users_per_round": 4}
 RECIPE = Recipe(

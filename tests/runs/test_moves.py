@@ -8,13 +8,13 @@ import pytest
 
 import fedpriv
 from fedpriv.errors import InputWarning
-from fedpriv.runs.output import plot
 from fedpriv.sweeps import folder
+
+pytestmark = pytest.mark.usefixtures("blank_figures")
 
 
 @pytest.fixture(autouse=True)
 def _no_figures(monkeypatch):
-    monkeypatch.setattr(plot, "plot_run", lambda *_: b"")
     monkeypatch.setattr(folder, "render", lambda *_: {})
     monkeypatch.setattr("fedpriv.reports.page.render", lambda *_: {"svg": b""})
 

@@ -15,6 +15,8 @@ from fedpriv.runs.public import rounds as public_rounds
 from fedpriv.runs.public.rounds import PublicRounds
 from fedpriv.runs.store.records import PUBLIC_LOSS, read_records
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 RUN = {"rounds": 2, "users_per_round": 10, "workers": 0, "accountant": "rdp", "quiet": True}
 MODEL = {"vocabulary_size": 300, "embedding_size": 8, "state_size": 12, "workers": 0}
 BOTH_SIDES = "both the public and the private data"

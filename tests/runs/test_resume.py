@@ -7,17 +7,13 @@ import torch
 from torch import nn
 
 import fedpriv
-from fedpriv.runs.output import plot
 from fedpriv.runs.store.checkpoint import Checkpoint
 from fedpriv.runs.store.folder import RunFolder
 
+pytestmark = pytest.mark.usefixtures("blank_figures")
+
 RUN = {"rounds": 4, "users_per_round": 10, "accountant": "rdp", "workers": 0, "eval_every": 2}
 NOISY = RUN | {"noise_multiplier": 1}
-
-
-@pytest.fixture(autouse=True)
-def _no_plots(monkeypatch):
-    monkeypatch.setattr(plot, "plot_run", lambda *_: b"")
 
 
 def logged(folder):

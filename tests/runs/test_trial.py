@@ -12,7 +12,10 @@ import fedpriv
 from fedpriv.errors import InputWarning
 from fedpriv.runs.engine import simulated
 
-pytestmark = pytest.mark.filterwarnings("error::fedpriv.errors.InputWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("error::fedpriv.errors.InputWarning"),
+    pytest.mark.usefixtures("blank_figures"),
+]
 RUN = {"rounds": 2, "users_per_round": 5, "noise_multiplier": 1, "accountant": "rdp", "workers": 0}
 
 
