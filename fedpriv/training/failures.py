@@ -12,7 +12,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fedpriv.errors import printable
-from fedpriv.training.hooks.spec import HookError
 
 # PyTorch reports most of these as a plain RuntimeError, so only the text tells them apart.
 _WORKER_MESSAGES = re.compile(
@@ -21,6 +20,25 @@ _WORKER_MESSAGES = re.compile(
     re.IGNORECASE,
 )
 _WORKER_ERRNOS = {errno.ENOMEM, errno.EMFILE, errno.ENFILE, errno.ENOSPC, errno.EIO, errno.ESTALE}
+_HOOK_DUTIES = {
+    "client_optimizer": "take a list of parameters, and return a torch.optim.Optimizer for them",
+    "local_update": "take (model, batches, loss), and train the model in place",
+    "update_transform": "take one flat tensor, and return a finite one of the same shape",
+}
+
+
+class HookError(Exception):
+    """A hook has failed. Its arguments are the hook's setting, and a description of the error."""
+
+    @property
+    def cause(self) -> str:
+        """The failure, as a part of a sentence."""
+        return f"{self.args[1]} in `{self.args[0]}`"
+
+    @property
+    def remedy(self) -> str:
+        """What the hook must do, as a sentence."""
+        return f"That function must {_HOOK_DUTIES[self.args[0]]}."
 
 
 class WorkerError(RuntimeError):

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 from torch import nn
 
 from fedpriv.errors import InputError
-from fedpriv.training.checks.layers import check_layers, check_statistics
 from fedpriv.training.constraints import bound_embeddings
+from fedpriv.training.layers import check_layers, check_statistics
 from fedpriv.training.layout import Arrays
 
 

@@ -14,8 +14,8 @@ import torch
 from torch import nn
 
 from fedpriv.errors import InputError, warn
-from fedpriv.training.checks.layers import name_layer
 from fedpriv.training.cloning import Cloner
+from fedpriv.training.layers import name_layer
 from fedpriv.training.local import preserved_generators, seed_generators
 
 _PASSES = 10  # forward passes, so that even a slow moving average moves

@@ -16,9 +16,8 @@ from numpy.typing import NDArray
 
 from fedpriv.errors import InputError, warn
 from fedpriv.privacy.clipping import Update
-from fedpriv.training.failures import describe_error, is_worker_failure
+from fedpriv.training.failures import HookError, describe_error, is_worker_failure
 from fedpriv.training.hooks.shared_state import SharedStateError
-from fedpriv.training.hooks.spec import HookError
 from fedpriv.training.recipe import HealthCheck, Recipe, Train, Trainer
 
 _MOST_SEEN = 10_000  # users, in the search for enough who have examples

@@ -10,9 +10,9 @@ import torch
 from fedpriv.errors import InputError, warn
 from fedpriv.privacy.clipping import Update
 from fedpriv.training.cloning import Cloner, FunctionCloner
-from fedpriv.training.failures import describe_error
+from fedpriv.training.failures import HookError, describe_error
 from fedpriv.training.hooks.shared_state import refusing_writes
-from fedpriv.training.hooks.spec import HookError, Hooks, OtherHooksError
+from fedpriv.training.hooks.spec import Hooks, OtherHooksError
 from fedpriv.training.local import preserved_generators, seed_generators
 
 Functions = Mapping[str, Callable[..., Any]]  # by setting

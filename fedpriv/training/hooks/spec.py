@@ -14,27 +14,6 @@ CLIENT_OPTIMIZERS = ("sgd", "momentum", "adam")
 CLIENT_HOOKS = ("client_optimizer", "local_update", "update_transform")
 
 
-_DUTIES = {
-    "client_optimizer": "take a list of parameters, and return a torch.optim.Optimizer for them",
-    "local_update": "take (model, batches, loss), and train the model in place",
-    "update_transform": "take one flat tensor, and return a finite one of the same shape",
-}
-
-
-class HookError(Exception):
-    """A hook has failed. Its arguments are the hook's setting, and a description of the error."""
-
-    @property
-    def cause(self) -> str:
-        """The failure, as a part of a sentence."""
-        return f"{self.args[1]} in `{self.args[0]}`"
-
-    @property
-    def remedy(self) -> str:
-        """What the hook must do, as a sentence."""
-        return f"That function must {_DUTIES[self.args[0]]}."
-
-
 class OtherHooksError(InputError):
     """A server asks for other hooks than a device has, or can run."""
 
