@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 
+from fedpriv.accounting.accountants import is_private
 from fedpriv.accounting.charge import Charge, Scope
 from fedpriv.accounting.pricing import Pricing
 from fedpriv.privacy.release import ADD_OR_REMOVE, ZERO_OUT
@@ -38,6 +39,17 @@ _READ_OFF = {"classes": "classes", "image_size": "size"}  # of images
 def is_void(caveats: Collection[str]) -> bool:
     """Say whether these codes leave users who trained without the protection that ε states."""
     return "test_overlap" in caveats
+
+
+def gives_privacy(epsilon: float, caveats: Collection[str]) -> bool:
+    """Say whether a result is called private: its ε promises something, and no caveat voids it."""
+    return is_private(epsilon) and not is_void(caveats)
+
+
+def protected_unit(caveats: Collection[str]) -> str:
+    """Return what an ε with these caveats is for, as in "each training user"."""
+    unit = "each made-up user" if "partition" in caveats else "each training user"
+    return f"{unit}'s updates" if "zero_out" in caveats else unit
 
 
 def common_neighbours(charges: Iterable[Charge]) -> str:

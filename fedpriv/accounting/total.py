@@ -2,8 +2,13 @@
 
 from dataclasses import dataclass
 
-from fedpriv.accounting.accountants import Guarantee, is_private
-from fedpriv.accounting.caveats import RECORDED, common_neighbours, is_void, mechanism_assumptions
+from fedpriv.accounting.accountants import Guarantee
+from fedpriv.accounting.caveats import (
+    RECORDED,
+    common_neighbours,
+    gives_privacy,
+    mechanism_assumptions,
+)
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.privacy.release import ZERO_OUT
 
@@ -37,7 +42,7 @@ class Total:
         return cls(
             releases=len(ledger),
             **vars(spent),
-            private=is_private(spent.epsilon) and not is_void(caveats),
+            private=gives_privacy(spent.epsilon, caveats),
             neighbours=common_neighbours(ledger),
             seeded="seeded" in caveats,
             caveats=list(caveats),

@@ -1,9 +1,7 @@
 """A run as a Python caller sees it, whether it has just finished or is read from its folder."""
 
-import json
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -138,10 +136,8 @@ def stored_run(stored: StoredRun, task: "Task | str | None", *, is_temporary: bo
     """Return a run that is read from its folder. Its guarantee comes from its ledger."""
     if task is not None and not stored.manifest.uses("task"):
         raise InputError(f"{stored.folder.path} trained {stored.family.title}; leave out `task`.")
-    out, summary = None if is_temporary else stored.folder.path, dict[str, Any]()
-    with suppress(OSError, ValueError, TypeError):  # an unfinished run has none
-        summary |= json.loads(stored.folder.summary.read_bytes())
-    summary |= {
+    out = None if is_temporary else stored.folder.path
+    summary = stored.summary | {
         "algorithm": stored.settings.training.algorithm,
         "users": stored.constants.users,
         "users_per_round": stored.constants.users_per_round,

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fedpriv.accounting.accountants import Guarantee
-from fedpriv.accounting.caveats import is_void
+from fedpriv.accounting.caveats import is_void, protected_unit
 from fedpriv.reports.markup import fill
 from fedpriv.reports.results import Table, projection_notes, results_table, run_notes
 from fedpriv.reports.series import Series, format_score
@@ -14,14 +14,11 @@ from fedpriv.runs.tasks.registry import metric_named
 def run_html(spent: Guarantee, summary: Mapping[str, Any]) -> str:
     """Return a run's guarantee, its scores and its notes."""
     caveats, scores = summary["caveats"], summary["metrics"]
-    unit = "made-up user" if "partition" in caveats else "training user"
-    if "zero_out" in caveats:
-        unit += "'s updates"
     limit = (
         "but VOID: test users also trained" if is_void(caveats) else "subject to the notes below"
     )
     rows = [
-        ["Privacy", f"{spent} for each {unit}, {limit}"],
+        ["Privacy", f"{spent} for {protected_unit(caveats)}, {limit}"],
         [
             "Training",
             f"{summary['algorithm']}, {summary['rounds']:,} rounds, "

@@ -93,13 +93,17 @@ class StoredRun:
         return {k: math.nan if v is None else v for k, v in last.items() if k not in RESERVED}
 
     @cached_property
+    def summary(self) -> dict[str, Any]:
+        """The content of summary.json. An unfinished run has none."""
+        try:
+            return dict(json.loads(self.folder.summary.read_bytes()))
+        except (OSError, ValueError, TypeError):
+            return {}
+
+    @property
     def per_user(self) -> dict[str, Any] | None:
         """How accuracy spreads over the held-out users, once the run has finished."""
-        try:
-            per_user: dict[str, Any] = json.loads(self.folder.summary.read_bytes())["per_user"]
-        except (OSError, ValueError, KeyError, TypeError):
-            return None
-        return per_user
+        return self.summary.get("per_user")
 
     def curve(self, name: str) -> dict[int, float]:
         """Return a logged value by round, where it is finite."""

@@ -16,7 +16,12 @@ from fedpriv.accounting.accountants import (
     format_epsilon,
     is_private,
 )
-from fedpriv.accounting.caveats import common_neighbours, is_void, mechanism_assumptions
+from fedpriv.accounting.caveats import (
+    common_neighbours,
+    gives_privacy,
+    is_void,
+    mechanism_assumptions,
+)
 from fedpriv.accounting.charge import Charge
 from fedpriv.accounting.known_cohorts import known_cohorts_epsilon
 from fedpriv.accounting.ledger import Ledger
@@ -115,7 +120,7 @@ def statement_fields(
     return {
         "version": version("fedpriv"),
         "summary": summary,
-        "private": is_private(spent.epsilon) and not is_void(caveats),
+        "private": gives_privacy(spent.epsilon, caveats),
         **vars(spent),
         "neighbours": NEIGHBOURS[common_neighbours(charges)],
         "seeded": "seeded" in caveats,

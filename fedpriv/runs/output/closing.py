@@ -3,7 +3,7 @@
 from typing import Any
 
 from fedpriv.accounting.accountants import Guarantee, format_epsilon, is_private
-from fedpriv.accounting.caveats import is_void
+from fedpriv.accounting.caveats import is_void, protected_unit
 from fedpriv.labelled_lines import format_result
 from fedpriv.privacy.registry import mechanism_named
 from fedpriv.runs.output.per_user import per_user_rows
@@ -17,9 +17,7 @@ from fedpriv.runs.tasks.registry import family_of
 def closing_summary(run: Run) -> str:
     """Return what was trained, at what privacy, how well it does, and the small print."""
     facts = run.summary
-    unit = "each made-up user" if "partition" in facts["caveats"] else "each training user"
-    if "zero_out" in facts["caveats"]:
-        unit += "'s updates"
+    unit = protected_unit(facts["caveats"])
     if is_void(facts["caveats"]):
         unit += ", but VOID: test users also trained"
     rows = [

@@ -9,7 +9,7 @@ from fedpriv.accounting.caveats import (
     RECORDED,
     common_neighbours,
     find_caveats,
-    is_void,
+    gives_privacy,
     mechanism_titles,
 )
 from fedpriv.accounting.ledger import Ledger
@@ -46,7 +46,7 @@ def privacy_facts(
     caveats = run_caveats(manifest, ledger, folder)
     return {
         **vars(spent),
-        "private": is_private(spent.epsilon) and not is_void(caveats),
+        "private": gives_privacy(spent.epsilon, caveats),
         "neighbours": common_neighbours(ledger),
         "seeded": "seeded" in caveats,
         "caveats": list(caveats),

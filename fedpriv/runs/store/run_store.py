@@ -74,6 +74,13 @@ class RunStore:
         """Change fields of the manifest. They last once `save_manifest` or `start` is called."""
         self._manifest = replace(self._manifest, **facts)
 
+    def add_caveat(self, code: str) -> None:
+        """Add a caveat to the run, and so to all of its charges from now on."""
+        if code not in self.manifest.caveats:
+            self.record(caveats=sorted([*self.manifest.caveats, code]))
+            if self.status is not Status.NEW:
+                self.save_manifest()
+
     def save_manifest(self) -> None:
         """Make the manifest last."""
 

@@ -34,10 +34,8 @@ def complete(
     if "server_optimizer" in given and given["server_optimizer"] != base.get("server_optimizer"):
         base.pop("server_lr", None)
         base.pop("public_server_lr", None)
-    if given.get("client_optimizer") == "adam" and base.get("client_optimizer") != "adam":
+    if given.get("client_optimizer") == "adam":
         base["client_lr"] = _ADAM_CLIENT_LR
-    if "local_update" in given:
-        base.pop("client_optimizer", None)
     settings = refuse_conflicts(Settings.from_flat(overlay(base, given)))
     lacks_validation_users = "validation" in family.settings and not settings.holdout.validation
     if settings.holdout.score_on == "validation" and lacks_validation_users:

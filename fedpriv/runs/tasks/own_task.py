@@ -13,7 +13,6 @@ from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.store.folder import RunFolder
 from fedpriv.runs.store.public_ids import id_keys
 from fedpriv.runs.store.run_store import RunStore
-from fedpriv.runs.tasks.classification.sources import record_caveat
 from fedpriv.runs.tasks.exporting import create_folder
 from fedpriv.runs.tasks.family import (
     AnalysisUsers,
@@ -42,7 +41,7 @@ class OwnTaskFamily(TaskFamily):
         if run.settings.holdout.score_on == "validation":
             task = task.scored_on_validation()
         if task.has_made_up_users:
-            record_caveat(run, "partition")
+            run.add_caveat("partition")
         return OwnTaskData(task)
 
     def can_validate(self, settings: Settings, inputs: Inputs) -> bool:

@@ -20,7 +20,7 @@ from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.store.folder import RunFolder
 from fedpriv.runs.store.run_store import RunStore
 from fedpriv.runs.tasks.classification import presets
-from fedpriv.runs.tasks.classification.sources import has_test_data, record_caveat
+from fedpriv.runs.tasks.classification.sources import has_test_data
 from fedpriv.runs.tasks.family import Inputs, Metric, OnRows, StoredModel, TaskData, TaskFamily
 from fedpriv.runs.tasks.survey import Survey
 from fedpriv.runs.tasks.text.corpus import tokens_per_round
@@ -62,7 +62,7 @@ class ClassificationFamily(TaskFamily):
 
     def open_data(self, run: RunStore, inputs: Inputs, on_rows: OnRows) -> TaskData:
         if run.settings.benchmark.partition is not None:
-            record_caveat(run, "partition")
+            run.add_caveat("partition")
         return self._open(run, inputs, on_rows)
 
     def defaults(self, given: Mapping[str, Any], *, after_public: bool) -> dict[str, Any]:

@@ -15,7 +15,7 @@ from fedpriv.runs.store.ancestry import lineage, origins
 from fedpriv.runs.store.manifest import Manifest
 from fedpriv.runs.store.public_ids import NO_KEYS, Keys
 from fedpriv.runs.store.run_store import RunStore, Status
-from fedpriv.runs.tasks.classification.sources import Sources, record_caveat, training_sources
+from fedpriv.runs.tasks.classification.sources import Sources, training_sources
 from fedpriv.runs.tasks.revisions import at_revisions
 
 _CHANCE_COPIES = 0.05  # the share of test images that may equal training images by accident
@@ -92,7 +92,7 @@ def check_overlap(run: RunStore, training: Side, test: Side, where: str = "") ->
             "so that `held_out` users are scored. To repeat a published figure, set "
             "`noise_multiplier` to 0, or give `allow_test_overlap`, which voids the guarantee."
         )
-    record_caveat(run, "test-overlap")
+    run.add_caveat("test-overlap")
 
 
 def _evidence(training: Side, test: Side) -> str | None:
@@ -127,7 +127,7 @@ def _doubt(training: Side, test: Side) -> str | None:
 
 def _assume_apart(run: RunStore, cause: str) -> None:
     warn(f"{cause} ε does not hold for anyone who both trains and is in the test data.")
-    record_caveat(run, "unnamed-test")
+    run.add_caveat("unnamed-test")
 
 
 def _has_same_data(run: RunStore, earlier: Manifest) -> bool:

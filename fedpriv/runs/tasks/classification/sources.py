@@ -10,7 +10,7 @@ from fedpriv.data import hub
 from fedpriv.data.origin import ReadOptions
 from fedpriv.errors import InputError
 from fedpriv.runs.config.settings import Settings
-from fedpriv.runs.store.run_store import RunStore, Status
+from fedpriv.runs.store.run_store import RunStore
 from fedpriv.runs.tasks.family import Inputs
 from fedpriv.runs.tasks.revisions import pinned
 from fedpriv.runs.tasks.text.corpus import read_options
@@ -79,14 +79,6 @@ def reading_test_data() -> Iterator[None]:
         yield
     except InputError as error:
         raise InputError(f"In the test data: {error}".replace("`split`", "`test_split`")) from None
-
-
-def record_caveat(run: RunStore, code: str) -> None:
-    """Add a caveat to the run, and so to all of its charges from now on."""
-    if code not in run.manifest.caveats:
-        run.record(caveats=sorted([*run.manifest.caveats, code]))
-        if run.status is not Status.NEW:
-            run.save_manifest()
 
 
 def _parts(items: Sequence[Any], part: str, options: ReadOptions) -> list[Any]:
