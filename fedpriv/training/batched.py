@@ -21,7 +21,7 @@ from fedpriv.training.cloning import Cloner
 from fedpriv.training.local import LocalTask, TorchTrainer, preserved_generators, seed_generators
 from fedpriv.training.parameters import trainable
 from fedpriv.training.recipe import Job, Recipe
-from fedpriv.training.user_data import count_examples, take_batch
+from fedpriv.training.user_data import count_examples
 
 Stacks = dict[str, torch.Tensor]  # tensors by name, with users as the first dimension
 
@@ -142,10 +142,9 @@ class BatchedTrainer(TorchTrainer):
 
     def _batches(self, job: Job, recipe: Recipe) -> list[Any]:
         user, rng = job
-        data = self._task.user_data(user)
-        plan = recipe.batches(count_examples(data), rng)
+        batches = self._task.user_batches(user, recipe, rng)
         seed_generators(rng)  # for a Dataset's own augmentation
-        return [take_batch(data, indices) for indices in plan]
+        return list(batches)
 
 
 def _stack(tensors: Stacks, users: int) -> Stacks:

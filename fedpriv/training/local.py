@@ -18,7 +18,7 @@ from fedpriv.training.cloning import Cloner
 from fedpriv.training.failures import WorkerError
 from fedpriv.training.parameters import trainable
 from fedpriv.training.recipe import Job, Recipe, one_by_one
-from fedpriv.training.user_data import count_examples, take_batch
+from fedpriv.training.user_data import take_batch
 
 
 class LocalTask(Protocol):
@@ -34,6 +34,11 @@ class LocalTask(Protocol):
 
     def user_data(self, user: int) -> Any:
         """Return the user's examples."""
+
+    def user_batches(
+        self, user: int, recipe: Recipe, rng: np.random.Generator, device: str = "cpu"
+    ) -> Sequence[Any]:
+        """Return the batch of each of the user's steps."""
 
     def user_size(self, user: int) -> int:
         """Return the amount of data that the user's weight is computed from."""
@@ -139,11 +144,10 @@ class TorchTrainer:
 
     def first_step(self, user: int, recipe: Recipe) -> tuple[Cloner[Any], Any]:
         """Return a Cloner of (model, loss), and the user's first batch."""
-        data, rng = self._task.user_data(user), np.random.default_rng(0)
+        rng = np.random.default_rng(0)
         with preserved_generators():
             seed_generators(rng)
-            indices = recipe.batches(count_examples(data), rng)[0]
-            return self._clone, take_batch(data, indices, self._device)
+            return self._clone, self._task.user_batches(user, recipe, rng, self._device)[0]
 
     def _update(
         self, start: NDArray[np.float32], user: int, recipe: Recipe, rng: np.random.Generator
@@ -173,10 +177,9 @@ class TorchTrainer:
         user: int,
         recipe: Recipe,
         rng: np.random.Generator,
-        method: Callable[[LocalCopy, Batches, Recipe], list[torch.Tensor]],
+        method: Callable[[LocalCopy, Sequence[Any], Recipe], list[torch.Tensor]],
     ) -> Update:
-        data = self._task.user_data(user)
-        batches = Batches(data, recipe.batches(count_examples(data), rng), self._device)
+        batches = self._task.user_batches(user, recipe, rng, self._device)
         seed_generators(rng)
         origins = self._split_start(start)
         # A forward pass can leave data in buffers, frozen weights or plain attributes, of the model
@@ -200,7 +203,7 @@ class TorchTrainer:
         ]
 
 
-def _run_sgd(own: LocalCopy, batches: Batches, recipe: Recipe) -> list[torch.Tensor]:
+def _run_sgd(own: LocalCopy, batches: Sequence[Any], recipe: Recipe) -> list[torch.Tensor]:
     """Train by plain SGD, and return the trained weights."""
     for step, batch in enumerate(batches, start=1):
         _, gradients = own.loss_and_gradients(batch)

@@ -5,6 +5,7 @@ import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -14,9 +15,9 @@ from fedpriv.training.cloning import Cloner
 from fedpriv.training.hooks.copies import HookCopies
 from fedpriv.training.hooks.spec import Hooks
 from fedpriv.training.hooks.trainers import HookedTrainer, TransformedTrainer
-from fedpriv.training.local import TorchTrainer
+from fedpriv.training.local import Batches, TorchTrainer
 from fedpriv.training.per_user import HeldOutUsers
-from fedpriv.training.recipe import Trainer
+from fedpriv.training.recipe import Recipe, Trainer
 from fedpriv.training.user_data import Collate, CollatedExamples, count_examples
 from fedpriv.training.users import (
     Users,
@@ -108,6 +109,13 @@ class Task:
         if self._fresh_collate is None or data is None:
             return data
         return CollatedExamples(data, self._fresh_collate)
+
+    def user_batches(
+        self, user: int, recipe: Recipe, rng: np.random.Generator, device: str = "cpu"
+    ) -> Sequence[Any]:
+        """Return the batch of each of the user's steps."""
+        data = self.user_data(user)
+        return Batches(data, recipe.batches(count_examples(data), rng), device)
 
     def user_size(self, user: int) -> int:
         """Return the amount of data that the user's weight is computed from."""

@@ -1,6 +1,6 @@
 """The trainers that run hooks."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -14,7 +14,7 @@ from fedpriv.privacy.clipping import Update
 from fedpriv.training.failures import leaving_out_failed_user
 from fedpriv.training.hooks.copies import Functions, HookCopies, apply_transform, blaming
 from fedpriv.training.hooks.spec import Hooks
-from fedpriv.training.local import Batches, LocalCopy, LocalTask, TorchTrainer, clip_in_place
+from fedpriv.training.local import LocalCopy, LocalTask, TorchTrainer, clip_in_place
 from fedpriv.training.parameters import trainable
 from fedpriv.training.recipe import ChunkTrainer, Job, Recipe, Trainer, one_by_one
 
@@ -62,7 +62,7 @@ def build_optimizer(
 
 
 def _run_optimizer(
-    function: Callable[..., Any], own: LocalCopy, batches: Batches, recipe: Recipe
+    function: Callable[..., Any], own: LocalCopy, batches: Sequence[Any], recipe: Recipe
 ) -> list[torch.Tensor]:
     with blaming("client_optimizer"):
         optimizer: Any = build_optimizer(function, own.stepped_parameters())
@@ -91,7 +91,7 @@ def _set_gradients(own: LocalCopy, batch: Any, l2_penalty: float) -> torch.Tenso
 
 
 def _run_local_update(
-    function: Callable[..., Any], own: LocalCopy, batches: Batches, recipe: Recipe
+    function: Callable[..., Any], own: LocalCopy, batches: Sequence[Any], recipe: Recipe
 ) -> list[torch.Tensor]:
     names = list(trainable(own.model))
     # Rounding the start to 16 bits is no part of the user's update.
