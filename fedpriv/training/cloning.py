@@ -1,31 +1,15 @@
 """Fresh copies of a model or a hook, several times faster than `copy.deepcopy` makes them."""
 
 import copy
-import functools
 import io
 import pickle
-import random
-import sys
 import types
 from collections.abc import Callable, Iterable
 from typing import Any, Generic, TypeVar
 
-import cloudpickle
-import numpy as np
 import torch
 
-from fedpriv.training.own_code import is_own_code
-
 Original = TypeVar("Original")
-
-_CachedFunction: Any = type(functools.cache(print))
-# How to make each kind of random generator from a seed.
-_GENERATORS: dict[type, Callable[[int], Any]] = {
-    np.random.Generator: np.random.default_rng,
-    np.random.RandomState: np.random.RandomState,
-    random.Random: random.Random,
-    torch.Generator: lambda seed: torch.Generator().manual_seed(seed),
-}
 
 
 class _StructurePickler(pickle.Pickler):
@@ -38,47 +22,6 @@ class _StructurePickler(pickle.Pickler):
             return None
         self.parts[id(part)] = part
         return id(part)
-
-
-class _FunctionPickler(cloudpickle.Pickler):  # type: ignore[misc]
-    """Also pickles the user's own functions, with their closures and the globals that they use."""
-
-    parts: dict[int, Any]
-
-    def persistent_id(self, part: Any) -> int | None:
-        if not isinstance(part, torch.Tensor | type | types.ModuleType):
-            return None
-        self.parts[id(part)] = part
-        return id(part)
-
-    def reducer_override(self, part: Any) -> Any:
-        if type(part) in _GENERATORS:  # or every user would draw the same numbers, in every round
-            return _new_generator, (type(part),)
-        if isinstance(part, _CachedFunction) and _has_own_module(
-            part
-        ):  # each copy gets an empty cache
-            return _cached, (part.__wrapped__, part.cache_parameters())
-        if not (isinstance(part, types.FunctionType) and _has_own_module(part)):
-            return super().reducer_override(part)
-        module = sys.modules[part.__module__]
-        cloudpickle.register_pickle_by_value(module)
-        try:
-            return super().reducer_override(part)
-        finally:
-            cloudpickle.unregister_pickle_by_value(module)
-
-
-def _has_own_module(function: Any) -> bool:
-    module = sys.modules.get(function.__module__)
-    return module is not None and is_own_code(module)
-
-
-def _new_generator(kind: type) -> Any:
-    return _GENERATORS[kind](int(torch.randint(2**32, (), device="cpu")))
-
-
-def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
-    return functools.lru_cache(**parameters)(function)
 
 
 class _StructureUnpickler(pickle.Unpickler):
@@ -102,7 +45,7 @@ class Cloner(Generic[Original]):
         except Exception:  # such as a parametrised layer, which only deepcopy can copy
             self._structure = b""
 
-    def _pickle(self, kind: type[_StructurePickler | _FunctionPickler]) -> None:
+    def _pickle(self, kind: Callable[[io.BytesIO], Any]) -> None:
         pickler = kind(stream := io.BytesIO())
         self._parts = pickler.parts = {}
         pickler.dump(self._original)
@@ -126,8 +69,11 @@ class FunctionCloner(Cloner[Original]):
     """Copies functions too. Only classes and modules are shared between the copies."""
 
     def __init__(self, original: Original) -> None:
+        # Not at the top: training without hooks needs only torch and numpy.
+        from fedpriv.training.function_pickler import FunctionPickler
+
         self._original = original
-        self._pickle(_FunctionPickler)
+        self._pickle(FunctionPickler)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy travels by value. A worker would import the original, without later changes.

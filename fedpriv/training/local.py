@@ -133,14 +133,23 @@ class TorchTrainer:
     ) -> Update:
         """Run the recipe on the user's data, and return the trained weights minus `start`."""
         with preserved_generators():
-            return self._update(start, user, recipe, rng)
+            return self._update(start, user, recipe, rng).cpu().numpy()
 
     def updates(
         self, start: NDArray[np.float32], jobs: list[Job], recipe: Recipe
     ) -> Iterator[tuple[int, Update]]:
         """Yield (user, update) for every job that does not fail."""
+        for users, stack in self.stacked_updates(start, jobs, recipe):
+            yield from zip(users, stack.cpu().numpy(), strict=True)
+
+    def stacked_updates(
+        self, start: NDArray[np.float32], jobs: list[Job], recipe: Recipe
+    ) -> Iterator[tuple[list[int], torch.Tensor]]:
+        """Like `updates`, but leave them on the device, as (users, [users, parameters])."""
+        on_device: Any = torch.as_tensor(start, device=self._device)
         with preserved_generators():
-            yield from one_by_one(self._update, start, jobs, recipe)
+            for user, update in one_by_one(self._update, on_device, jobs, recipe):
+                yield [user], update[None]
 
     def first_step(self, user: int, recipe: Recipe) -> tuple[Cloner[Any], Any]:
         """Return a Cloner of (model, loss), and the user's first batch."""
@@ -151,7 +160,7 @@ class TorchTrainer:
 
     def _update(
         self, start: NDArray[np.float32], user: int, recipe: Recipe, rng: np.random.Generator
-    ) -> Update:
+    ) -> torch.Tensor:
         try:
             return self._compute_update(start, user, recipe, rng)
         except Exception:
@@ -168,7 +177,7 @@ class TorchTrainer:
 
     def _compute_update(
         self, start: NDArray[np.float32], user: int, recipe: Recipe, rng: np.random.Generator
-    ) -> Update:
+    ) -> torch.Tensor:
         return self._train_user(start, user, recipe, rng, _run_sgd)
 
     def _train_user(
@@ -178,7 +187,7 @@ class TorchTrainer:
         recipe: Recipe,
         rng: np.random.Generator,
         method: Callable[[LocalCopy, Sequence[Any], Recipe], list[torch.Tensor]],
-    ) -> Update:
+    ) -> torch.Tensor:
         batches = self._task.user_batches(user, recipe, rng, self._device)
         seed_generators(rng)
         origins = self._split_start(start)
@@ -190,13 +199,13 @@ class TorchTrainer:
         with torch.enable_grad():
             weights = method(LocalCopy(model, loss, parameters, origins), batches, recipe)
         torch._foreach_sub_(weights, origins)
-        return (
-            torch.cat([change.reshape(-1) for change in weights]).to("cpu", torch.float32).numpy()
-        )
+        return torch.cat([change.reshape(-1) for change in weights]).float()
 
     def _split_start(self, start: NDArray[np.float32]) -> list[torch.Tensor]:
         """Return the round's model as tensors like the trainable parameters, in 32 bits or more."""
-        parts = torch.from_numpy(start).to(self._device).split([p.numel() for p in self._trainable])
+        parts = torch.as_tensor(start, device=self._device).split(
+            [p.numel() for p in self._trainable]
+        )
         return [
             part.view_as(like).to(torch.promote_types(like.dtype, torch.float32))
             for part, like in zip(parts, self._trainable, strict=True)
@@ -246,6 +255,9 @@ def clip_in_place(
     parameters: list[torch.Tensor], origins: list[torch.Tensor], clipping: Clipping
 ) -> None:
     """Set the parameters to origin + Clip(parameters - origin)."""
+    if not parameters[0].is_cpu:
+        _clip_without_waiting(parameters, origins, clipping)
+        return
     changes = (change.reshape(-1).float() for change in torch._foreach_sub(parameters, origins))
     squares = [float(change @ change) for change in changes]
     for tensors, bound in clipping.bounds([1] * len(parameters)):
@@ -253,3 +265,14 @@ def clip_in_place(
         if norm > bound:
             for parameter, origin in zip(parameters[tensors], origins[tensors], strict=True):
                 parameter.lerp_(origin, 1 - bound / norm)
+
+
+def _clip_without_waiting(
+    parameters: list[torch.Tensor], origins: list[torch.Tensor], clipping: Clipping
+) -> None:
+    """Clip without reading a norm on the host, which would leave a GPU idle after every step."""
+    norms = torch.stack(torch._foreach_norm(torch._foreach_sub(parameters, origins)))
+    for tensors, bound in clipping.bounds([1] * len(parameters)):
+        back = (1 - bound / norms[tensors].norm()).clamp(min=0)
+        for parameter, origin in zip(parameters[tensors], origins[tensors], strict=True):
+            parameter.lerp_(origin, back.to(parameter.dtype))

@@ -61,6 +61,15 @@ def take_batch(data: Any, indices: NDArray[np.intp], device: str = "cpu") -> Any
     return _stacked(_examples(data, indices))
 
 
+def is_plain_arrays(data: Any) -> bool:
+    """Say whether a user's columns are all tensors or arrays of numbers, so a batch is rows."""
+    columns = _columns(data)
+    return columns is not None and all(
+        torch.is_tensor(column) or (isinstance(column, np.ndarray) and column.dtype.kind in "biuf")
+        for column in columns
+    )
+
+
 def is_hugging_face(data: Any) -> bool:
     """Say whether this is a datasets.Dataset."""
     return hasattr(type(data), "with_format") and hasattr(type(data), "select")

@@ -216,6 +216,7 @@ def test_any_error_is_the_workers_if_it_leaves_the_gpu_broken(regression, monkey
     trainer = regression().trainer(nn.Linear(2, 1), backend)
     trainer._device = "cuda"
     monkeypatch.setattr(trainer, "_split_start", lambda start: 1 / 0)
+    monkeypatch.setattr(torch, "as_tensor", lambda start, device: start)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (1 << 30, 1 << 30))
     monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
     work = np.zeros(3, np.float32), [(0, np.random.default_rng(0))], RECIPE

@@ -33,10 +33,13 @@ class HookedTrainer(TorchTrainer):
 
     def _compute_update(
         self, start: NDArray[np.float32], user: int, recipe: Recipe, rng: np.random.Generator
-    ) -> Update:
+    ) -> torch.Tensor:
         with self._copies.for_user(rng.spawn(1)[0]) as functions:
             update = self._train_user(start, user, recipe, rng, self._method(functions, recipe))
-            return apply_transform(functions, update)
+            if "update_transform" not in functions:
+                return update
+            transformed = apply_transform(functions, update.cpu().numpy())
+            return torch.from_numpy(transformed).to(update.device)
 
     def _method(self, functions: Functions, recipe: Recipe) -> Callable[..., list[torch.Tensor]]:
         if "local_update" in functions:
