@@ -4,12 +4,44 @@ import copy
 import io
 import pickle
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
 import torch
+from torch import nn
 
 Original = TypeVar("Original")
+
+
+def copy_model(model: Original) -> Original:
+    """Return a deep copy of a module, or a tuple with modules. Frozen weights are copied lazily."""
+    return copy.deepcopy(model, _copies_on_write(_frozen_weights(model)))
+
+
+def _frozen_weights(model: Any) -> list[nn.Parameter]:
+    parts = model if isinstance(model, tuple) else [model]
+    return [
+        weight
+        for module in parts
+        if isinstance(module, nn.Module)
+        for weight in module.parameters()
+        if type(weight) is nn.Parameter and weight.layout == torch.strided
+        if not weight.requires_grad and weight.numel()
+    ]
+
+
+def _copies_on_write(weights: Iterable[nn.Parameter]) -> dict[int, Any]:
+    """Return, by the id of each weight, a copy that takes no memory until it is written to.
+
+    torch then moves the writer to memory of its own, whether the write comes through an in-place
+    operation, `.data` or numpy. So a copy is as separate from the original as a real one.
+    """
+    copies = {}
+    for weight in weights:
+        with suppress(RuntimeError):  # memory that is not torch's own, such as a mapped file's
+            copies[id(weight)] = nn.Parameter(torch._lazy_clone(weight), requires_grad=False)
+    return copies
 
 
 class _StructurePickler(pickle.Pickler):
@@ -31,15 +63,22 @@ class _StructureUnpickler(pickle.Unpickler):
     copies: dict[int, Any]
 
     def persistent_load(self, key: int) -> Any:
+        if key in self.copies:
+            return self.copies[key]
         part = self.parts[key]
         return copy.deepcopy(part, self.copies) if isinstance(part, torch.Tensor) else part
 
 
 class Cloner(Generic[Original]):
-    """Pickles an object's structure once, and returns a deep copy of the object on each call."""
+    """Pickles an object's structure once, and returns a deep copy of the object on each call.
+
+    If the object is a module or a tuple with modules, their frozen weights are copied on write.
+    """
+
+    _frozen: Sequence[nn.Parameter] = ()
 
     def __init__(self, original: Original) -> None:
-        self._original = original
+        self._original, self._frozen = original, _frozen_weights(original)
         try:
             self._pickle(_StructurePickler)
         except Exception:  # such as a parametrised layer, which only deepcopy can copy
@@ -57,6 +96,7 @@ class Cloner(Generic[Original]):
     def __call__(self, replaced: Iterable[tuple[torch.Tensor, torch.Tensor]] = ()) -> Original:
         """Return a copy, with the given (original, substitute) tensors exchanged."""
         copies = {id(original): substitute for original, substitute in replaced}
+        copies |= _copies_on_write(weight for weight in self._frozen if id(weight) not in copies)
         if not self._structure:
             return copy.deepcopy(self._original, copies)
         unpickler = _StructureUnpickler(io.BytesIO(self._structure))

@@ -1,6 +1,5 @@
 """One user's update by PyTorch's autograd, for any model."""
 
-import copy
 import math
 import random
 from collections.abc import Callable, Iterator, Sequence, Sized
@@ -14,7 +13,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from fedpriv.privacy.clipping import Clipping, Update
-from fedpriv.training.cloning import Cloner
+from fedpriv.training.cloning import Cloner, copy_model
 from fedpriv.training.failures import WorkerError
 from fedpriv.training.parameters import trainable
 from fedpriv.training.recipe import Job, Recipe, one_by_one
@@ -115,7 +114,7 @@ class TorchTrainer:
     def __init__(self, task: LocalTask, model: nn.Module, device: str = "cpu") -> None:
         self._task, self._device = task, device
         self.backend = "pytorch" if device == "cpu" else f"pytorch-{device}"
-        model, loss = copy.deepcopy((model, task.loss))
+        model, loss = copy_model((model, task.loss))
         model.train().to(device)
         self._clone = Cloner((model, loss))
         self._trainable = list(trainable(model).values())

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import nn
 
 from fedpriv.errors import InputError
+from fedpriv.training.cloning import copy_model
 from fedpriv.training.constraints import bound_embeddings
 from fedpriv.training.layers import check_layers, check_statistics
 from fedpriv.training.layout import Arrays
@@ -51,7 +52,8 @@ def check_model(model: object) -> nn.Module:
     if not all(parameter.is_floating_point() for parameter in parameters):
         raise InputError("The model has complex parameters; store them as pairs of real ones.")
     try:
-        model, in_training = copy.deepcopy(model), copy.deepcopy(model)
+        model = copy.deepcopy(model)  # in full, since the caller may hold arrays of its memory
+        in_training = copy_model(model)
     except Exception as error:
         raise InputError(
             f"The model cannot be copied ({error}), and every user needs their own. Keep files, "

@@ -3,6 +3,7 @@
 import json
 import math
 
+import numpy as np
 import peft
 import pytest
 import tokenizers
@@ -13,8 +14,12 @@ from safetensors.torch import load_file
 import fedpriv
 from fedpriv.data.vocabulary import FIRST_WORD
 from fedpriv.nextword.metrics import evaluate
+from fedpriv.nextword.model import next_word_loss
 from fedpriv.nextword.pretrained import CausalLM, Subwords
 from fedpriv.nextword.sequences import cut_sequences
+from fedpriv.privacy.clipping import Clipping
+from fedpriv.training.parameters import check_model
+from fedpriv.training.recipe import Recipe
 
 
 @pytest.fixture(scope="module")
@@ -69,6 +74,32 @@ def test_with_lora_only_the_adapters_travel_and_are_noised_and_stored(settings, 
     assert torch.equal(run.model.network.get_input_embeddings().weight, original)
     assert run.metrics["perplexity"] < 0.8 * run.summary["initial_metrics"]["perplexity"]
     assert fedpriv.simulate(out=run.out, resume=True).summary == run.summary
+
+
+def test_a_lora_worker_holds_one_copy_of_the_frozen_weights_for_all_its_users(gpt):
+    def addresses(net):
+        frozen = (weight for weight in net.parameters() if not weight.requires_grad)
+        return [torch._C._data_address(weight) for weight in frozen]  # data_ptr() would copy
+
+    def loss(net, batch):
+        used.append(net)
+        return next_word_loss(net, batch)
+
+    model, ids, used = CausalLM(str(gpt), 2, 8), torch.randint(FIRST_WORD, 99, (4, 8)), []
+    model = check_model(model)
+    trainer = fedpriv.Task(lambda: model, [(ids, ids)] * 2, loss).trainer(model)
+    recipe = Recipe(
+        client_lr=0.1,
+        batch_size=2,
+        local_epochs=1,
+        single_step=False,
+        clipping=Clipping(1.0),
+        clip_every_batch=True,
+    )
+    for user in range(2):
+        assert trainer.update(np.ones(512, np.float32), user, recipe, np.random.default_rng()).any()
+    assert used[0] is not used[-1]
+    assert addresses(used[0]) == addresses(used[-1]) == addresses(model) != []
 
 
 def test_a_whole_model_is_fine_tuned_and_predicts(settings, cli):

@@ -97,6 +97,36 @@ def test_an_update_does_not_depend_on_who_was_trained_before():
     assert updates(task, users=[0, 1])[1] == updates(task, users=[1])[0] == 3
 
 
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda weight, value: weight.add_(value),
+        lambda weight, value: weight.data[0].add_(value),
+        lambda weight, value: np.add.at(weight.numpy(), 0, value),
+        lambda weight, value: torch.from_dlpack(weight).add_(value),
+        lambda weight, value: weight.share_memory_().add_(value),
+    ],
+)
+def test_a_frozen_weight_that_one_user_writes_to_is_as_before_for_the_next(write):
+    def loss(net, batch):
+        write(net.frozen, float(batch))
+        return -(net.weight * net.frozen).sum()
+
+    task = fedpriv.Task(Hoarder, [torch.full((1, 1), 100.0), torch.ones(1, 1)], loss)
+    assert updates(task, users=[0, 1, 0]) == [100, 1, 100]
+
+
+def test_a_frozen_weight_in_numpys_memory_is_copied_too():
+    def model():
+        net = Hoarder()
+        net.frozen.data = torch.from_numpy(np.zeros(1, np.float32))
+        return net
+
+    data = [torch.full((1, 1), 100.0), torch.ones(1, 1)]
+    task = fedpriv.Task(model, data, lambda net, batch: -net(batch).sum())
+    assert updates(task, users=[0, 1])[1] == 3
+
+
 def test_a_loss_object_starts_afresh_for_every_user():
     class Loss:
         seen = 0
