@@ -49,7 +49,7 @@ class PhrasePlanter(Runtime):
                 prefixes[int(user)] += [phrase] * repetitions
         planted = PlantedSequences(task.users, prefixes)
         initialization = workload.settings.architecture.initialization
-        task = LstmTask(task.shape, initialization, planted, None)
+        task = LstmTask(task.shape, initialization, planted, None, task.sampler)
         return self.inner.prepare(replace(workload, task=task))
 
     def exposures(self, model: nn.Module) -> list[dict[str, Any]]:

@@ -74,6 +74,7 @@ class SettingKeywords(TypedDict, total=False):
     batch_size: int | None
     local_epochs: int | None
     l2_penalty: float | None
+    sampled_softmax: int | None
     fedsgd_data: Literal["all", "batch"] | str | None
     server_optimizer: str | Callable[..., Any] | None
     server_lr: float | None

@@ -12,7 +12,8 @@ from fedpriv.data.images.pixels import ImageSize
 from fedpriv.data.vocabulary import Vocabulary
 from fedpriv.deploy.own_data import OwnData
 from fedpriv.errors import InputError
-from fedpriv.nextword.kernel import NativeTrainer, available_builds
+from fedpriv.nextword.kernel import available_builds, native_trainer
+from fedpriv.nextword.sampled_softmax import sampler_for
 from fedpriv.nextword.sequences import UserSequences
 from fedpriv.runs.tasks.text.lstm_shape import read_description
 from fedpriv.training.hooks.spec import Hooks
@@ -53,11 +54,12 @@ class _Words(DescribedModel):
         store, own = data.text(Vocabulary(facts["words"], facts["language"]))
         _require_enough(store.lengths()[own[0]], facts, "words")
         users = UserSequences(store, own, facts["most"], shape.unroll)
+        sampler = sampler_for(shape.vocabulary, facts.get("sampled_softmax"))
         if not hooks.names and (builds := available_builds()):
-            return NativeTrainer(users, shape, builds[0])
+            return native_trainer(users, shape, builds[0], sampler)
         from fedpriv.nextword.task import LstmTask
 
-        task = LstmTask(shape, "pytorch", users, None)
+        task = LstmTask(shape, "pytorch", users, None, sampler)
         return task.trainer_with(hooks, task.model(), "pytorch")
 
 

@@ -5,6 +5,7 @@ import dataclasses
 import importlib.util
 import math
 import weakref
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -12,10 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fedpriv.errors import InputError
-from fedpriv.nextword.sequences import UserSequences
+from fedpriv.nextword.sampled_softmax import SampledBatch, TouchedRows, WordSampler
+from fedpriv.nextword.sequences import Pair, UserSequences
 from fedpriv.nextword.shape import ModelShape
-from fedpriv.privacy.clipping import Update
-from fedpriv.training.recipe import Recipe
+from fedpriv.privacy.updates import SparseUpdate, Update, dense
+from fedpriv.training.recipe import Job, Recipe, one_by_one
 
 _LANES = {"avx512": 16, "avx2": 8, "portable": 4}  # floats in a vector; fastest build first
 BFLOAT16 = "bfloat16"  # the build that rounds the operands of matrix products; never a default
@@ -41,6 +43,13 @@ class _Job(ctypes.Structure):
         ("clip_norm", ctypes.c_float),
         ("per_layer", ctypes.c_bool),
         ("new_start", ctypes.c_bool),
+    ]
+
+
+class _Samples(ctypes.Structure):
+    _fields_ = [
+        ("row_count", ctypes.c_int64),
+        *((name, ctypes.c_void_p) for name in ("rows", "sizes", "positions", "offsets")),
     ]
 
 
@@ -79,34 +88,59 @@ class Kernel:
         # Units added with zero weights have zero outputs and gradients, so they change nothing.
         self._positions = None if padded == shape else _positions(shape, padded)
         self._start, self._update = (_aligned_zeros(sum(padded.layout.sizes)) for _ in range(2))
+        self._padded_width = padded.embedding
         self._loaded: NDArray[np.float32] | None = None
 
         library.fedpriv_create.restype = ctypes.c_void_p
-        library.fedpriv_train.restype = ctypes.c_bool
         created = library.fedpriv_create(ctypes.byref(_Shape(**dataclasses.asdict(padded))))
         self._library, self._handle = library, ctypes.c_void_p(created)
         weakref.finalize(self, library.fedpriv_destroy, self._handle)
 
-    def train(
-        self,
-        start: NDArray[np.float32],
-        batches: list[tuple[NDArray[np.int32], NDArray[np.int32]]],
-        recipe: Recipe,
-    ) -> Update:
+    def train(self, start: NDArray[np.float32], batches: Sequence[Pair], recipe: Recipe) -> Update:
         """Take a step on each (inputs, targets) batch, and return the weights minus `start`.
 
         The result is overwritten by the next call. `start` is copied once and then recognised by
         identity, so it must not be changed in place.
         """
+        _require_below(self._shape.vocabulary, *(side for batch in batches for side in batch))
+        self._run(self._library.fedpriv_train, start, batches, recipe)
+        return self._result(self._shape.vocabulary, recipe)
+
+    def train_sampled(
+        self, start: NDArray[np.float32], batches: list[SampledBatch], recipe: Recipe
+    ) -> SparseUpdate:
+        """Do the same with each batch's softmax over its own words."""
+        for batch in batches:
+            _require_below(len(batch.words), batch.inputs, batch.targets)
+        _require_below(self._shape.vocabulary, *(batch.words for batch in batches))
+        touched = TouchedRows.of(batches)
+        sizes = np.array([len(batch.words) for batch in batches], np.int32)
+        offsets = np.concatenate([batch.offsets for batch in batches], dtype=np.float32)
+        arrays = (touched.rows, sizes, touched.positions, offsets)
+        samples = _Samples(len(touched.rows), *(array.ctypes.data for array in arrays))
+        pairs = [(batch.inputs, batch.targets) for batch in batches]
+        self._run(self._library.fedpriv_train_sampled, start, pairs, recipe, ctypes.byref(samples))
+        return SparseUpdate(
+            table_shape=(self._shape.vocabulary, self._shape.embedding),
+            rows=touched.rows,
+            values=self._result(len(touched.rows), recipe),
+        )
+
+    def _run(
+        self,
+        function: Any,
+        start: NDArray[np.float32],
+        batches: Sequence[Pair],
+        recipe: Recipe,
+        *arguments: Any,
+    ) -> None:
         sequences = np.array([len(inputs) for inputs, _ in batches], dtype=np.int32)
         inputs, targets = (
             np.concatenate([batch[side].T.ravel() for batch in batches], dtype=np.int32)
             for side in range(2)
         )
-        for words in (inputs, targets):  # the kernel indexes memory with these, unchecked
-            whole = words.size == sequences.sum() * self._shape.unroll and sequences.all()
-            if not (whole and words.min() >= 0 and words.max() < self._shape.vocabulary):
-                raise ValueError("a batch does not fit the model's vocabulary or unroll length")
+        if not inputs.size == targets.size == sequences.sum() * self._shape.unroll:
+            raise ValueError("a batch does not fit the model's unroll length")
         new_start = start is not self._loaded
         if new_start:
             self._start[slice(None) if self._positions is None else self._positions] = start
@@ -120,11 +154,24 @@ class Kernel:
             recipe.clipping.mode == "per-layer",
             new_start,
         )
-        if not self._library.fedpriv_train(self._handle, ctypes.byref(job)):
+        function.restype = ctypes.c_bool
+        if not function(self._handle, ctypes.byref(job), *arguments):
             raise MemoryError("the kernel ran out of memory")
+
+    def _result(self, rows: int, recipe: Recipe) -> Update:
+        """Return the last job's update, in which the embedding has so many rows."""
+        update = self._unpadded_update(rows)
         if recipe.l2_penalty:
-            self._update *= recipe.shrinkage  # the kernel shrinks only between steps
-        return self._update if self._positions is None else self._update[self._positions]
+            update *= recipe.shrinkage  # the kernel shrinks only between steps
+        return update
+
+    def _unpadded_update(self, rows: int) -> Update:
+        absent = (self._shape.vocabulary - rows) * self._padded_width
+        if self._positions is None:
+            return self._update[: len(self._update) - absent]
+        width = self._shape.embedding
+        rest = self._positions[self._shape.vocabulary * width :] - absent
+        return self._update.take(np.concatenate([self._positions[: rows * width], rest]))
 
 
 class NativeTrainer:
@@ -164,9 +211,54 @@ class NativeTrainer:
         self, start: NDArray[np.float32], user: int, recipe: Recipe, rng: np.random.Generator
     ) -> Update:
         """Run the recipe on the user's words, and return the trained weights minus `start`."""
-        inputs, targets = self._users[user]
-        batches = [(inputs[rows], targets[rows]) for rows in recipe.batches(len(inputs), rng)]
-        return self._kernel.train(start, batches, recipe)
+        return self._kernel.train(start, self._users.batches(user, recipe, rng), recipe)
+
+
+class SampledNativeTrainer(NativeTrainer):
+    """Trains with a sampled softmax, and hands on only the embedding's rows that it touched."""
+
+    def __init__(
+        self, users: UserSequences, shape: ModelShape, build: str, sampler: WordSampler
+    ) -> None:
+        super().__init__(users, shape, build)
+        self._sampler = sampler
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._users, self._shape, self._build, self._sampler)
+
+    def update(
+        self, start: NDArray[np.float32], user: int, recipe: Recipe, rng: np.random.Generator
+    ) -> Update:
+        """Run the recipe on the user's words, and return the trained weights minus `start`."""
+        return dense(self._sparse_update(start, user, recipe, rng))
+
+    def updates(
+        self, start: NDArray[np.float32], jobs: list[Job], recipe: Recipe
+    ) -> Iterator[tuple[int, SparseUpdate]]:
+        """Yield (user, update) for every job that does not fail."""
+        return one_by_one(self._sparse_update, start, jobs, recipe)
+
+    def _sparse_update(
+        self, start: NDArray[np.float32], user: int, recipe: Recipe, rng: np.random.Generator
+    ) -> SparseUpdate:
+        batches = self._sampler.sample_each(self._users.batches(user, recipe, rng), rng)
+        return self._kernel.train_sampled(start, batches, recipe)
+
+
+def native_trainer(
+    users: UserSequences, shape: ModelShape, build: str, sampler: WordSampler | None
+) -> NativeTrainer:
+    """Return the trainer for the sampled softmax, or without a sampler for the full one."""
+    if sampler is None:
+        return NativeTrainer(users, shape, build)
+    return SampledNativeTrainer(users, shape, build, sampler)
+
+
+def _require_below(limit: int, *arrays: NDArray[np.int32]) -> None:
+    """Refuse empty arrays and ids out of range: the kernel indexes memory with them, unchecked."""
+    ids = np.concatenate(arrays, axis=None)
+    if not all(array.size for array in arrays) or ids.min() < 0 or ids.max() >= limit:
+        raise ValueError("a batch is empty, or does not fit the model's vocabulary")
 
 
 def _aligned_zeros(size: int) -> NDArray[np.float32]:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from fedpriv.data.store import TokenStore
 from fedpriv.data.vocabulary import PADDING, SENTENCE_START, unpack
+from fedpriv.training.recipe import Recipe
 
 Pair = tuple[NDArray[np.int32], NDArray[np.int32]]
 
@@ -47,6 +48,11 @@ class UserSequences(Sequence[Pair]):
         if isinstance(user, slice):
             return [self[index] for index in range(len(self))[user]]
         return cut_sequences(self._words(user), self._unroll)
+
+    def batches(self, user: int, recipe: Recipe, rng: np.random.Generator) -> list[Pair]:
+        """Return the sequences of each of the user's steps."""
+        inputs, targets = self[user]
+        return [(inputs[rows], targets[rows]) for rows in recipe.batches(len(inputs), rng)]
 
     def tokens(self, user: int) -> int:
         """Return the number of words that the user trains on."""

@@ -1,18 +1,20 @@
 """The next-word models as Tasks."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 from torch import nn
 
-from fedpriv.nextword.kernel import BFLOAT16, NativeTrainer, available_builds
+from fedpriv.nextword.kernel import BFLOAT16, available_builds, native_trainer
 from fedpriv.nextword.model import WordLSTM, next_word_loss
+from fedpriv.nextword.sampled_softmax import WordSampler
+from fedpriv.nextword.sampled_torch import SparseTorchTrainer, padded_tensors, sampled_loss
 from fedpriv.nextword.sequences import UserSequences
 from fedpriv.nextword.shape import ModelShape
-from fedpriv.training.recipe import Trainer
+from fedpriv.training.recipe import Recipe, Trainer
 from fedpriv.training.task import Task
 
 Score = Callable[[nn.Module], dict[str, float]]
@@ -49,17 +51,31 @@ class LstmTask(NextWordTask):
         initialization: str,
         users: UserSequences,
         score: Score | None,
+        sampler: WordSampler | None = None,
     ) -> None:
         shape.require_trainable()
         super().__init__(partial(WordLSTM, shape, initialization), users, score)
-        self.shape = shape
+        self.shape, self.sampler = shape, sampler
+        if sampler is not None:
+            self.loss = sampled_loss
+
+    def user_batches(
+        self, user: int, recipe: Recipe, rng: np.random.Generator, device: str = "cpu"
+    ) -> Sequence[Any]:
+        """Return the batch of each of the user's steps, with the same samples on every backend."""
+        if self.sampler is None:
+            return super().user_batches(user, recipe, rng, device)
+        batches = self.sampler.sample_each(self.users.batches(user, recipe, rng), rng)
+        return [padded_tensors(batch, self.sampler.ranges, device) for batch in batches]
 
     def trainer(self, model: nn.Module, backend: str = "auto", device: str = "cpu") -> Trainer:
         """Return the chosen trainer; by default the fastest that this machine has."""
         if (backend, device) == (BFLOAT16, "cpu"):
-            return NativeTrainer(self.users, self.shape, BFLOAT16)
+            return native_trainer(self.users, self.shape, BFLOAT16, self.sampler)
         if backend in ("auto", "native") and device == "cpu" and (builds := available_builds()):
-            return NativeTrainer(self.users, self.shape, builds[0])
+            return native_trainer(self.users, self.shape, builds[0], self.sampler)
+        if self.sampler is not None and backend in ("auto", "pytorch") and device == "cpu":
+            return SparseTorchTrainer(self.users, self.shape, self.sampler)
         if isinstance(model, WordLSTM) and (backend == "batched" or device != "cpu"):
             model = copy.deepcopy(model)
             model.unrolled = True

@@ -1,21 +1,18 @@
 """Bounding what one user can add to a sum."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from fedpriv.errors import require_choice, require_number
-
-Update = NDArray[np.floating[Any]]  # a model change: all trainable tensors, flattened and joined
+from fedpriv.privacy.updates import SparseUpdate
+from fedpriv.privacy.updates import Update as Update
 
 CLIPPING_MODES = ("flat", "per-layer", "adaptive", "none")
 _MARGIN = 1 - 1e-6  # far more than float64 rounding can add back
-_BLOCK = 32_768  # coordinates widened to float64 at a time, so that they stay in cache
 
 
 @dataclass(frozen=True)
@@ -52,14 +49,14 @@ class ClippedSum:
 
     def __init__(self, clipping: Clipping, sizes: Sequence[int]) -> None:
         self.clipping = clipping
-        self._bounds = clipping.bounds(sizes)
+        self._sizes = list(sizes)
         self.total = np.zeros(sum(sizes))
         self.weight = 0.0
         self.votes = 0.0  # +1/2 for each user who was within the bound, -1/2 for each who was not
         self.nonprivate_users = 0
         self.nonprivate_clipped_users = 0
 
-    def add(self, update: Update, weight: float, vote: float | None = None) -> None:
+    def add(self, update: Update | SparseUpdate, weight: float, vote: float | None = None) -> None:
         """Clip one user's update, then weight it and add it.
 
         A user who has clipped their own update gives their `vote` too.
@@ -69,20 +66,27 @@ class ClippedSum:
         `weight` by w, for some w in [0, 1], and `votes` by at most 1/2. A malformed or non-finite
         update moves none.
         """
-        if update.shape != self.total.shape:
+        update = SparseUpdate.of(update)
+        if not update.fits(len(self.total), self._sizes[0]):
             return
-        norms = [_norm(update[part]) for part, _ in self._bounds]
+        update = update.merged()  # a row listed n times would add sqrt(n) times its apparent norm
+        unlisted = update.table_size - update.listed_size
+        bounds = self.clipping.bounds([self._sizes[0] - unlisted, *self._sizes[1:]])
+        values = update.values.astype(np.float64)
+        with np.errstate(over="ignore", invalid="ignore"):
+            norms = [math.sqrt(values[part] @ values[part]) for part, _ in bounds]
         if not all(map(math.isfinite, norms)):
             return
         weight = _clamp_weight(weight)
         clipped = False
-        for (part, bound), norm in zip(self._bounds, norms, strict=True):
+        for (part, bound), norm in zip(bounds, norms, strict=True):
             scale = weight
             if norm > bound * _MARGIN:
                 clipped = True
                 scale = weight * (bound * _MARGIN / norm)
-            for total, block in zip(_blocks(self.total[part]), _blocks(update[part]), strict=True):
-                total += block if scale == 1 else np.multiply(block, scale, dtype=np.float64)
+            if scale != 1:
+                values[part] *= scale
+        replace(update, values=values).add_to(self.total)
         self.weight += weight
         if vote is None:
             vote = -0.5 if clipped else 0.5
@@ -104,13 +108,3 @@ class ClippedSum:
 
 def _clamp_weight(weight: float) -> float:
     return min(max(weight, 0.0), 1.0) if math.isfinite(weight) else 0.0
-
-
-def _norm(values: Update) -> float:
-    with np.errstate(over="ignore", invalid="ignore"):
-        widened = (block.astype(np.float64) for block in _blocks(values))
-        return math.sqrt(sum(float(block @ block) for block in widened))
-
-
-def _blocks(values: Update) -> Iterator[Update]:
-    return (values[start : start + _BLOCK] for start in range(0, values.size, _BLOCK))

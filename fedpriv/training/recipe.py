@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedpriv.privacy.clipping import Clipping, Update
+from fedpriv.privacy.clipping import Clipping
+from fedpriv.privacy.updates import SparseUpdate, Update
 from fedpriv.training.failures import leaving_out_failed_user
 
 Job = tuple[int, np.random.Generator]  # a user, and the stream for their shuffling and dropout
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,17 +70,17 @@ HealthCheck = Callable[[Trainer], Update]
 
 @runtime_checkable
 class ChunkTrainer(Protocol):
-    """A Trainer that is quicker with many users at a time."""
+    """A Trainer that is quicker with many users at a time, or whose updates may be sparse."""
 
     def updates(
         self, start: NDArray[np.float32], jobs: list[Job], recipe: Recipe
-    ) -> Iterator[tuple[int, Update]]:
+    ) -> Iterator[tuple[int, Update | SparseUpdate]]:
         """Yield (user, update) for every job that does not fail."""
 
 
 def one_by_one(
-    update: Callable[..., Update], start: NDArray[np.float32], jobs: list[Job], recipe: Recipe
-) -> Iterator[tuple[int, Update]]:
+    update: Callable[..., Result], start: NDArray[np.float32], jobs: list[Job], recipe: Recipe
+) -> Iterator[tuple[int, Result]]:
     """Do the jobs with a function like `Trainer.update`, leaving out users who fail."""
     for user, rng in jobs:
         result = None

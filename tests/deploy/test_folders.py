@@ -134,9 +134,9 @@ def test_a_device_enforces_the_limits_from_its_own_record(deploy, tmp_path):
     assert not admits(0, "a third")
 
 
-def local(tmp_path, *paths, user=None, least=1):
+def local(tmp_path, *paths, user=None, least=1, sampled_softmax=None):
     own = OwnData(paths=paths, options=ReadOptions(), user=user, cache=tmp_path / "cache")
-    description = describe_model(SHAPE, Vocabulary(["a", "b"]), least, 100)
+    description = describe_model(SHAPE, Vocabulary(["a", "b"]), least, 100, sampled_softmax)
     return local_data.LocalData(own)(description, NO_HOOKS)
 
 
@@ -163,8 +163,9 @@ def test_other_peoples_rows_are_never_trained_on(tmp_path):
         local(tmp_path, tmp_path / "chat.csv")
 
 
-def test_a_device_without_the_kernel_trains_alike(tmp_path, monkeypatch):
-    (tmp_path / "own.txt").write_text("a b a a b")
+@pytest.mark.parametrize("sampled_softmax", [None, 1])
+def test_a_device_without_the_kernel_trains_alike(tmp_path, monkeypatch, sampled_softmax):
+    (tmp_path / "own.txt").write_text("a c a a c")
     start = np.random.default_rng(0).normal(size=sum(SHAPE.layout.sizes)).astype(np.float32)
     recipe = Recipe(
         client_lr=1,
@@ -174,10 +175,12 @@ def test_a_device_without_the_kernel_trains_alike(tmp_path, monkeypatch):
         clipping=Clipping(9),
         clip_every_batch=False,
     )
-    first = local(tmp_path, tmp_path / "own.txt")
+    first = local(tmp_path, tmp_path / "own.txt", sampled_softmax=sampled_softmax)
     monkeypatch.setattr("fedpriv.deploy.described_models.available_builds", list)
     monkeypatch.setattr("fedpriv.nextword.task.available_builds", list)
-    second = local(tmp_path, tmp_path / "own.txt")
+    second = local(tmp_path, tmp_path / "own.txt", sampled_softmax=sampled_softmax)
     updates = [one.update(start, 0, recipe, np.random.default_rng(0)) for one in (first, second)]
     assert second.backend == "pytorch"
+    full = local(tmp_path, tmp_path / "own.txt").update(start, 0, recipe, np.random.default_rng(0))
+    assert np.allclose(updates[1], full) == (sampled_softmax is None)
     assert updates[0] == pytest.approx(updates[1], abs=1e-4)

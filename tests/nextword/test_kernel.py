@@ -13,8 +13,10 @@ import torch
 from fedpriv.errors import InputError
 from fedpriv.nextword import kernel
 from fedpriv.nextword.model import WordLSTM, next_word_loss
+from fedpriv.nextword.sampled_softmax import WordSampler
 from fedpriv.nextword.shape import ModelShape
 from fedpriv.privacy.clipping import Clipping
+from fedpriv.privacy.updates import dense
 from fedpriv.training.parameters import to_arrays
 from fedpriv.training.recipe import Recipe
 
@@ -62,11 +64,20 @@ def make_model(shape):
     return model
 
 
+def reference_loss(model, batch):
+    """For a sampled batch, the full model's logits of its words."""
+    if len(batch) == 2:
+        return next_word_loss(model, tuple(map(torch.from_numpy, batch)))
+    inputs, targets, words, offsets = map(torch.from_numpy, batch)
+    logits = model(words[inputs])[..., words] + offsets
+    return torch.nn.functional.cross_entropy(logits.mT, targets.long(), ignore_index=0)
+
+
 def autograd_update(model, batches, recipe):
     weights = list(model.double().parameters())
     start = [w.detach().clone() for w in weights]
     for number, batch in enumerate(batches, start=1):
-        loss = next_word_loss(model, tuple(map(torch.from_numpy, batch)))
+        loss = reference_loss(model, batch)
         steps = zip(weights, start, torch.autograd.grad(loss, weights), strict=True)
         update = [(w - s - recipe.client_lr * g).detach() for w, s, g in steps]
         update = [part / (1 + recipe.client_lr * recipe.l2_penalty) for part in update]
@@ -84,11 +95,18 @@ def is_bfloat16(library):
     return kernel.runs_bfloat16() and library is kernel._library(kernel.BFLOAT16)
 
 
-def assert_matches(library, shape, sizes, recipe=RECIPE, model=None, tolerance=None):
+def sampled(shape, batches, words):
+    return WordSampler(shape.vocabulary, words).sample_each(batches, np.random.default_rng(0))
+
+
+def assert_matches(library, shape, sizes, recipe=RECIPE, model=None, tolerance=None, words=None):
     tolerance = tolerance or (1e-2 if is_bfloat16(library) else 1e-4)  # 8 bits against 24
     model, batches = model or make_model(shape), make_batches(shape, sizes)
     start = shape.layout.flatten(to_arrays(model), np.float32)
-    found = shape.layout.split(kernel.Kernel(library, shape).train(start, batches, recipe).copy())
+    train = kernel.Kernel(library, shape).train
+    if words is not None:
+        train, batches = kernel.Kernel(library, shape).train_sampled, sampled(shape, batches, words)
+    found = shape.layout.split(dense(train(start, batches, recipe)))
     for name, expected in shape.layout.split(autograd_update(model, batches, recipe)).items():
         error = np.linalg.norm(found[name] - expected)
         assert error <= tolerance * np.linalg.norm(expected), name
@@ -129,6 +147,38 @@ def test_clipping_after_every_batch(library, mode, every_batch):
         RECIPE, clipping=Clipping(0.05, mode), clip_every_batch=every_batch
     )
     assert_matches(library, SHAPE, [8, 8, 8, 3], recipe)
+
+
+@pytest.mark.parametrize("sizes", [[8], [8, 8, 3], [75, 33]])
+@pytest.mark.parametrize("words", [1, 40, 300])
+def test_the_sampled_softmax(library, sizes, words):
+    assert_matches(library, SHAPE, sizes, words=words)
+
+
+@pytest.mark.parametrize("mode", ["flat", "per-layer"])
+def test_the_sampled_softmax_with_clipping_a_penalty_and_odd_sizes(library, mode):
+    shape = dataclasses.replace(SHAPE, embedding=17, state=5)
+    recipe = dataclasses.replace(RECIPE, l2_penalty=0.3, clipping=Clipping(0.05, mode))
+    assert_matches(library, shape, [4, 4, 4, 3], recipe, words=40)
+
+
+def test_nothing_carries_over_between_users_of_the_sampled_softmax(library):
+    start = SHAPE.layout.flatten(to_arrays(make_model(SHAPE)), np.float32)
+    batches, used = sampled(SHAPE, make_batches(SHAPE, [3, 2]), 40), kernel.Kernel(library, SHAPE)
+    reckless = dataclasses.replace(RECIPE, client_lr=float("inf"))
+    earlier = sampled(SHAPE, make_batches(SHAPE, [50, 7]), 200)
+    assert np.isnan(used.train_sampled(start, earlier, reckless).values).any()
+    fresh = kernel.Kernel(library, SHAPE).train_sampled(start, batches, RECIPE)
+    assert np.array_equal(used.train_sampled(start, batches, RECIPE).values, fresh.values)
+
+
+@pytest.mark.parametrize("part", ["inputs", "targets", "words"])
+def test_ids_outside_a_sample_never_reach_the_kernel(library, part):
+    (batch,) = sampled(SHAPE, make_batches(SHAPE, [2]), 40)
+    getattr(batch, part)[-1] = SHAPE.vocabulary if part == "words" else len(batch.words)
+    start = np.ones(sum(SHAPE.layout.sizes), np.float32)
+    with pytest.raises(ValueError, match="vocabulary"):
+        kernel.Kernel(library, SHAPE).train_sampled(start, [batch], RECIPE)
 
 
 def test_large_logits_and_saturated_gates(library):

@@ -5,6 +5,7 @@ import pytest
 
 from fedpriv.errors import InputError
 from fedpriv.privacy.clipping import ClippedSum, Clipping, user_weight
+from fedpriv.privacy.updates import SparseUpdate, dense
 
 
 def summed(update, weight=1.0, clip_norm=1.0, mode="flat", sizes=None):
@@ -22,6 +23,55 @@ def test_flat_clipping_keeps_the_direction_and_leaves_short_updates_alone():
 def test_per_layer_clipping_gives_each_tensor_an_equal_share():
     total = summed([30.0, 40.0, 0.1], clip_norm=math.sqrt(2), mode="per-layer", sizes=[2, 1])
     assert total.total == pytest.approx([0.6, 0.8, 0.1], rel=2e-6)
+
+
+def sparse(rows, values, table_shape=(3, 2)):
+    return SparseUpdate(table_shape=table_shape, rows=np.array(rows), values=np.float32(values))
+
+
+def summed_sparse(update, mode="flat"):
+    total = ClippedSum(Clipping(1.0, mode), [6, 1])
+    total.add(update, 1.0)
+    return total
+
+
+def test_a_sparse_update_lands_on_its_rows():
+    total = summed_sparse(sparse([2, 0], [3, 0, 0, 4, 12])).total
+    assert total == pytest.approx(np.array([0, 4, 0, 0, 3, 0, 12]) / 13, rel=2e-6)
+
+
+def test_a_row_that_is_listed_again_and_again_cannot_pass_the_bound():
+    update = sparse([1] * 100, [0.09, 0] * 100 + [0])  # of norm 0.9 as listed, and 9 in truth
+    assert summed_sparse(update).total == pytest.approx([0, 0, 1, 0, 0, 0, 0], rel=2e-6)
+
+
+@pytest.mark.parametrize("mode", ["flat", "per-layer", "none"])
+@pytest.mark.parametrize("rows", [[0, 2], [2, 2, 1], [0, 1, 2]])
+def test_a_sparse_update_adds_what_its_dense_form_adds(mode, rows):
+    values = np.float32(np.random.default_rng(0).standard_normal(2 * len(rows) + 1))
+    table = sum(np.outer(np.eye(3)[row], values[2 * i : 2 * i + 2]) for i, row in enumerate(rows))
+    whole = np.append(table, values[-1])
+    assert dense(sparse(rows, values)) == pytest.approx(whole)
+    expected = summed_sparse(whole, mode).total
+    assert summed_sparse(sparse(rows, values), mode).total == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        sparse([-1, 2], [1, 1, 1, 1, 1]),  # the same row under two names
+        sparse([3], [1, 1, 1]),
+        sparse([0.5], [1, 1, 1]),
+        sparse([[0]], [1, 1, 1]),
+        sparse([0], [1, 1]),
+        sparse([0], [1], table_shape=(7, 1)),  # reaches into the second tensor
+        sparse([0], [1, math.nan, 1]),
+        sparse([0, 0], [math.inf, 0, -math.inf, 0, 1]),
+    ],
+)
+def test_a_malformed_sparse_update_adds_nothing(update):
+    total = summed_sparse(update)
+    assert (total.total.any(), total.weight) == (False, 0)
 
 
 def test_an_update_is_clipped_before_it_is_weighted():

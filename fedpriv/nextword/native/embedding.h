@@ -1,8 +1,8 @@
 // The tied embedding: the input lookup, the softmax over the vocabulary, and their gradient.
 //
 // The model uses unit rows u_w = E_w / |E_w|. With p_n the LSTM's output for token n,
-//     logit_wn = u_w . p_n,    loss = the mean over targets of -ln softmax(logit_n)[target_n].
-// This is most of the work. It walks the vocabulary in tiles that fit the cache, twice:
+//     logit_wn = u_w . p_n + offset_w,    loss = the mean of -ln softmax(logit_n)[target_n].
+// The table is the whole vocabulary or a sample of it. It is walked in cache-sized tiles, twice:
 // score() finds dp, and step() finds dE and applies it.
 #pragma once
 #include <cmath>
@@ -14,6 +14,7 @@ constexpr std::int32_t PADDING = 0;  // a target that is not predicted
 class Embedding {
 public:
     Tensor table;
+    const float* offsets;  // one for each row
 
     // inputs_n = scale * u[word_n]
     void look_up(const std::int32_t* words, Index tokens, float scale, Matrix& inputs) const {
@@ -109,8 +110,10 @@ private:
             for (Index w = 0; w < words; ++w) inverse[w] = inverse_norm(first + w);
             multiply(
                 rows_of(table.from(first)), outputs, words, size(), columns,
-                [inverse, to = exponentials[first], stride = exponentials.stride](
-                    Index w, Index n, Vec sum) { store(to + w * stride + n, sum * inverse[w]); },
+                [inverse, offset = offsets + first, to = exponentials[first],
+                 stride = exponentials.stride](Index w, Index n, Vec sum) {
+                    store(to + w * stride + n, sum * inverse[w] + offset[w]);
+                },
                 Ahead<1>{{exponentials[first + words]}, next_words(first) * exponentials.stride});
             exponentiate(first, words, columns);
             multiply(columns_of(exponentials.from(first)), table.from(first), block.tokens, words,

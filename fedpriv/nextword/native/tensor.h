@@ -15,6 +15,13 @@ struct Tensor {
     const float* row(Index i) const { return now + i * columns; }
     Rows from(Index i) const { return {row(i), columns}; }
 
+    // Starts a user, and returns the tensor's size.
+    Index begin(const float* weights, float* update) {
+        start = now = weights;
+        out = update;
+        return size();
+    }
+
     // weights = start + factor * (weights - start)
     void shrink(float factor) {
         for (Index i = 0; i < size(); i += LANES) {

@@ -300,6 +300,12 @@ class TrainingSettings(Group):
     l2_penalty: float = setting(
         0.0, "FedProx's μ: adds half this times the update's squared norm to the local loss.", ge=0
     )
+    sampled_softmax: Count | None = setting(
+        None,
+        "About how many words a local batch's softmax covers, such as 1024, which trains a large "
+        "vocabulary faster. Evaluation uses all. Default: all.",
+        Trait.OF_TASK | Trait.FOR_NODES,
+    )
     fedsgd_data: Literal["all", "batch"] = setting(
         "all", "Whether FedSGD's gradient is on all of a user's data, or on one batch."
     )

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from fedpriv.privacy.clipping import Update
+from fedpriv.privacy.updates import Update, dense
 from fedpriv.training.failures import leaving_out_failed_user
 from fedpriv.training.hooks.copies import Functions, HookCopies, apply_transform, blaming
 from fedpriv.training.hooks.spec import Hooks
@@ -153,7 +153,7 @@ class TransformedTrainer:
         for user, update in self.inner.updates(start, jobs, recipe):
             result = None
             with leaving_out_failed_user():
-                result = self._transform(update, streams[user])
+                result = self._transform(dense(update), streams[user])
             if result is not None:
                 yield user, result
 

@@ -145,7 +145,7 @@ class LstmFamily(NextWordFamily):
     settings = (
         _SHARED_SETTINGS
         | {"vocabulary", "vocabulary_size", "vocabulary_epsilon", "language"}
-        | {"embedding_size", "state_size", "input_scale", "initialization"}
+        | {"embedding_size", "state_size", "input_scale", "initialization", "sampled_softmax"}
     )
     has_secret_phrases = True
 

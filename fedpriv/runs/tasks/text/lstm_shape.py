@@ -22,11 +22,20 @@ def lstm_shape(architecture: ArchitectureSettings, vocabulary: int) -> ModelShap
     )
 
 
-def describe_model(shape: ModelShape, vocabulary: Vocabulary, least: int, most: int) -> str:
+def describe_model(
+    shape: ModelShape,
+    vocabulary: Vocabulary,
+    least: int,
+    most: int,
+    sampled_softmax: int | None = None,
+) -> str:
     """Return what a device needs to know of the next-word model, and of a user's amount of text."""
     words = {"words": vocabulary.words, "language": vocabulary.language}
     dimensions = {name: getattr(shape, name) for name in _SHAPE}
-    return json.dumps({"shape": dimensions, **words, "least": least, "most": most})
+    facts = {"shape": dimensions, **words, "least": least, "most": most}
+    if sampled_softmax is not None:  # a device that ignores it is only slower
+        facts["sampled_softmax"] = sampled_softmax
+    return json.dumps(facts)
 
 
 def read_description(description: str) -> tuple[ModelShape, dict[str, Any]]:

@@ -21,6 +21,7 @@ from fedpriv.durable import replace_file
 from fedpriv.nextword.model import WordLSTM
 from fedpriv.nextword.predict import suggest
 from fedpriv.nextword.pretrained import CausalLM, Subwords
+from fedpriv.nextword.sampled_softmax import sampler_for
 from fedpriv.nextword.sequences import UserSequences
 from fedpriv.nextword.task import LstmTask, NextWordTask, Score
 from fedpriv.runs.config.settings import Settings
@@ -94,7 +95,8 @@ class Lstm(TextModel):
     def task(self, users: UserSequences, score: Score | None, vocabulary: int) -> NextWordTask:
         architecture = self.settings.architecture
         shape = lstm_shape(architecture, vocabulary)
-        return LstmTask(shape, architecture.initialization, users, score)
+        sampler = sampler_for(vocabulary, self.settings.training.sampled_softmax)
+        return LstmTask(shape, architecture.initialization, users, score, sampler)
 
     def load(self, folder: RunFolder) -> LoadedModel:
         vocabulary = self.stored_encoder(folder)
@@ -107,7 +109,8 @@ class Lstm(TextModel):
 
     def describe_for_devices(self, encoder: Any) -> str:
         shape, text = lstm_shape(self.settings.architecture, len(encoder)), self.settings.text
-        return describe_model(shape, encoder, text.min_tokens, text.tokens_per_user)
+        sample = self.settings.training.sampled_softmax
+        return describe_model(shape, encoder, text.min_tokens, text.tokens_per_user, sample)
 
 
 class _LoadedLstm(LoadedModel):
