@@ -50,6 +50,7 @@ class ClippedSum:
     def __init__(self, clipping: Clipping, sizes: Sequence[int]) -> None:
         self.clipping = clipping
         self._sizes = list(sizes)
+        self.sizes = list(sizes)
         self.total = np.zeros(sum(sizes))
         self.weight = 0.0
         self.votes = 0.0  # +1/2 for each user who was within the bound, -1/2 for each who was not
@@ -75,18 +76,29 @@ class ClippedSum:
         values = update.values.astype(np.float64)
         with np.errstate(over="ignore", invalid="ignore"):
             norms = [math.sqrt(values[part] @ values[part]) for part, _ in bounds]
-        if not all(map(math.isfinite, norms)):
+        if (scales := self.admit(norms, weight, vote)) is None:
             return
+        for (part, _), scale in zip(self._bounds, scales, strict=True):
+            for total, block in zip(_blocks(self.total[part]), _blocks(update[part]), strict=True):
+                total += block if scale == 1 else np.multiply(block, scale, dtype=np.float64)
+
+    def admit(
+        self, norms: Sequence[float], weight: float, vote: float | None = None
+    ) -> list[float] | None:
+        """Count one user, and return the factor for each part of their update; None rejects it.
+
+        This is the whole rule of `add`, for an update that lies elsewhere, such as on a GPU.
+
+        Assumes: `norms` are the float64 norms of the parts that `Clipping.bounds` names, and the
+        caller adds those parts to `total`, times these factors and in float64.
+        Guarantees: what `add` does.
+        """
+        if not all(map(math.isfinite, norms)):
+            return None
         weight = _clamp_weight(weight)
-        clipped = False
-        for (part, bound), norm in zip(bounds, norms, strict=True):
-            scale = weight
-            if norm > bound * _MARGIN:
-                clipped = True
-                scale = weight * (bound * _MARGIN / norm)
-            if scale != 1:
-                values[part] *= scale
-        replace(update, values=values).add_to(self.total)
+        limits = [bound * _MARGIN for _, bound in self.clipping.bounds([1] * len(norms))]
+        pairs = list(zip(norms, limits, strict=True))
+        clipped = any(norm > limit for norm, limit in pairs)
         self.weight += weight
         if vote is None:
             vote = -0.5 if clipped else 0.5
@@ -94,6 +106,7 @@ class ClippedSum:
             self.votes += vote
         self.nonprivate_users += 1
         self.nonprivate_clipped_users += clipped
+        return [weight * (limit / norm) if norm > limit else weight for norm, limit in pairs]
 
     def merge(self, other: "ClippedSum") -> None:
         """Add a sum that the server's own worker made of other users."""
