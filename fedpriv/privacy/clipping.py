@@ -49,7 +49,6 @@ class ClippedSum:
 
     def __init__(self, clipping: Clipping, sizes: Sequence[int]) -> None:
         self.clipping = clipping
-        self._sizes = list(sizes)
         self.sizes = list(sizes)
         self.total = np.zeros(sum(sizes))
         self.weight = 0.0
@@ -68,19 +67,20 @@ class ClippedSum:
         update moves none.
         """
         update = SparseUpdate.of(update)
-        if not update.fits(len(self.total), self._sizes[0]):
+        if not update.fits(len(self.total), self.sizes[0]):
             return
         update = update.merged()  # a row listed n times would add sqrt(n) times its apparent norm
         unlisted = update.table_size - update.listed_size
-        bounds = self.clipping.bounds([self._sizes[0] - unlisted, *self._sizes[1:]])
+        bounds = self.clipping.bounds([self.sizes[0] - unlisted, *self.sizes[1:]])
         values = update.values.astype(np.float64)
         with np.errstate(over="ignore", invalid="ignore"):
             norms = [math.sqrt(values[part] @ values[part]) for part, _ in bounds]
         if (scales := self.admit(norms, weight, vote)) is None:
             return
-        for (part, _), scale in zip(self._bounds, scales, strict=True):
-            for total, block in zip(_blocks(self.total[part]), _blocks(update[part]), strict=True):
-                total += block if scale == 1 else np.multiply(block, scale, dtype=np.float64)
+        for (part, _), scale in zip(bounds, scales, strict=True):
+            if scale != 1:
+                values[part] *= scale
+        replace(update, values=values).add_to(self.total)
 
     def admit(
         self, norms: Sequence[float], weight: float, vote: float | None = None
