@@ -34,6 +34,7 @@ PHRASES = ["what is your name", "i want to go home", "thank you very much", "how
 def _private_cache(tmp_path_factory):
     os.environ["FEDPRIV_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["FEDPRIV_STATE"] = str(tmp_path_factory.mktemp("state"))
+    os.environ.pop("RAY_ADDRESS", None)  # which would send the tests to someone's cluster
     torch.set_num_threads(1)
 
 

@@ -1,7 +1,7 @@
 """The ClientApp that every simulation node and every device runs."""
 
 import hashlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,8 +10,10 @@ from flwr.clientapp import ClientApp
 
 from fedpriv.errors import InputError
 from fedpriv.federation import wire
-from fedpriv.federation.messages import from_record
-from fedpriv.federation.shards import Shard, write_sum
+from fedpriv.federation.messages import view_record
+from fedpriv.federation.partial_sums import add_sums, write_sum
+from fedpriv.federation.shards import Shard
+from fedpriv.federation.tree import Branch
 from fedpriv.privacy.clipping import ClippedSum, user_weight
 from fedpriv.training.cohort import sum_updates
 from fedpriv.training.hooks.spec import NO_HOOKS, Hooks, OtherHooksError
@@ -38,15 +40,21 @@ class Owner(Protocol):
 
 
 FindTrainer = Callable[[str, Hooks], Trainer]
+# Sends messages to other nodes at once, and returns their replies as they come.
+Relay = Callable[[list[Message]], Iterable[Message]]
 
 
 def create_client_app(
-    find_trainer: FindTrainer, owner: Owner | None = None, hooks: Hooks = NO_HOOKS
+    find_trainer: FindTrainer,
+    owner: Owner | None = None,
+    hooks: Hooks = NO_HOOKS,
+    relay: Relay | None = None,
 ) -> ClientApp:
     """Return an app that trains the users of a shard and clips their updates.
 
     `find_trainer` gets the server's description of the task. A simulation node answers with its
-    sum. A device, which has an `owner`, answers with its one update or with filler of that size.
+    sum, which includes those of the nodes that it reaches through `relay`. A device, which has an
+    `owner`, answers with its one update or with filler of that size.
     It runs the `hooks` that it was started with, and never any that a message names.
     """
     app = ClientApp()
@@ -55,8 +63,8 @@ def create_client_app(
     def train(message: Message, context: Context) -> Message:
         if owner is None:
             shard = Shard.from_record(message.content.config_records["shard"])
-            total = _train(find_trainer(shard.task, hooks), message, shard, shard.weight_cap)
-            return Message(write_sum(total), reply_to=message)
+            content = _branch_sum(find_trainer(shard.task, hooks), message, shard, relay)
+            return Message(content, reply_to=message)
         if wire.is_greeting(message.content):
             state = _readiness(message.content, owner, hooks)
             return Message(wire.write_answer(state), reply_to=message)
@@ -69,6 +77,23 @@ def create_client_app(
         return Message(content, reply_to=message)
 
     return app
+
+
+def _branch_sum(
+    trainer: Trainer, message: Message, shard: Shard, relay: Relay | None
+) -> RecordDict:
+    """Return the sum of this node's shard and of whichever shards below it come back.
+
+    No sum outlasts the call, so a message that is delivered twice gives the same reply twice.
+    """
+    branch = Branch.from_message(message, shard)
+    replies: Iterable[Message] = ()
+    if branch.children and relay is not None:
+        arrays, group = message.content.array_records["arrays"], message.metadata.group_id
+        replies = relay([child.message(arrays, shard, group) for child in branch.children])
+    total = _train(trainer, message, shard, shard.weight_cap)
+    awaited = (below.shard_id for child in branch.children for below in child.walk())
+    return write_sum(total, [branch.shard_id, *add_sums(total, replies, awaited)])
 
 
 def _readiness(greeting: RecordDict, owner: Owner, hooks: Hooks) -> str:
@@ -119,7 +144,7 @@ def _own_update(
 def _train(
     trainer: Trainer, message: Message, shard: Shard, weight_cap: float | None
 ) -> ClippedSum:
-    arrays = from_record(message.content.array_records["arrays"])
+    arrays = view_record(message.content.array_records["arrays"])
     layout = Layout.of(arrays)
     start = layout.flatten(arrays, np.float32)
     return sum_updates(

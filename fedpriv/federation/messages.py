@@ -15,6 +15,7 @@ _HEADER_READERS = {
     (1, 0): np.lib.format.read_array_header_1_0,
     (2, 0): np.lib.format.read_array_header_2_0,
 }
+_LONGEST_HEADER = 16_384  # bytes; NumPy refuses one beyond 10,000
 
 
 def instruction(content: RecordDict, node: int, group: str) -> Message:
@@ -35,14 +36,24 @@ def from_record(record: ArrayRecord) -> Arrays:
     return {name: array.numpy() for name, array in record.items()}
 
 
+def view_record(record: ArrayRecord) -> Arrays:
+    """Like `from_record`, but return read-only views of the record's bytes."""
+    return {name: _view(array) for name, array in record.items()}
+
+
 def read_array(array: Array, shape: tuple[int, ...]) -> NDArray[Any]:
     """Return a read-only view of a numeric array of the expected shape, or raise.
 
-    The header is checked first, so a reply can make the server neither allocate nor unpickle.
+    Nothing is copied, so a reply can make the server neither allocate nor unpickle.
     """
-    stream = io.BytesIO(array.data)
-    found, fortran_order, dtype = _HEADER_READERS[np.lib.format.read_magic(stream)](stream)
-    if found != shape or dtype.kind not in "fiu":
+    values = _view(array)
+    if values.shape != shape or values.dtype.kind not in "fiu":
         raise ValueError("the array has the wrong shape or type")
+    return values
+
+
+def _view(array: Array) -> NDArray[Any]:
+    stream = io.BytesIO(array.data[:_LONGEST_HEADER])
+    shape, fortran_order, dtype = _HEADER_READERS[np.lib.format.read_magic(stream)](stream)
     values = np.frombuffer(array.data, dtype, offset=stream.tell())
     return values.reshape(shape, order="F" if fortran_order else "C")

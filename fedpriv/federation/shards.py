@@ -1,14 +1,11 @@
-"""What the server and a simulation node say to each other: a shard of users, and their sum."""
+"""What the server asks of a simulation node: to train a shard of users."""
 
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import numpy as np
-from flwr.app import ConfigRecord, MetricRecord, RecordDict
+from flwr.app import ConfigRecord
 
-from fedpriv.federation.messages import read_array, to_record
-from fedpriv.privacy.clipping import ClippedSum, Clipping
+from fedpriv.privacy.clipping import Clipping
 from fedpriv.training.recipe import Recipe
 
 
@@ -36,32 +33,3 @@ class Shard:
         own = {name: fields.pop(name) for name in ("task", "users", "weight_cap", "local_seed")}
         clipping = Clipping(fields.pop("clip_norm"), fields.pop("mode"))
         return cls(recipe=Recipe(clipping=clipping, **fields), **own)
-
-
-def write_sum(total: ClippedSum) -> RecordDict:
-    """Return a node's reply."""
-    counts = MetricRecord(
-        {
-            "weight": total.weight,
-            "votes": total.votes,
-            "nonprivate_users": total.nonprivate_users,
-            "nonprivate_clipped_users": total.nonprivate_clipped_users,
-        }
-    )
-    clipping = ConfigRecord(asdict(total.clipping))
-    return RecordDict(
-        {"sum": to_record({"total": total.total}), "counts": counts, "clipping": clipping}
-    )
-
-
-def read_sum(content: RecordDict, sizes: Sequence[int]) -> ClippedSum:
-    """Read what `write_sum` wrote."""
-    clipping: dict[str, Any] = dict(content.config_records["clipping"])
-    total = ClippedSum(Clipping(**clipping), sizes)
-    array = read_array(content.array_records["sum"]["total"], total.total.shape)
-    total.total = array.astype(np.float64, copy=False)
-    counts: dict[str, Any] = dict(content.metric_records["counts"])
-    total.weight, total.votes = counts["weight"], counts["votes"]
-    total.nonprivate_users = counts["nonprivate_users"]
-    total.nonprivate_clipped_users = counts["nonprivate_clipped_users"]
-    return total

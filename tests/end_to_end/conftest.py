@@ -61,10 +61,10 @@ class Processes:
         assert process.returncode == 0, out + err
         return out
 
-    def run_under_uv(self, *arguments):
+    def run_under_uv(self, *arguments, first="", **variables):
         """Run fedpriv's command line under `uv run`, in a program that has imported Ray already."""
         uv = [find_uv_bin(), "run", "--no-project", "--offline", "--python", sys.executable]
-        return self.run(*uv, sys.executable, "-c", WITHOUT_UPLOADS, *arguments)
+        return self.run(*uv, sys.executable, "-c", first + WITHOUT_UPLOADS, *arguments, **variables)
 
     def run_traced(self, *command):
         """Return a command's output, and every address that it or a descendant used."""

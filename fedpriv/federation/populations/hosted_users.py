@@ -7,25 +7,22 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from flwr.app import ArrayRecord, Message, RecordDict
+from flwr.app import Message
 from flwr.serverapp import Grid
 from numpy.typing import NDArray
 
-from fedpriv.federation.messages import instruction, to_record
+from fedpriv.federation.messages import to_record
+from fedpriv.federation.populations.attempt import Attempt
 from fedpriv.federation.populations.availability import Availability
 from fedpriv.federation.populations.population import OpenRound
-from fedpriv.federation.shards import Shard, read_sum
+from fedpriv.federation.shards import Shard
+from fedpriv.privacy.clipping import ClippedSum
 from fedpriv.training.layout import Arrays
 from fedpriv.training.recipe import Recipe
 
 _LONGEST_WAIT = 120.0  # seconds, for the first node
 _ALWAYS = Availability()
-
-
-@dataclass(frozen=True)
-class _Attempt:
-    users: list[int]
-    failures: int = 0
+_NO_ATTEMPT = Attempt(shards=[], messages=[])
 
 
 @dataclass(frozen=True)
@@ -57,7 +54,7 @@ class HostedUsers:
         self._key, self._availability = key, availability
         self._users, self._cost, self._recipe, self._task = users, cost, recipe, task
         self._nodes: list[int] = []
-        self._running: dict[int, _Attempt] = {}
+        self._first = _NO_ATTEMPT  # of the open round
 
     def count(self, grid: Grid) -> int:
         """Return the size of the population, once there is a node to host it."""
@@ -82,85 +79,80 @@ class HostedUsers:
     def instruct(self, opened: OpenRound) -> list[Message]:
         """Give each node about the same amount of work."""
         number, seed = int(str(opened.config["server-round"])), opened.round.local_seed
-        cohort = opened.cohort.tolist()
-        present = [u for u in cohort if self._availability.answers(self._key(u), number, seed)]
-        shares = _balance(present, self._cost, len(self._nodes))
-        return self._dispatch(opened, [_Attempt(users) for users in shares if users])
+        users = opened.cohort.tolist()
+        if self._availability != _ALWAYS:
+            users = [u for u in users if self._availability.answers(self._key(u), number, seed)]
+        self._first = self._attempt(opened, users)
+        return self._first.messages
 
     def collect(self, opened: OpenRound, replies: Iterable[Message]) -> None:
-        """Add the nodes' sums, computing again whatever a failed node had.
+        """Add the nodes' sums, and train again every user whose shard has not come back.
 
         Nothing has been released yet, so repeating a user is safe. Dropping a whole shard is not:
-        one user who crashes a worker would erase the others. A shard that fails twice is halved
-        until the failure is one user's, and that user alone adds nothing.
+        one user who crashes a worker would erase the others. Such a user may also bring down the
+        nodes beside theirs, or the sums below it. So a group of which nobody comes back is halved,
+        and a user adds nothing only after failing twice with nobody else training anywhere.
         """
-        waiting: list[_Attempt] = []
+        attempt, self._first = self._first, _NO_ATTEMPT
+        waiting: list[list[int]] = []  # disjoint groups of users who are not in the sum
+        failed_alone: set[int] = set()
         while True:
-            failed = self._merge(opened, replies)
-            if failed:
+            lost, _ = attempt.add_replies(opened.round.sum, replies, opened.grid)
+            missing = [user for shard in lost for user in shard.users]
+            if missing:
                 self._check_nodes(opened)
-            for attempt in failed:
-                users, half = attempt.users, len(attempt.users) // 2
-                if attempt.failures == 0:
-                    waiting.append(_Attempt(users, failures=1))
-                elif half:
-                    parts = (users[:half], users[half:])
-                    waiting += [_Attempt(part, failures=int(len(part) > 1)) for part in parts]
+                if len(lost) < len(attempt.shards):
+                    waiting.append(missing)
+                elif len(missing) > 1:
+                    waiting += [missing[::2], missing[1::2]]
+                elif missing[0] not in failed_alone:
+                    failed_alone.update(missing)
+                    waiting.append(missing)
             if not waiting:
                 return
-            now, waiting = waiting[: len(self._nodes)], waiting[len(self._nodes) :]
-            replies = opened.grid.send_and_receive(self._dispatch(opened, now))
+            attempt = self._attempt(opened, waiting.pop())
+            replies = opened.grid.send_and_receive(attempt.messages)
+
+    def _attempt(self, opened: OpenRound, users: list[int]) -> Attempt:
+        shard = Shard(
+            task=self._task,
+            users=[],
+            recipe=replace(self._recipe, clipping=opened.round.parameters.clipping),
+            weight_cap=opened.weight_cap,
+            local_seed=opened.round.local_seed,
+        )
+        shares = balance(users, self._cost, len(self._nodes))
+        return Attempt.of(
+            opened, dict(zip(self._nodes, shares, strict=False)), opened.arrays, shard
+        )
 
     def _check_nodes(self, opened: OpenRound) -> None:
         """Raise if nodes fail at the probe: they would fail on every user, one by one."""
         shard = Shard(task=self._task, users=[], recipe=self._recipe, weight_cap=None, local_seed=0)
-        arrays, reasons = opened.arrays, []
+        arrays, users = opened.arrays, []
         if self._probe is not None:
-            shard = replace(shard, users=[self._probe.user], recipe=self._probe.recipe)
-            arrays = to_record(self._probe.model)
+            shard = replace(shard, recipe=self._probe.recipe)
+            arrays, users = to_record(self._probe.model), [self._probe.user]
         for _ in range(3):  # a node that died while idle is found, and replaced, by a first try
             self.count(opened.grid)
-            probes = [_message(opened, node, arrays, shard) for node in self._nodes]
-            replies = opened.grid.send_and_receive(probes)  # whose sums are discarded
-            reasons = [reply.error.reason for reply in replies if reply.has_error()]
-            if not reasons:
+            probes = Attempt.of(opened, dict.fromkeys(self._nodes, users), arrays, shard)
+            discarded = ClippedSum(shard.recipe.clipping, opened.layout.sizes)
+            replies = opened.grid.send_and_receive(probes.messages)
+            lost, reason = probes.add_replies(discarded, replies, opened.grid)
+            if not lost:
                 return
-        raise RuntimeError(f"A simulation node cannot train: {reasons[0]}")
-
-    def _dispatch(self, opened: OpenRound, attempts: list[_Attempt]) -> list[Message]:
-        self._running = dict(zip(self._nodes, attempts, strict=False))
-        messages = []
-        for node, attempt in self._running.items():
-            shard = Shard(
-                task=self._task,
-                users=attempt.users,
-                recipe=replace(self._recipe, clipping=opened.round.parameters.clipping),
-                weight_cap=opened.weight_cap,
-                local_seed=opened.round.local_seed,
-            )
-            messages.append(_message(opened, node, opened.arrays, shard))
-        return messages
-
-    def _merge(self, opened: OpenRound, replies: Iterable[Message]) -> list[_Attempt]:
-        """Add the sums that arrive, and return the attempts that brought none."""
-        for reply in replies:
-            if reply.has_content() and reply.metadata.src_node_id in self._running:
-                del self._running[reply.metadata.src_node_id]
-                opened.round.sum.merge(read_sum(reply.content, opened.layout.sizes))
-        return list(self._running.values())
+        raise RuntimeError(f"A simulation node cannot train: {reason}")
 
 
-def _message(opened: OpenRound, node: int, arrays: ArrayRecord, shard: Shard) -> Message:
-    content = RecordDict({"arrays": arrays, "shard": shard.to_record()})
-    return instruction(content, node, str(opened.config["server-round"]))
+def balance(users: list[int], cost: Callable[[int], float], nodes: int) -> list[list[int]]:
+    """Hand out the users, costliest first, each to the node that has the least so far.
 
-
-def _balance(users: list[int], cost: Callable[[int], float], nodes: int) -> list[list[int]]:
-    """Hand out the users, costliest first, each to the node that has the least so far."""
-    shares: list[list[int]] = [[] for _ in range(nodes)]
-    loads = [(0.0, node) for node in range(nodes)]
+    Nodes that get nobody are left out.
+    """
+    shares: list[list[int]] = [[] for _ in range(min(nodes, len(users)))]
+    loads = [(0.0, node) for node in range(len(shares))]
     for work, user in sorted(((cost(user), user) for user in users), reverse=True):
         load, node = loads[0]
         shares[node].append(user)
         heapq.heapreplace(loads, (load + work, node))
-    return shares
+    return [share for share in shares if share]

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 from flwr.app import Context, Error, Message, RecordDict
 from flwr.serverapp import Grid
 
-from fedpriv.federation.client import create_client_app
+from fedpriv.federation.client import Relay, create_client_app
 from fedpriv.federation.link.message_internals import set_message_id
 from fedpriv.training.recipe import Trainer
 
@@ -23,8 +23,8 @@ def error_reply(message: Message, reason: str) -> Message:
 class Node:
     """The client app with its trainer and context."""
 
-    def __init__(self, trainer: Trainer, node: int) -> None:
-        self._app = create_client_app(lambda *_: trainer)
+    def __init__(self, trainer: Trainer, node: int, relay: Relay | None = None) -> None:
+        self._app = create_client_app(lambda *_: trainer, relay=relay)
         self._context = Context(0, node, {}, RecordDict(), {})
 
     def answer(self, message: Message) -> Message:

@@ -38,15 +38,14 @@ class Nodes(Protocol):
 class Workers(ExitStack):
     """This process for 0 workers, or else Ray actors: by default one a core or GPU.
 
-    They start when first needed, and serve one run after another until the block ends.
+    They start when first needed, and serve one run after another until the block ends. They are
+    on a cluster if `ray_address`, the caller's own `ray.init` or RAY_ADDRESS names one.
     """
 
     def __init__(
         self, workers: int | None, device: str = "cpu", ray_address: str | None = None
     ) -> None:
         super().__init__()
-        if workers is None and ray_address is None and device == "cpu":
-            workers = usable_cores()
         self._workers, self._gpus, self._address = workers, device == "cuda", ray_address
         self._grid: RayGrid | None = None
 
@@ -62,11 +61,14 @@ class Workers(ExitStack):
 
     def _loaded_grid(self, trainer: Trainer, health_check: HealthCheck | None) -> "RayGrid":
         from fedpriv.federation.workers.ray_grid import ray_grid
+        from fedpriv.federation.workers.ray_runtime import find_cluster
         from fedpriv.federation.workers.shipping import pack
 
-        remote = self._address is not None
+        cluster = find_cluster(self._address)
+        remote = cluster is not None
         packed = pack(trainer, health_check if remote else None, portable=remote)
         if self._grid is None:
-            self._grid = self.enter_context(ray_grid(self._workers, self._gpus, self._address))
+            workers = self._workers or (None if remote or self._gpus else usable_cores())
+            self._grid = self.enter_context(ray_grid(workers, self._gpus, cluster))
         self._grid.load(packed)
         return self._grid

@@ -9,21 +9,43 @@ import tempfile
 import threading
 import warnings
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import ray
-from ray._private import ray_constants
+from ray._private import ray_constants, services, worker
+from ray._raylet import GcsClient
+from ray.exceptions import RayError
 
 from fedpriv.errors import InputError
 from fedpriv.federation.workers.offline import (
-    WORKER_TUNING,
     environment,
     offline_environment,
     worker_environment,
 )
 
 _LONGEST_TEMP_PATH = 24  # Ray's socket paths below it must fit in 107 bytes
+
+
+@dataclass(frozen=True)
+class Cluster:
+    """A running Ray whose machines may share no files with this one."""
+
+    address: str
+    named_by: str  # for messages
+
+
+def find_cluster(ray_address: str | None) -> Cluster | None:
+    """Return the cluster that the setting, the caller's own `ray.init` or RAY_ADDRESS names."""
+    if ray_address is not None:
+        return Cluster(ray_address, "`ray_address`")
+    if ray.is_initialized():
+        node: Any = worker._global_node
+        started_here = node is not None and node.is_head()  # by ray.init() without an address
+        return None if started_here else Cluster("auto", "ray.init")
+    address = os.environ.get("RAY_ADDRESS", "")
+    return None if address in ("", "local") else Cluster(address, "the variable RAY_ADDRESS")
 
 
 @contextlib.contextmanager
@@ -45,25 +67,37 @@ def local_ray(cpus: int | None, gpus: bool) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def joined_ray(address: str) -> Iterator[None]:
+def joined_ray(cluster: Cluster) -> Iterator[None]:
     """Connect to an existing cluster for the length of the block, and leave it running."""
     if ray.is_initialized():
         yield
         return
     try:
-        if address != "auto":  # Ray itself would try a wrong address for many minutes
-            host, _, port = address.rpartition(":")
-            socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
-        _init(address=address, runtime_env={"env_vars": WORKER_TUNING})
-    except (OSError, ValueError, OverflowError) as error:
+        _init(address=_reachable(cluster.address))
+    except (OSError, ValueError, OverflowError, RuntimeError, RayError) as error:
+        _stop()
         raise InputError(
-            f"Cannot join a Ray cluster at {address} ({error}). Run fedpriv on one of its "
-            "machines, with `ray_address` set to auto or to the head's host:port."
+            f"Cannot join the Ray cluster at {cluster.address}, which {cluster.named_by} names "
+            f"({str(error).rstrip('.')}). Run fedpriv on one of the cluster's machines, with "
+            "`ray_address` set to auto or to the head's host:port. To train on this machine "
+            "alone, leave that out and unset RAY_ADDRESS."
         ) from None
     try:
         yield
     finally:
         _stop()
+
+
+def _reachable(address: str) -> str:
+    """Return the head's host:port if it answers. Ray would try a wrong one for many minutes."""
+    if address == "auto":
+        address = services.get_ray_address_from_environment(address, None)
+    host, _, port = address.rpartition(":")
+    if "://" in host or not port.isdecimal():  # such as the dashboard's URL, or Ray Client's
+        raise ValueError("that is no host:port")
+    socket.create_connection((host.strip("[]"), int(port)), timeout=10).close()
+    GcsClient(address=address)  # which gives up after half a minute if the port is not the head's
+    return address
 
 
 def _start(cpus: int | None, gpus: bool, folder: Path) -> None:
