@@ -111,6 +111,7 @@ def test_a_scripts_own_model_runs_on_workers_even_if_one_user_kills_them(process
     (tmp_path / "script.py").write_text(textwrap.dedent(script))
     out = processes.run(sys.executable, "script.py")
     assert json.loads(out.splitlines()[-1]) == pytest.approx([0.1, 0.1, 0])
+    assert "worker died" not in out  # Ray's notice would show that the user was sampled
 
 
 def test_the_default_run_learns_from_real_users_within_its_budget(processes):

@@ -11,6 +11,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import ray
@@ -60,6 +61,7 @@ def local_ray(cpus: int | None, gpus: bool) -> Iterator[None]:
         contextlib.ExitStack() as stack,
     ):
         stack.enter_context(_switched_off("ENABLE_RAY_CLUSTER"))
+        stack.enter_context(_deaths_unreported())
         stack.callback(_stop)
         with _interrupts_deferred():
             _start(cpus, gpus, Path(folder))
@@ -82,10 +84,11 @@ def joined_ray(cluster: Cluster) -> Iterator[None]:
             "`ray_address` set to auto or to the head's host:port. To train on this machine "
             "alone, leave that out and unset RAY_ADDRESS."
         ) from None
-    try:
-        yield
-    finally:
-        _stop()
+    with _deaths_unreported():
+        try:
+            yield
+        finally:
+            _stop()
 
 
 def _reachable(address: str) -> str:
@@ -124,15 +127,24 @@ def _init(**options: Any) -> None:
         ray.init(log_to_driver=False, logging_level=logging.ERROR, **options)
 
 
-@contextlib.contextmanager
-def _switched_off(constant: str) -> Iterator[None]:
+def _switched_off(constant: str) -> contextlib.AbstractContextManager[None]:
     """Override a switch that Ray read from the environment when it was first imported."""
-    before = getattr(ray_constants, constant)
-    setattr(ray_constants, constant, False)
+    return _replaced(ray_constants, constant, False)
+
+
+def _deaths_unreported() -> contextlib.AbstractContextManager[None]:
+    """Keep Ray from printing that a worker died, which shows that a fatal user was sampled."""
+    return _replaced(worker, "print_to_stdstream", lambda *_, **__: None)
+
+
+@contextlib.contextmanager
+def _replaced(module: ModuleType, name: str, value: object) -> Iterator[None]:
+    before = getattr(module, name)
+    setattr(module, name, value)
     try:
         yield
     finally:
-        setattr(ray_constants, constant, before)
+        setattr(module, name, before)
 
 
 def _stop() -> None:
