@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import torch
 from torch import nn
 
+from fedpriv.training.evaluation import device_of
 from fedpriv.training.per_user import HeldOutUsers
 from fedpriv.training.task import Task
 
@@ -44,19 +45,20 @@ class Objective:
     def count_correct(self, model: nn.Module, batch: Any) -> tuple[int, int]:
         """Return how many targets the model's first guess is, and how many there are."""
         logits, targets = self._outputs(model, batch)
-        return self._right(logits, targets), int((targets != self.padding).sum())
+        return int(self._right(logits, targets)), int((targets != self.padding).sum())
 
     def evaluate(self, batches: Batches, model: nn.Module) -> dict[str, float]:
         """Return the accuracy, the loss, and the accuracy of guessing the most frequent target."""
-        right, loss, counts = 0, 0.0, Counter[int]()
-        for batch in batches():
-            logits, targets = self._outputs(model, batch)
-            right += self._right(logits, targets)
-            loss += nn.functional.cross_entropy(
+        device, counts = device_of(model), Counter[int]()
+        sums = torch.zeros(2, dtype=torch.float64, device=device)  # read only once, at the end
+        for inputs, classes in batches():
+            logits, targets = self._outputs(model, (inputs.to(device), classes.to(device)))
+            sums[0] += self._right(logits, targets)
+            sums[1] += nn.functional.cross_entropy(
                 logits, targets, ignore_index=self.padding, reduction="sum"
-            ).item()
-            counts.update(targets[targets != self.padding].tolist())
-        total = counts.total()
+            )
+            counts.update(classes[classes != self.padding].tolist())
+        (right, loss), total = sums.cpu().tolist(), counts.total()
         most = max((n for target, n in counts.items() if target >= self.first_class), default=0)
         return {"accuracy": right / total, "loss": loss / total, "baseline_accuracy": most / total}
 
@@ -64,9 +66,9 @@ class Objective:
         inputs, targets = batch
         return model(inputs).flatten(0, -2), targets.flatten().long()
 
-    def _right(self, logits: torch.Tensor, targets: torch.Tensor) -> int:
+    def _right(self, logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
         best, guesses = logits[:, self.first_class :].max(dim=1)
-        return int(((guesses + self.first_class == targets) & ~best.isnan()).sum())
+        return ((guesses + self.first_class == targets) & ~best.isnan()).sum()
 
 
 class ClassificationTask(Task):

@@ -1,7 +1,5 @@
 """The next-word model of McMahan et al. (2018)."""
 
-from typing import Any
-
 import torch
 from torch import nn
 from torch.nn import functional
@@ -16,7 +14,6 @@ class WordLSTM(nn.Module):
     def __init__(self, shape: ModelShape, initialization: str = "pytorch") -> None:
         super().__init__()
         self.shape = shape
-        self.unrolled = False  # set for vmap, under which torch's fused LSTM cannot run
         rows = torch.randn(shape.vocabulary, shape.embedding)
         self.embedding = nn.Parameter(functional.normalize(rows, dim=1))
         self.lstm = nn.LSTM(shape.embedding, shape.state, batch_first=True)
@@ -32,22 +29,8 @@ class WordLSTM(nn.Module):
         """Map word ids [sequences, time] to next-word logits [sequences, time, vocabulary]."""
         table = functional.normalize(self.embedding, dim=1)
         embedded = self.shape.input_scale * functional.embedding(inputs.long(), table)
-        states = self._unrolled_lstm(embedded) if self.unrolled else self.lstm(embedded)[0]
+        states = self.lstm(embedded)[0]
         return functional.linear(self.projection(states), table)
-
-    def _unrolled_lstm(self, embedded: torch.Tensor) -> torch.Tensor:
-        lstm: Any = self.lstm
-        input_gates = functional.linear(
-            embedded, lstm.weight_ih_l0, lstm.bias_ih_l0 + lstm.bias_hh_l0
-        )
-        state = cell = embedded.new_zeros(len(embedded), self.shape.state)
-        states = []
-        for gates in input_gates.unbind(dim=1):
-            i, f, g, o = (gates + functional.linear(state, lstm.weight_hh_l0)).chunk(4, dim=1)
-            cell = f.sigmoid() * cell + i.sigmoid() * g.tanh()
-            state = o.sigmoid() * cell.tanh()
-            states.append(state)
-        return torch.stack(states, dim=1)
 
 
 def next_word_loss(model: nn.Module, batch: tuple[torch.Tensor, torch.Tensor]) -> torch.Tensor:

@@ -1,6 +1,5 @@
 """The next-word models as Tasks."""
 
-import copy
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -76,9 +75,6 @@ class LstmTask(NextWordTask):
             return native_trainer(self.users, self.shape, builds[0], self.sampler)
         if self.sampler is not None and backend in ("auto", "pytorch") and device == "cpu":
             return SparseTorchTrainer(self.users, self.shape, self.sampler)
-        if isinstance(model, WordLSTM) and (backend == "batched" or device != "cpu"):
-            model = copy.deepcopy(model)
-            model.unrolled = True
         return super().trainer(model, backend, device)
 
     def constrain(self, arrays: dict[str, Any]) -> None:

@@ -53,7 +53,7 @@ def train(
         run.ledger.require_room(setup.schedule.costs(setup.schedule.rounds_left))
         _announce(setup, display)
         if setup.schedule.rounds_left == 0:  # it has finished, or a crash took its last round
-            scores = score(setup.task, setup.model)
+            scores = score(setup.task, setup.model, running.device)
             run.save_late_scores(scores)
         else:
             state = public.pretrain(state, workers, display)
@@ -143,7 +143,7 @@ def _announce(setup: PrivateSetup, display: Display) -> None:
 
 def _try_evaluation(setup: PrivateSetup) -> None:
     """Evaluate before the first charge, which shows a broken evaluation and the starting score."""
-    run = setup.run
+    run, device = setup.run, setup.run.settings.running.device
     if run.settings.holdout.personalize_epochs and not (
         setup.task.held_out and setup.task.held_out.users
     ):
@@ -153,11 +153,11 @@ def _try_evaluation(setup: PrivateSetup) -> None:
         )
     if run.status is not Status.NEW:
         if not setup.task.is_built_in:
-            trial_score(setup.task, setup.model)
+            trial_score(setup.task, setup.model, device)
         return
     knows_nothing = setup.task.starts_untrained and "public" not in run.manifest.caveats
     if run.manifest.initial_metrics is None and not knows_nothing:
-        run.record(initial_metrics=trial_score(setup.task, setup.model))
+        run.record(initial_metrics=trial_score(setup.task, setup.model, device))
 
 
 def _private_rounds(setup: PrivateSetup, state: ServerState, display: Display) -> dict[str, float]:

@@ -1,15 +1,31 @@
 """The clipped sum of the users that one simulation node hosts."""
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fedpriv.privacy.clipping import ClippedSum, user_weight
 from fedpriv.training.failures import is_worker_failure
-from fedpriv.training.recipe import ChunkTrainer, Recipe, Trainer, one_by_one
+from fedpriv.training.recipe import ChunkTrainer, Job, Recipe, Trainer, one_by_one
+
+
+@runtime_checkable
+class SummingTrainer(Protocol):
+    """A Trainer whose updates are clipped and summed where they are made, such as on a GPU."""
+
+    def add_updates(
+        self,
+        total: ClippedSum,
+        start: NDArray[np.float32],
+        jobs: list[Job],
+        recipe: Recipe,
+        weights: Mapping[int, float],
+    ) -> None:
+        """Add the update of every job that does not fail, with its user's weight."""
 
 
 def sum_updates(
@@ -28,20 +44,22 @@ def sum_updates(
     depend on which users share a node.
     """
     examples = {user: _size_on_worker(trainer, user) for user in users}
-    jobs = [
-        (user, np.random.default_rng([local_seed, trainer.key(user)]))
-        for user, size in examples.items()
-        if size > 0
-    ]
-    train = (
-        trainer.updates
-        if isinstance(trainer, ChunkTrainer)
-        else partial(one_by_one, trainer.update)
-    )
+    weights = {user: user_weight(size, weight_cap) for user, size in examples.items() if size > 0}
+    # Users of like size follow each other, so that a trainer can batch them.
+    by_size = sorted(weights, key=examples.__getitem__, reverse=True)
+    jobs = [(user, np.random.default_rng([local_seed, trainer.key(user)])) for user in by_size]
     total = ClippedSum(recipe.clipping, sizes)
     with warnings.catch_warnings(action="ignore"):  # a warning would reveal who was sampled
+        if isinstance(trainer, SummingTrainer):
+            trainer.add_updates(total, start, jobs, recipe, weights)
+            return total
+        train = (
+            trainer.updates
+            if isinstance(trainer, ChunkTrainer)
+            else partial(one_by_one, trainer.update)
+        )
         for user, update in train(start, jobs, recipe):
-            total.add(update, user_weight(examples[user], weight_cap))
+            total.add(update, weights[user])
     return total
 
 

@@ -11,7 +11,7 @@ import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fedpriv.errors import printable
+from fedpriv.errors import InputError, printable
 
 # PyTorch reports most of these as a plain RuntimeError, so only the text tells them apart.
 _WORKER_MESSAGES = re.compile(
@@ -39,6 +39,10 @@ class HookError(Exception):
     def remedy(self) -> str:
         """What the hook must do, as a sentence."""
         return f"That function must {_HOOK_DUTIES[self.args[0]]}."
+
+
+class NoGpuError(InputError):
+    """The process that is to train on a GPU has none."""
 
 
 class WorkerError(RuntimeError):

@@ -3,6 +3,7 @@
 import copy
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,13 @@ import torch
 from torch import nn
 
 from fedpriv.errors import InputError, warn
-from fedpriv.training.batched import BatchedTrainer
+from fedpriv.training.batched.trainer import BatchedTrainer
 from fedpriv.training.cloning import Cloner
 from fedpriv.training.hooks.copies import HookCopies
 from fedpriv.training.hooks.spec import Hooks
 from fedpriv.training.hooks.trainers import HookedTrainer, TransformedTrainer
 from fedpriv.training.local import Batches, TorchTrainer
+from fedpriv.training.on_device import Build, DeviceTrainer
 from fedpriv.training.per_user import HeldOutUsers
 from fedpriv.training.recipe import Recipe, Trainer
 from fedpriv.training.user_data import Collate, CollatedExamples, count_examples
@@ -143,21 +145,16 @@ class Task:
 
     def trainer(self, model: nn.Module, backend: str = "auto", device: str = "cpu") -> Trainer:
         """Return the trainer that computes users' updates. Workers get pickled copies of it."""
-        if device == "cuda" and not torch.cuda.is_available():
-            raise InputError(
-                "`device` is cuda, but PyTorch finds no GPU. Install a CUDA build of torch, or set "
-                "`device` to cpu."
-            )
         if backend in ("native", "bfloat16"):
             raise InputError(
                 "The native kernel trains only the LSTM on a CPU, and is built only where a C++ "
                 "compiler was present at installation. Set `backend` to auto."
             )
-        if backend == "batched" or (backend, device) == ("auto", "cuda"):
-            batched = BatchedTrainer(self, model, device)
-            if batched.suits_model():
-                return batched
-        return TorchTrainer(self, model, device)
+        # The choice is made once and on the CPU, so that it is the same for every worker.
+        is_batched = backend == "batched" or (backend, device) == ("auto", "cuda")
+        if is_batched and BatchedTrainer(self, model).suits_model():
+            return DeviceTrainer(BatchedTrainer, self, model, device, "batched")
+        return _one_at_a_time(TorchTrainer, self, model, device)
 
     def trainer_with(
         self, hooks: Hooks, model: nn.Module, backend: str = "auto", device: str = "cpu"
@@ -166,7 +163,7 @@ class Task:
         usual = self.trainer(model, backend, device)
         if hooks.replacing_sgd is None:
             return TransformedTrainer(usual, HookCopies(hooks)) if hooks.names else usual
-        trainer = HookedTrainer(self, model, device, hooks)
+        trainer = _one_at_a_time(partial(HookedTrainer, hooks=hooks), self, model, device)
         if usual.backend != trainer.backend:
             warn(
                 f"The {usual.backend} backend cannot run `{hooks.replacing_sgd}`, so users train "
@@ -176,3 +173,9 @@ class Task:
 
     def constrain(self, arrays: dict[str, Any]) -> None:
         """Adjust the model's arrays in place after a noised step, which costs no privacy."""
+
+
+def _one_at_a_time(build: Build, task: Task, model: nn.Module, device: str) -> Trainer:
+    if device == "cpu":
+        return build(task, model, device)
+    return DeviceTrainer(build, task, model, device)

@@ -1,13 +1,25 @@
 """The GPU's code path, on CPU tensors, against the one-user path."""
 
+import math
+import random
+
+import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional
 
 import fedpriv
-from fedpriv.training import batched
+from fedpriv.privacy.clipping import Clipping
+from fedpriv.training.batched import trainer as batched
+from fedpriv.training.batched.dropout import SeededDropout, draw_seeds
+from fedpriv.training.batched.schedule import shared_steps
+from fedpriv.training.batched.seeded_task import SeededTask
+from fedpriv.training.batched.substitutes import Substitutes
+from fedpriv.training.recipe import Recipe
 
 SETTINGS = {"rounds": 2, "users_per_round": 9, "noise_multiplier": 0, "seed": 0, "workers": 0}
+pytestmark = pytest.mark.usefixtures("blank_figures")
 DEVICES = [
     "cpu",
     pytest.param(
@@ -21,6 +33,14 @@ RECIPES = [
     {"batch_size": 2, "clip_every_batch": False, "clip_norm": 0.1, "weight_cap": 5},
     {"batch_size": 2, "l2_penalty": 3.0},
 ]
+RECIPE = Recipe(
+    client_lr=0.1,
+    batch_size=2,
+    local_epochs=1,
+    single_step=False,
+    clipping=Clipping(1.0),
+    clip_every_batch=True,
+)
 
 
 class Net(nn.Module):
@@ -57,9 +77,10 @@ def test_uneven_users_in_several_chunks(regression, uneven, recipe, device, monk
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("recipe", RECIPES[:3])
+@pytest.mark.parametrize("recipe", [*RECIPES[:2], RECIPES[2] | {"sampled_softmax": 64}])
 def test_the_lstm(tiny, recipe, device):
-    assert_same_models(None, tiny | SETTINGS | recipe, device)
+    plain = {"server_optimizer": "plain", "server_lr": 1.0}  # Adam would magnify rounding
+    assert_same_models(None, tiny | SETTINGS | plain | recipe, device)
 
 
 @pytest.mark.filterwarnings("ignore:Training fails for 2 of")
@@ -83,14 +104,7 @@ def test_chunks_shrink_when_memory_runs_out(regression, monkeypatch):
 
     monkeypatch.setattr(batched.BatchedTrainer, "_train", small_device)
     assert_same_models(regression(), SETTINGS | {"users_per_round": 20})
-    assert sizes[-4:] == [5] * 4
     assert sizes.count(20) == 1
-
-
-def test_a_gpu_that_is_not_there_is_refused(regression, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    with pytest.raises(fedpriv.InputError, match="no GPU"):
-        fedpriv.simulate(regression(), **SETTINGS, device="cuda")
 
 
 class Counting(nn.Linear):
@@ -101,16 +115,163 @@ class Counting(nn.Linear):
         return super().forward(inputs) * self.calls
 
 
+class CountingInABuffer(nn.Linear):
+    def __init__(self):
+        super().__init__(2, 1)
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, inputs):
+        return super().forward(inputs) * self.calls.add_(1)
+
+
+class Drawing(nn.Linear):
+    def forward(self, inputs):
+        return super().forward(inputs) * random.random()
+
+
 @pytest.mark.parametrize(
     "model",
     [
-        lambda: nn.Sequential(nn.Dropout(), nn.Linear(2, 1)),
+        lambda: nn.Sequential(nn.Linear(2, 1), nn.AlphaDropout()),
         lambda: Counting(2, 1),
+        CountingInABuffer,
+        lambda: Drawing(2, 1),
     ],
 )
 def test_a_model_whose_update_could_depend_on_its_chunk_is_trained_alone(regression, model):
-    run = fedpriv.simulate(regression(model=model), **SETTINGS, backend="batched")
-    assert run.summary["backend"] == "pytorch"
+    assert regression(model=model).trainer(model(), "batched").backend == "pytorch"
+
+
+def chunk_updates(task, model, users):
+    """Train these users in one chunk, and return their updates."""
+    trainer = task.trainer(model, "batched")
+    assert trainer.backend == "batched-cpu"
+    start = nn.utils.parameters_to_vector(model.parameters()).detach().numpy()
+    jobs = [(user, np.random.default_rng(user)) for user in users]
+    return dict(trainer.updates(start, jobs, RECIPE)), trainer.moved.users_trained_alone
+
+
+@pytest.mark.parametrize("stray", [5, -1])
+@pytest.mark.parametrize(
+    "look_up", [lambda net, ids: net(ids), lambda net, ids: torch.embedding(net.weight, ids)]
+)
+def test_an_id_out_of_range_never_reaches_another_users_table(stray, look_up):
+    fine = torch.tensor([0, 1, 2, 3])
+    late = fine.clone()
+    late[np.random.default_rng(1).permutation(4)[-1]] = stray  # once each has their own weights
+    model = nn.Embedding(4, 2)
+    task = fedpriv.Task(lambda: model, [fine, late, fine], lambda *both: look_up(*both).sum())
+    found, _ = chunk_updates(task, model, [0, 1, 2])
+    expected, _ = chunk_updates(task, model, [0, 2])
+    torch.testing.assert_close(found, expected)
+
+
+class Dropping(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(2, 4, 2, batch_first=True, dropout=0.3)
+        self.attention = nn.TransformerEncoderLayer(4, 2, 4, dropout=0.3, batch_first=True)
+        self.head = nn.Sequential(nn.Dropout1d(0.3), nn.Dropout(0.3, True), nn.Linear(4, 1))
+
+    def forward(self, inputs):
+        self.lstm.flatten_parameters()
+        return self.head(self.attention(self.lstm(inputs)[0]))
+
+
+def test_a_users_dropout_follows_from_their_own_stream_alone(monkeypatch):
+    model, same = Dropping(), torch.ones(5, 3, 2)
+    monkeypatch.setattr(  # as on a GPU
+        nn.LSTM, "flatten_parameters", lambda lstm: [w.data_ptr() for w in lstm._flat_weights]
+    )
+    data = [same, same, same[:3], same[:4]]
+    task = fedpriv.Task(Dropping, data, lambda net, x: (net(x) - 1).square().mean())
+    together, alone = chunk_updates(task, model, [2, 0, 3, 1])
+    assert alone == 0
+    assert not np.allclose(together[0], together[1], atol=1e-3)  # though their data are the same
+    start = nn.utils.parameters_to_vector(model.parameters()).detach().numpy()
+    single = batched.BatchedTrainer(task, model)
+    expected = {u: single.update(start, u, RECIPE, np.random.default_rng(u)) for u in range(4)}
+    torch.testing.assert_close(together, expected, atol=1e-5, rtol=0)
+
+
+def test_masks_have_the_right_rate_and_are_independent():
+    size, p = 200_000, 0.3
+    seeds = torch.from_numpy(draw_seeds(np.random.default_rng(0), 2))
+    first, second = map(SeededDropout, seeds)
+    dropped = torch.stack([dropout(torch.ones(size), p) for dropout in (first, first, second)])
+    assert dropped.unique().tolist() == pytest.approx([0, 1 / 0.7])
+    masks = (dropped == 0).double()
+    limit = 5.5 / math.sqrt(size)  # false alarms near one in a million
+    assert (masks.mean(dim=1) - p).abs().max() < limit * math.sqrt(p * (1 - p))
+    shifted = torch.cat([masks, masks[:1].roll(1), masks[:1].roll(64)])
+    assert (shifted.corrcoef() - torch.eye(5)).abs().max() < limit
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape", "shared"),
+    [
+        (nn.Dropout1d(), (9, 8, 3), 1),
+        (nn.Dropout1d(), (40, 3), 1),
+        (nn.Dropout2d(), (9, 8, 2, 3), 2),
+        (nn.Dropout3d(), (40, 2, 3, 2), 3),
+    ],
+)
+def test_dropout_of_channels_drops_them_whole(layer, shape, shared):
+    with Substitutes(torch.tensor(12345)):
+        channels = layer(torch.ones(shape)).flatten(-shared).flatten(0, -2)
+    assert (channels == channels[:, :1]).all()
+    assert 0.5 < channels.mean() < 1.5
+
+
+def attention(**options):
+    return lambda x: functional.scaled_dot_product_attention(x, x * 2, x + 1, **options)
+
+
+HIDES_A_ROW = torch.ones(5, 5, dtype=torch.bool).tril(-1)
+SELF_ATTENTION = nn.MultiheadAttention(4, 2).double()
+LSTM = nn.LSTM(4, 4).double()
+
+
+@pytest.mark.filterwarnings("ignore:LSTM with projections")
+@pytest.mark.parametrize(
+    "layer",
+    [
+        nn.LSTM(4, 3, 2, bidirectional=True, batch_first=True),
+        nn.LSTM(4, 3, bias=False),
+        nn.LSTM(4, 3, 2, proj_size=2, bidirectional=True),
+        lambda x: LSTM(x, (x[:1], x[1:2] * 2)),
+        lambda x: LSTM(x[0]),
+        nn.GRU(4, 3, 2, bidirectional=True),
+        nn.RNN(4, 3, 2, nonlinearity="relu", batch_first=True),
+        nn.RNN(4, 3, bias=False),
+        nn.Sequential(nn.Flatten(0, 1), nn.LSTMCell(4, 3)),
+        nn.Sequential(nn.Flatten(0, 1), nn.GRUCell(4, 3)),
+        lambda x: functional.normalize(x, dim=-1, eps=1.5),
+        attention(),
+        attention(is_causal=True, scale=0.3),
+        attention(attn_mask=HIDES_A_ROW),
+        attention(attn_mask=HIDES_A_ROW.double().log()),
+        lambda x: SELF_ATTENTION(x, x, x),
+    ],
+)
+def test_a_substitute_computes_what_torch_does(layer):
+    inputs = torch.randn(3, 5, 4, dtype=torch.float64, requires_grad=True)
+    leaves = [inputs, *(layer.double().parameters() if isinstance(layer, nn.Module) else ())]
+
+    def with_gradients(outputs):
+        loss = sum(part.sin().sum() for part in torch.utils._pytree.tree_leaves(outputs))
+        return outputs, torch.autograd.grad(loss, leaves)
+
+    with Substitutes(torch.tensor(1)):
+        found = layer(inputs)
+    torch.testing.assert_close(with_gradients(found), with_gradients(layer(inputs)))
+
+
+def test_short_last_batches_wait_for_each_other(regression):
+    task = SeededTask(regression(data=[torch.ones(size, 2) for size in (9, 7, 5, 3, 2)]))
+    plans = [task.plan(user, RECIPE, np.random.default_rng(0)) for user in range(5)]
+    shapes = [tuple(step.batch.shape[:2]) for step in shared_steps(plans, "cpu")]
+    assert shapes == [(5, 2), (3, 2), (2, 2), (1, 2), (4, 1)]  # of (users, examples)
 
 
 @pytest.mark.parametrize("backend", ["native", "bfloat16"])

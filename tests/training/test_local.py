@@ -244,6 +244,7 @@ def test_any_error_is_the_workers_if_it_leaves_the_gpu_broken(regression, monkey
         raise RuntimeError("an assertion failed")
 
     trainer = regression().trainer(nn.Linear(2, 1), backend)
+    trainer = getattr(trainer, "moved", trainer)
     trainer._device = "cuda"
     monkeypatch.setattr(trainer, "_split_start", lambda start: 1 / 0)
     monkeypatch.setattr(torch, "as_tensor", lambda start, device: start)

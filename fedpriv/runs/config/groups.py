@@ -547,7 +547,7 @@ class RunningSettings(Group):
     )
     device: Literal["cpu", "cuda"] = setting(
         "cpu",
-        "Where users train; cuda takes one worker for each GPU.",
+        "Where users train and built-in tasks are scored; cuda takes one worker for each GPU.",
         Trait.FOR_NODES | Trait.TRANSIENT | Trait.SIMULATION_ONLY,
     )
     backend: Literal["auto", "native", "bfloat16", "pytorch", "batched"] = setting(

@@ -107,7 +107,7 @@ class PrivateRounds:
 
     def evaluate(self, model: nn.Module) -> dict[str, float]:
         """Return the task's scores."""
-        return score(self._setup.task, model)
+        return score(self._setup.task, model, self._setup.run.settings.running.device)
 
     def _require_worth_charging(self, state: ServerState) -> None:
         """Refuse a round for a model that no user can train, or whose secrets would not fit."""

@@ -5,16 +5,20 @@ from torch import nn
 
 from fedpriv.errors import InputError
 from fedpriv.runs.store.records import RESERVED
+from fedpriv.training.evaluation import evaluate_on
 from fedpriv.training.failures import describe_error
 from fedpriv.training.task import Task
 
 
-def score(task: Task, model: nn.Module) -> dict[str, float]:
-    """Return the task's metrics for the model, or none if it has no evaluation."""
+def score(task: Task, model: nn.Module, device: str) -> dict[str, float]:
+    """Return the task's metrics for the model, or none if it has no evaluation.
+
+    A user's own evaluation gets the model on the CPU, where its data are, whatever the `device`.
+    """
     if task.evaluate is None:
         return {}
     with torch.no_grad():
-        returned = task.evaluate(model.eval())
+        returned = evaluate_on(device if task.is_built_in else "cpu", task.evaluate, model.eval())
     try:
         scores = {str(name): float(value) for name, value in returned.items()}
     except (AttributeError, TypeError, ValueError, RuntimeError):
@@ -26,10 +30,10 @@ def score(task: Task, model: nn.Module) -> dict[str, float]:
     return scores
 
 
-def trial_score(task: Task, model: nn.Module) -> dict[str, float]:
+def trial_score(task: Task, model: nn.Module, device: str) -> dict[str, float]:
     """Score a model before a round is charged, refusing an evaluation that would lose it."""
     try:
-        return score(task, model)
+        return score(task, model, device)
     except InputError:
         raise
     except Exception as error:

@@ -1,6 +1,7 @@
 """Simulated users, many of whom share each node."""
 
 import json
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -26,8 +27,9 @@ from fedpriv.training.constraints import check_padding
 from fedpriv.training.hooks.copies import warn_of_forgetting
 from fedpriv.training.hooks.spec import Hooks
 from fedpriv.training.hooks.trainers import TransformedTrainer
-from fedpriv.training.layout import Layout
+from fedpriv.training.layout import Arrays, Layout
 from fedpriv.training.local import TorchTrainer
+from fedpriv.training.on_device import DeviceTrainer
 from fedpriv.training.parameters import to_arrays
 from fedpriv.training.recipe import HealthCheck, Recipe, Train, Trainer
 
@@ -78,6 +80,8 @@ class Simulation(Runtime):
             train, sample = self.nodes.isolated(on_trial), _TRIAL_USERS
         elif not task.is_built_in:
             train, sample = self.nodes.isolated(trainer), _TRIAL_USERS
+        elif workload.settings.running.device != "cpu":  # which only the workers need have
+            train = self.nodes.isolated(trainer)
         start = layout.flatten(arrays, np.float32)
         sound = try_users(
             trainer,
@@ -92,9 +96,16 @@ class Simulation(Runtime):
         if "update_transform" in workload.hooks.names:
             warn_of_forgetting(workload.hooks, len(start))
         local = trainer.inner if isinstance(trainer, TransformedTrainer) else trainer
-        if isinstance(local, TorchTrainer) and not task.is_built_in:
-            check_lost_state(*local.first_step(sound.user, recipe))
-            check_padding(workload.model, lambda: layout.split(sound.health_check(local)))
+        if isinstance(local, TorchTrainer | DeviceTrainer) and not task.is_built_in:
+            here = local.on_cpu() if isinstance(local, DeviceTrainer) else local
+            check_lost_state(*here.first_step(sound.user, recipe))
+
+            def update() -> Arrays:
+                with warnings.catch_warnings(action="ignore"):
+                    rng = np.random.default_rng(0)
+                    return layout.split(self.nodes.isolated(local)(start, sound.user, recipe, rng))
+
+            check_padding(workload.model, update)
         return Probe(sound.user, arrays, recipe), sound.health_check
 
 

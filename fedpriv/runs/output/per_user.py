@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,8 @@ from fedpriv.labelled_lines import Row
 from fedpriv.runs.config.algorithm import hooks_of, recipe_of
 from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.tasks.registry import PERSONALIZATION
-from fedpriv.training.per_user import Count
+from fedpriv.training.evaluation import evaluate_on
+from fedpriv.training.per_user import Count, HeldOutUsers
 from fedpriv.training.personalization import personalized_counts
 from fedpriv.training.task import Task
 
@@ -22,7 +24,7 @@ def measure_users(task: Task, model: nn.Module, settings: Settings) -> dict[str,
     """Return the summary's `per_user`, or None if the task has no held-out users."""
     if (held_out := task.held_out) is None:
         return None
-    per_user = _spread(held_out.count(model, data) for data in held_out.users)
+    per_user = evaluate_on(settings.running.device, partial(_spread_of, held_out), model)
     epochs, training = settings.holdout.personalize_epochs, settings.training
     if per_user is None or not epochs:
         return per_user
@@ -57,6 +59,10 @@ def per_user_rows(per_user: Mapping[str, Any] | None) -> list[Row]:
 
 def _describe(spread: Mapping[str, Any]) -> str:
     return "median {median:.1%}, 10th to 90th percentile {p10:.1%} to {p90:.1%}".format(**spread)
+
+
+def _spread_of(held_out: HeldOutUsers, model: nn.Module) -> dict[str, Any] | None:
+    return _spread(held_out.count(model, data) for data in held_out.users)
 
 
 def _spread(counts: Iterable[Count]) -> dict[str, Any] | None:

@@ -70,7 +70,8 @@ class PublicRounds:
 
     def evaluate(self, model: nn.Module) -> dict[str, float]:
         """Return the task's metrics, on users who do not train."""
-        return score(self._scored, model) if self._scored else {}
+        device = self._run.settings.running.device
+        return score(self._scored, model, device) if self._scored else {}
 
     def at_plateau(self, history: Sequence[dict[str, Any]]) -> bool:
         """Say whether the validation loss has stopped improving."""

@@ -1,5 +1,6 @@
 """The three ways in which a private run uses public data: first, mixed in, or as a basis."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from fedpriv.runs.store.public_ids import NO_KEYS, Keys, known_public, require_a
 from fedpriv.runs.store.run_store import RunStore, Status
 from fedpriv.runs.tasks.family import TaskData
 from fedpriv.runs.tasks.public_users import PublicUsers
+from fedpriv.training.evaluation import usable_device
 from fedpriv.training.layout import Layout
 
 
@@ -60,7 +62,10 @@ class PublicUse:
         cohorts = None
         if public is not None and settings.mixes:
             size = settings.public_users_per_round
-            cohorts = PublicCohorts(public.everyone(), self._model, run.settings, size, Workers(0))
+            running = run.settings.running  # these users train in this process
+            here = running.model_copy(update={"device": usable_device(running.device)})
+            local = replace(run.settings, running=here)
+            cohorts = PublicCohorts(public.everyone(), self._model, local, size, Workers(0))
         if basis is None and cohorts is None:
             return None
         return PublicPostprocessing(settings, run.settings.training.rounds, basis, cohorts)

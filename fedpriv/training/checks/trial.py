@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from fedpriv.errors import InputError, warn
 from fedpriv.privacy.clipping import Update
-from fedpriv.training.failures import HookError, describe_error, is_worker_failure
+from fedpriv.training.failures import HookError, NoGpuError, describe_error, is_worker_failure
 from fedpriv.training.hooks.shared_state import SharedStateError
 from fedpriv.training.recipe import HealthCheck, Recipe, Train, Trainer
 
@@ -116,7 +116,7 @@ def _train_sample(
             moved = bool(_train(train, start, user, recipe).any())
             if len(found.first_steps) < _REPEATED:
                 found.first_steps[user] = _train(train, start, user, repeated)
-        except SharedStateError:
+        except (SharedStateError, NoGpuError):
             raise
         except Exception as error:
             traceback.clear_frames(error.__traceback__)  # they may hold the memory that ran out
