@@ -126,7 +126,7 @@ class CountingInABuffer(nn.Linear):
 
 class Drawing(nn.Linear):
     def forward(self, inputs):
-        return super().forward(inputs) * random.random()
+        return super().forward(inputs) * (random.random() < 0.999)  # which a trial rarely shows
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,8 @@
 """Many users' gradients in one pass, each on their own batch and with their own weights."""
 
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,7 +13,6 @@ from torch.utils._pytree import tree_map
 
 from fedpriv.training.batched.schedule import Step
 from fedpriv.training.cloning import Cloner
-from fedpriv.training.local import seed_generators
 from fedpriv.training.parameters import trainable
 
 
@@ -44,13 +46,9 @@ class UserGradients:
 
         So have the weights, except in everyone's first step.
         """
-        watched = [*weights, *self._shared]
-        versions = [tensor._version for tensor in watched]
-        seed_generators(np.random.default_rng(0))  # not any user's stream
         for_all = vmap(self._for_one_user, in_dims=(None if step.is_first else 0, 0))
-        gradients: list[Tensor] = for_all(weights, (step.seeds, step.batch))
-        if versions != [tensor._version for tensor in watched]:
-            raise ValueError("the forward pass changes weights or buffers in place")
+        with _refusing_side_effects([*weights, *self._shared]):
+            gradients: list[Tensor] = for_all(weights, (step.seeds, step.batch))
         return gradients
 
     def _for_one_user(self, weights: list[Tensor], seeded_batch: Any) -> list[Tensor]:
@@ -65,6 +63,20 @@ class UserGradients:
         # Unlike torch.func.grad, this frees the activations as it goes and builds no second graph.
         value, backward = vjp(loss, weights)[:2]
         return list(backward(torch.ones_like(value), retain_graph=False, create_graph=False)[0])
+
+
+@contextmanager
+def _refusing_side_effects(tensors: list[Tensor]) -> Iterator[None]:
+    """Fail a pass that does, once for all users, what each of them should do by themselves."""
+
+    def state() -> object:
+        numpy: Any = np.random.get_state()  # noqa: NPY002
+        return [t._version for t in tensors], random.getstate(), numpy[1].tobytes(), numpy[2:]
+
+    before = state()
+    yield
+    if state() != before:
+        raise ValueError("the loss draws random numbers, or changes weights or buffers in place")
 
 
 def _do_nothing() -> None:
