@@ -21,6 +21,15 @@ from fedpriv.training.resident import ResidentTask
 Build = Callable[[LocalTask, nn.Module, str], TorchTrainer]  # from (task, model, device)
 
 
+def require_gpu() -> None:
+    """Refuse to go on in a process that has no GPU."""
+    if not torch.cuda.is_available():
+        raise NoGpuError(
+            "`device` is cuda, but PyTorch finds no GPU. Install a CUDA build of torch, or set "
+            "`device` to cpu."
+        )
+
+
 class DeviceTrainer:
     """Keeps the model, users' data and their clipped sum on a device. Only workers need one."""
 
@@ -37,11 +46,8 @@ class DeviceTrainer:
     @cached_property
     def moved(self) -> TorchTrainer:
         """The trainer that does the work. If it cannot be built, the worker fails, not a user."""
-        if self._device == "cuda" and not torch.cuda.is_available():
-            raise NoGpuError(
-                "`device` is cuda, but PyTorch finds no GPU. Install a CUDA build of torch, or set "
-                "`device` to cpu."
-            )
+        if self._device == "cuda":
+            require_gpu()
         return self._build(ResidentTask(self._task), self._model, self._device)
 
     def on_cpu(self) -> TorchTrainer:

@@ -149,9 +149,10 @@ def no_gpu(monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:With `workers` 0")
 @pytest.mark.usefixtures("no_gpu")
-def test_a_gpu_that_is_not_there_is_refused(regression):
+@pytest.mark.parametrize("workers", [0, None])
+def test_a_gpu_that_is_not_there_is_refused(regression, workers):
     with pytest.raises(fedpriv.InputError, match=r"^`device` is cuda, but PyTorch finds no GPU"):
-        fedpriv.simulate(regression(), **SETTINGS, workers=0, device="cuda")
+        fedpriv.simulate(regression(), **SETTINGS, workers=workers, device="cuda")
 
 
 @pytest.mark.usefixtures("no_gpu", "blank_figures")

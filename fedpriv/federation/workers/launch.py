@@ -66,6 +66,10 @@ class Workers(ExitStack):
 
         cluster = find_cluster(self._address)
         remote = cluster is not None
+        if self._gpus and not remote:
+            from fedpriv.training.on_device import require_gpu  # which needs torch
+
+            require_gpu()
         packed = pack(trainer, health_check if remote else None, portable=remote)
         if self._grid is None:
             workers = self._workers or (None if remote or self._gpus else usable_cores())
