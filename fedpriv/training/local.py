@@ -58,7 +58,7 @@ class Batches(Sequence[Any]):
         return len(self.indices)
 
     def __iter__(self) -> Iterator[Any]:  # the default would take the data's IndexError for the end
-        return (self[step] for step in range(len(self)))
+        return (take_batch(self.data, rows, self.device) for rows in self.indices)
 
     def __getitem__(self, step: int | slice) -> Any:
         if isinstance(step, slice):
@@ -86,6 +86,8 @@ class LocalCopy:
 
     def stepped_parameters(self) -> list[nn.Parameter]:
         """Return what an optimiser steps: each parameter, or its master weights."""
+        if not self.masters:
+            return self.parameters
         return [self.masters.get(i, parameter) for i, parameter in enumerate(self.parameters)]
 
     def weights(self) -> list[torch.Tensor]:
@@ -101,11 +103,26 @@ class LocalCopy:
         """Return the loss, and its gradient for each parameter that it depends on."""
         loss = self.loss(self.model, batch)
         unfrozen = [parameter for parameter in self.parameters if parameter.requires_grad]
-        found = iter(torch.autograd.grad(loss, unfrozen, allow_unused=True))
+        found = iter(_gradients(loss, unfrozen))
         gradients = [next(found) if p.requires_grad else None for p in self.parameters]
         if all(gradient is None for gradient in gradients):
             raise ValueError("the loss ignores the model, or the model is TorchScript")
         return loss, gradients
+
+
+def _gradients(loss: torch.Tensor, inputs: list[Any]) -> Sequence[torch.Tensor | None]:
+    """Do what `torch.autograd.grad` does. Its Python takes a tenth of a small model's step."""
+    if type(loss) is not torch.Tensor or loss.ndim or not loss.is_floating_point() or not inputs:
+        return torch.autograd.grad(loss, inputs, allow_unused=True)
+    return torch.autograd.Variable._execution_engine.run_backward(
+        (loss,),
+        (torch.ones_like(loss),),
+        keep_graph=False,
+        create_graph=False,
+        inputs=tuple(inputs),
+        allow_unreachable=True,
+        accumulate_grad=False,
+    )
 
 
 class TorchTrainer:
@@ -197,16 +214,21 @@ class TorchTrainer:
         model, loss = self._clone(zip(self._trainable, parameters, strict=True))
         with torch.enable_grad():
             weights = method(LocalCopy(model, loss, parameters, origins), batches, recipe)
-        torch._foreach_sub_(weights, origins)
-        return torch.cat([change.reshape(-1) for change in weights]).float()
+        update = torch.empty(len(start), dtype=torch.float32, device=self._device)
+        for weight, origin, change in zip(weights, origins, self._split(update), strict=True):
+            torch.sub(weight, origin, out=change)
+        return update
+
+    def _split(self, flat: torch.Tensor) -> list[torch.Tensor]:
+        """Return views of a flat tensor, with the shapes of the trainable parameters."""
+        parts = flat.split_with_sizes([like.numel() for like in self._trainable])
+        return [part.view_as(like) for part, like in zip(parts, self._trainable, strict=True)]
 
     def _split_start(self, start: NDArray[np.float32]) -> list[torch.Tensor]:
         """Return the round's model as tensors like the trainable parameters, in 32 bits or more."""
-        parts = torch.as_tensor(start, device=self._device).split(
-            [p.numel() for p in self._trainable]
-        )
+        parts = self._split(torch.as_tensor(start, device=self._device))
         return [
-            part.view_as(like).to(torch.promote_types(like.dtype, torch.float32))
+            part.double() if like.dtype == torch.float64 else part
             for part, like in zip(parts, self._trainable, strict=True)
         ]
 

@@ -52,6 +52,9 @@ def take_batch(data: Any, indices: NDArray[np.intp], device: str = "cpu") -> Any
     """Return the chosen examples as a DataLoader would: a tuple or dictionary of tensors."""
     if device != "cpu":
         return _moved(take_batch(data, indices), device)
+    if _is_tensor_tuple(data):  # the usual form, whose batches must cost a small model little
+        rows = torch.from_numpy(indices)
+        return tuple([column.index_select(0, rows) for column in data])
     if isinstance(data, CollatedExamples):
         return data.batch(indices)
     if (columns := _columns(data)) is not None:
@@ -150,6 +153,10 @@ def _moved(batch: Any, device: str) -> Any:
     return tree_map_only(torch.Tensor, lambda part: part.to(device), batch)
 
 
+def _is_tensor_tuple(data: Any) -> bool:
+    return type(data) is tuple and set(map(type, data)) == {torch.Tensor}
+
+
 def _is_array(data: Any) -> bool:
     return isinstance(data, torch.Tensor | np.ndarray) or is_pandas(data)
 
@@ -160,6 +167,8 @@ def _has_named_columns(data: Any) -> bool:
 
 def _columns(data: Any) -> list[Any] | None:
     """Return the arrays of a user given column by column, or None for one given by example."""
+    if _is_tensor_tuple(data):
+        return list(data)
     if _has_named_columns(data):
         return [column for _, column in data.items()]
     if _is_array(data):
