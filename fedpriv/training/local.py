@@ -103,14 +103,29 @@ class LocalCopy:
         """Return the loss, and its gradient for each parameter that it depends on."""
         loss = self.loss(self.model, batch)
         unfrozen = [parameter for parameter in self.parameters if parameter.requires_grad]
-        found = iter(_gradients(loss, unfrozen))
+        found = iter(gradients_of(loss, unfrozen))
         gradients = [next(found) if p.requires_grad else None for p in self.parameters]
         if all(gradient is None for gradient in gradients):
             raise ValueError("the loss ignores the model, or the model is TorchScript")
         return loss, gradients
 
+    def descend(self, batch: Any, learning_rate: float) -> list[torch.Tensor]:
+        """Take a step against the gradient, and return the weights."""
+        _, gradients = self.loss_and_gradients(batch)
+        weights = self.weights()
+        for weight, gradient in zip(weights, gradients, strict=True):
+            if gradient is not None:
+                weight.add_(gradient, alpha=-learning_rate)
+        return weights
 
-def _gradients(loss: torch.Tensor, inputs: list[Any]) -> Sequence[torch.Tensor | None]:
+
+# Trains a user's copy on their batches, and returns the trained weights.
+Method = Callable[[LocalCopy, Sequence[Any], Recipe], list[torch.Tensor]]
+
+
+def gradients_of(
+    loss: torch.Tensor, inputs: Sequence[torch.Tensor]
+) -> Sequence[torch.Tensor | None]:
     """Do what `torch.autograd.grad` does. Its Python takes a tenth of a small model's step."""
     if type(loss) is not torch.Tensor or loss.ndim or not loss.is_floating_point() or not inputs:
         return torch.autograd.grad(loss, inputs, allow_unused=True)
@@ -194,7 +209,7 @@ class TorchTrainer:
     def _compute_update(
         self, start: NDArray[np.float32], user: int, recipe: Recipe, rng: np.random.Generator
     ) -> torch.Tensor:
-        return self._train_user(start, user, recipe, rng, _run_sgd)
+        return self._train_user(start, user, recipe, rng, run_sgd)
 
     def _train_user(
         self,
@@ -202,10 +217,15 @@ class TorchTrainer:
         user: int,
         recipe: Recipe,
         rng: np.random.Generator,
-        method: Callable[[LocalCopy, Sequence[Any], Recipe], list[torch.Tensor]],
+        method: Method,
     ) -> torch.Tensor:
         batches = self._task.user_batches(user, recipe, rng, self._device)
         seed_generators(rng)
+        return self._train_copy(start, batches, recipe, method)
+
+    def _train_copy(
+        self, start: NDArray[np.float32], batches: Sequence[Any], recipe: Recipe, method: Method
+    ) -> torch.Tensor:
         origins = self._split_start(start)
         # A forward pass can leave data in buffers, frozen weights or plain attributes, of the model
         # or of the loss. If the next user saw it, one user could affect many updates.
@@ -233,21 +253,24 @@ class TorchTrainer:
         ]
 
 
-def _run_sgd(own: LocalCopy, batches: Sequence[Any], recipe: Recipe) -> list[torch.Tensor]:
+def run_sgd(own: LocalCopy, batches: Sequence[Any], recipe: Recipe) -> list[torch.Tensor]:
     """Train by plain SGD, and return the trained weights."""
     for step, batch in enumerate(batches, start=1):
-        _, gradients = own.loss_and_gradients(batch)
-        weights = own.weights()
-        for weight, gradient in zip(weights, gradients, strict=True):
-            if gradient is not None:
-                weight.add_(gradient, alpha=-recipe.client_lr)
-        if recipe.l2_penalty:
-            torch._foreach_lerp_(weights, own.origins, 1 - recipe.shrinkage)
-        # The last clip is the one that the guarantee rests on; ClippedSum makes it.
-        if recipe.clip_every_batch and step < len(batches):
-            clip_in_place(weights, own.origins, recipe.clipping)
+        weights = own.descend(batch, recipe.client_lr)
+        finish_step(weights, own.origins, recipe, is_last=step == len(batches))
         own.round_masters()
     return own.weights()
+
+
+def finish_step(
+    weights: list[torch.Tensor], origins: list[torch.Tensor], recipe: Recipe, *, is_last: bool
+) -> None:
+    """Pull the weights back towards their origins, by the recipe's L2 penalty and its clip."""
+    if recipe.l2_penalty:
+        torch._foreach_lerp_(weights, origins, 1 - recipe.shrinkage)
+    # The last clip is the one that the guarantee rests on; ClippedSum makes it.
+    if recipe.clip_every_batch and not is_last:
+        clip_in_place(weights, origins, recipe.clipping)
 
 
 def seed_generators(rng: np.random.Generator) -> None:

@@ -20,6 +20,8 @@ from fedpriv.training.local import Batches, TorchTrainer
 from fedpriv.training.on_device import Build, DeviceTrainer
 from fedpriv.training.per_user import HeldOutUsers
 from fedpriv.training.recipe import Recipe, Trainer
+from fedpriv.training.shortcuts.convolutions import ConvolutionTrainer
+from fedpriv.training.shortcuts.perceptron import PerceptronTrainer
 from fedpriv.training.user_data import Collate, CollatedExamples, count_examples
 from fedpriv.training.users import (
     Users,
@@ -150,6 +152,10 @@ class Task:
                 "The native kernel trains only the LSTM on a CPU, and is built only where a C++ "
                 "compiler was present at installation. Set `backend` to auto."
             )
+        if (backend, device) == ("auto", "cpu"):
+            for kind in (PerceptronTrainer, ConvolutionTrainer):
+                if kind.suits(model):
+                    return kind(self, model)
         # The choice is made once and on the CPU, so that it is the same for every worker.
         is_batched = backend == "batched" or (backend, device) == ("auto", "cuda")
         if is_batched and BatchedTrainer(self, model).suits_model():

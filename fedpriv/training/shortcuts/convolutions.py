@@ -1,0 +1,135 @@
+"""Training any model with 2-D convolutions, with a few of torch's functions replaced.
+
+A convolution returns its result in the channels-last layout, in which pooling and normalising are
+several times faster on a CPU. The other replacements hide that layout where it would show.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+from fedpriv.training.cloning import copy_model
+from fedpriv.training.local import LocalCopy, LocalTask, run_sgd
+from fedpriv.training.recipe import Recipe
+from fedpriv.training.shortcuts import winograd
+from fedpriv.training.shortcuts.fused_steps import FusedSteps
+from fedpriv.training.shortcuts.trainer import ShortcutTrainer
+
+
+def _convolve(function: Any, images: Tensor, filters: Tensor, *args: Any, **kwargs: Any) -> Any:
+    if images.ndim != 4:
+        return function(images, filters, *args, **kwargs)
+    match args:  # as nn.Conv2d passes them: bias, stride, padding, dilation and groups
+        case (bias, (1, 1), (int(), int()) as padding, (1, 1), 1) if (
+            filters.shape[1:] == (images.shape[1], 3, 3)
+            and not torch.is_autocast_enabled("cpu")
+            and winograd.pays(images, filters, padding)
+        ):
+            return winograd.convolve(images, filters, bias, padding)
+    return function(images.to(memory_format=torch.channels_last), filters, *args, **kwargs)
+
+
+def _pool(function: Any, *args: Any, **kwargs: Any) -> Any:
+    """Pool, and see that the gradient comes back in the same layout, or it is six times slower."""
+    pooled = function(*args, **kwargs)
+    if pooled.requires_grad and _is_channels_last(pooled):
+        pooled.register_hook(_to_channels_last)
+    return pooled
+
+
+def _to_channels_last(gradient: Tensor | None) -> Tensor | None:
+    return None if gradient is None else gradient.contiguous(memory_format=torch.channels_last)
+
+
+def _in_usual_layout(function: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
+    return function(tensor.contiguous() if _is_channels_last(tensor) else tensor, *args, **kwargs)
+
+
+def _is_channels_last(tensor: Tensor) -> bool:
+    return tensor.is_contiguous(memory_format=torch.channels_last) and not tensor.is_contiguous()
+
+
+_REPLACEMENTS: dict[Any, Callable[..., Any]] = {
+    functional.conv2d: _convolve,
+    functional.max_pool2d: _pool,
+    functional.dropout: _in_usual_layout,  # which draws its mask in the order of memory
+    Tensor.view: _in_usual_layout,  # which cannot join channels with pixels otherwise
+}
+
+
+class _Replacing(TorchFunctionMode):
+    def __init__(self, replacements: dict[Any, Callable[..., Any]]) -> None:
+        super().__init__()
+        self._replacements = replacements
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        if function in self._replacements:
+            return self._replacements[function](function, *args, **(kwargs or {}))
+        return function(*args, **(kwargs or {}))
+
+
+class _QuickCopy(LocalCopy):
+    """A user's copy whose loss runs with the replacements."""
+
+    def __init__(self, own: LocalCopy) -> None:
+        self._fused = FusedSteps(own.parameters)
+        loss = partial(_loss_with_replacements, own.loss, self._fused)
+        super().__init__(own.model, loss, own.parameters, own.origins)
+
+    def descend(self, batch: Any, learning_rate: float) -> list[Tensor]:
+        weights = super().descend(batch, learning_rate)
+        self._fused.take(learning_rate)
+        return weights
+
+
+def _loss_with_replacements(loss: Any, fused: FusedSteps, model: nn.Module, batch: Any) -> Any:
+    with _Replacing(_REPLACEMENTS | {functional.linear: fused.linear}):
+        value = loss(model, batch)
+    fused.is_collecting = True
+    return value
+
+
+def _run_quickly(own: LocalCopy, batches: Sequence[Any], recipe: Recipe) -> list[Tensor]:
+    return run_sgd(_QuickCopy(own), batches, recipe)
+
+
+class _QuickDropout(nn.Dropout):
+    """Draws its mask from uniform numbers, which is three times as fast on AMD's processors."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if not (self.training and 0 < self.p < 1) or self.inplace:
+            return super().forward(input)
+        kept = torch.rand(input.shape, dtype=torch.float32).ge_(self.p)
+        return input * kept.div_(1 - self.p).to(input.dtype)
+
+
+class ConvolutionTrainer(ShortcutTrainer):
+    """Trains a new copy of a convolutional network for every user, in the channels-last layout."""
+
+    def __init__(self, task: LocalTask, model: nn.Module) -> None:
+        # With the shortcut or without, so that a user's masks do not depend on the trial.
+        model = copy_model(model)
+        for layer in model.modules():
+            if type(layer) is nn.Dropout:
+                layer.__class__ = _QuickDropout
+        super().__init__(task, model)
+
+    @staticmethod
+    def suits(model: nn.Module) -> bool:
+        """Say whether it has a 2-D convolution, and only 32-bit weights."""
+        has_convolution = any(isinstance(layer, nn.Conv2d) for layer in model.modules())
+        return has_convolution and all(w.dtype == torch.float32 for w in model.parameters())
+
+    def _shortcut(
+        self, start: NDArray[np.float32], batches: Sequence[Any], recipe: Recipe
+    ) -> Tensor:
+        return self._train_copy(start, batches, recipe, _run_quickly)
