@@ -64,7 +64,7 @@ def launch(workers: int) -> int:
         port = server.getsockname()[1]
     addresses = ",".join(f"127.0.0.1:{port + rank}" for rank in range(workers))
     variables = {**os.environ, "GLOO_SOCKET_IFNAME": "lo", "PFL_WORKER_ADDRESSES": addresses}
-    command = [sys.executable, "-m", "experiments.peer_pfl", *sys.argv[1:]]
+    command = [sys.executable, *sys.orig_argv[1:]]
     processes = [
         subprocess.Popen(command, env=variables | {"PFL_WORKER_RANK": str(rank)})
         for rank in range(workers)
