@@ -239,18 +239,21 @@ def full_precision() -> Iterator[None]:
 
 
 def rate(work: Callable[[int], object], most: int, seconds: float) -> float:
-    """Return users a second, in the first round that is long enough or has `most` users.
+    """Return users a second, in a round that is long enough or has `most` users.
 
-    The rounds before it warm up. Each ends with a copy to the host, which waits for the device.
+    A round ends with a copy to the host, which waits for the device. The last one runs twice,
+    since a GPU's first round of each size also allocates memory and chooses kernels.
     """
-    work(users := min(2, most))
-    while True:
+
+    def duration(users: int) -> float:
         began = time.perf_counter()
         work(users)
-        took = time.perf_counter() - began
-        if took >= seconds / 2 or users == most:
-            return users / took
+        return time.perf_counter() - began
+
+    work(users := min(2, most))
+    while (took := duration(users)) < seconds / 2 and users < most:
         users = min(4 * users if took < seconds / 4 else 2 * users, most)
+    return users / min(took, duration(users))
 
 
 def time_training(workload: Workload, device: str, most: int, seconds: float) -> list[float]:
@@ -273,7 +276,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
     parser.add_argument("--users", type=int, default=2048, help="the most in a timed round")
     parser.add_argument(
-        "--seconds", type=float, default=5, help="about how long a timed round is; 0 times nothing"
+        "--seconds", type=float, default=4, help="about how long a timed round is; 0 times nothing"
     )
     options = parser.parse_args(arguments)
     if options.users < 1:
