@@ -27,14 +27,14 @@ def new_model() -> WordLSTM:
 
 
 @cache
-def _zipf_table() -> NDArray[np.float64]:
-    weights = np.cumsum(1 / np.arange(1, WORDS + 1))
+def _zipf_table(words: int) -> NDArray[np.float64]:
+    weights = np.cumsum(1 / np.arange(1, words + 1))
     return np.asarray(weights / weights[-1])
 
 
-def generated_words(user: int, count: int) -> NDArray[np.intp]:
+def generated_words(user: int, count: int, words: int = WORDS) -> NDArray[np.intp]:
     """Return ranks of words, drawn by Zipf's law."""
-    return np.searchsorted(_zipf_table(), np.random.default_rng(user).random(count))
+    return np.searchsorted(_zipf_table(words), np.random.default_rng(user).random(count))
 
 
 def batches(user: int, algorithm: str) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
@@ -60,6 +60,8 @@ def peer_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, required=True, help="timed rounds, after a warm-up")
     parser.add_argument("--workers", type=int, required=True)
     parser.add_argument("--backend", default="auto", help="for fedpriv alone")
+    parser.add_argument("--words", type=int, default=WORDS, help="for fedpriv alone")
+    parser.add_argument("--sampled-softmax", type=int, help="for fedpriv and plain PyTorch")
     return parser.parse_args()
 
 

@@ -11,7 +11,7 @@
 #endif
 
 // Ranges of `size` floats that the caller needs next. A product fetches them into the cache
-// a little at each step, while it is busy with the multipliers and leaves memory idle.
+// a little at a time, while it is busy with the multipliers and leaves memory idle.
 // Fetching is only a hint, so a range may run past the end of its array.
 template <std::size_t RANGES>
 struct Ahead {
@@ -44,10 +44,14 @@ __attribute__((noinline)) void multiply_tile(const Tile& tile, const Left& a, co
         const std::size_t column = (tile.vector + j) * LANES;
         right[j] = b.data + column / LINE * b.group_stride + column % LINE;
     }
+    if constexpr (LANES < LINE)  // a narrow tile's step is too short to hide a fetch: do all now
+        for (const float* start : ahead.starts)
+            for (Index at = 0; at < steps * tile.fetch_stride; at += LINE)
+                __builtin_prefetch(start + tile.fetched + at, 0, 2);
     Vec sums[ROWS][VECTORS] = {};
 #pragma GCC unroll 4
     for (Index k = 0; k < steps; ++k) {
-        if constexpr (LANES == LINE)  // a narrower tile's step is too short to hide the cost
+        if constexpr (LANES == LINE)
             for (const float* start : ahead.starts)
                 __builtin_prefetch(start + tile.fetched + k * tile.fetch_stride, 0, 2);
         Vec row[VECTORS];

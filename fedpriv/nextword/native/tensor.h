@@ -51,7 +51,7 @@ struct Step {
                  [&moved, step = *this, tensor](Index i, Index j, Vec gradient) {
                      moved += step.apply(tensor, i * tensor.columns + j, gradient);
                  },
-                 Ahead<2>{{tensor.now + band, tensor.start + band}, tensor.size()});
+                 Ahead<2>{{tensor.out + band, tensor.start + band}, tensor.size()});
         finish(tensor, sum_lanes(moved));
     }
 
