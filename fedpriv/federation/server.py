@@ -12,7 +12,7 @@ from flwr.serverapp import Grid
 from numpy.typing import NDArray
 
 from fedpriv.errors import InputError
-from fedpriv.federation.messages import from_record, to_record
+from fedpriv.federation.messages import to_record, view_record
 from fedpriv.federation.populations.population import OpenRound, Population
 from fedpriv.federation.secret_store import SecretStore
 from fedpriv.privacy.clipping import Update
@@ -38,7 +38,7 @@ class Server:
         self, parameters: RoundParameters, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> OpenRound:
         """Wait for a node, charge the round, and choose its cohort. Nothing is sent yet."""
-        values = from_record(arrays)
+        values = view_record(arrays)
         layout = Layout.of(values)
         if not layout.shapes:
             raise InputError("The model has no floating-point array, so nothing can be trained.")
@@ -53,7 +53,6 @@ class Server:
             arrays=arrays,
             config=config,
             layout=layout,
-            start=layout.flatten(values, np.float64),
             weight_cap=self.weight_cap,
         )
 

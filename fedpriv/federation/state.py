@@ -29,9 +29,11 @@ class ServerState:
         """Return the state after the round whose average update this is."""
         change, optimizer_state = optimizer.step(average, self.arrays, self.optimizer, lr_factor)
         layout = Layout.of(self.arrays)
-        moved = layout.flatten(self.arrays, np.float64) + change
+        moved = layout.split(np.empty(len(change), np.float32))
+        for name, part in layout.split(change).items():
+            np.add(self.arrays[name], part, out=moved[name], dtype=np.float64)
         return ServerState(
             round=self.round + 1,
-            arrays=layout.split(moved.astype(np.float32)),
+            arrays=moved,
             optimizer=optimizer_state,
         )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,6 +10,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Message
 from flwr.serverapp import Grid
 from numpy.typing import NDArray
 
+from fedpriv.federation.messages import view_record
 from fedpriv.privacy.round import Round
 from fedpriv.training.layout import Layout
 
@@ -23,8 +25,12 @@ class OpenRound:
     arrays: ArrayRecord
     config: ConfigRecord
     layout: Layout
-    start: NDArray[Any]  # the model as a vector
     weight_cap: float | None
+
+    @cached_property
+    def start(self) -> NDArray[Any]:
+        """The model as a float64 vector."""
+        return self.layout.flatten(view_record(self.arrays), np.float64)
 
 
 class Population(Protocol):
