@@ -542,7 +542,8 @@ class RunningSettings(Group):
     )
     ray_address: str | None = setting(
         None,
-        "Use all of an existing Ray cluster: auto, or its head's host:port.",
+        "Use all of an existing Ray cluster: auto, or its head's host:port. Default: the variable "
+        "RAY_ADDRESS, if that is set.",
         Trait.TRANSIENT | Trait.SIMULATION_ONLY,
     )
     device: Literal["cpu", "cuda"] = setting(
