@@ -6,7 +6,9 @@ trainer that does no work. The late rounds continue a ledger that already has 20
 
 import tempfile
 import time
+import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -53,20 +55,26 @@ class IdleTask(fedpriv.Task):
         self.ends.append(time.perf_counter())
 
 
-def measure(label: str, out: Path, init: Path | None) -> None:
+def round_times(out: Path, **settings: Any) -> NDArray[np.float64]:
+    """Return the seconds that each round takes, once the workers and the accountant are ready."""
     task = IdleTask()
-    fedpriv.simulate(
-        task,
-        rounds=ROUNDS,
-        users_per_round=USERS_PER_ROUND,
-        noise_multiplier=1,
-        delta=1e-9,
-        eval_every=ROUNDS,
-        out=out,
-        init=init,
-        quiet=True,
-    )
-    seconds = np.diff(task.ends[1:])  # the first round waits for the workers and the accountant
+    with warnings.catch_warnings(action="ignore"):  # that these users' updates are empty
+        fedpriv.simulate(
+            task,
+            rounds=ROUNDS,
+            users_per_round=USERS_PER_ROUND,
+            noise_multiplier=1,
+            delta=1e-9,
+            eval_every=ROUNDS,
+            out=out,
+            quiet=True,
+            **settings,
+        )
+    return np.diff(task.ends[1:])
+
+
+def measure(label: str, out: Path, init: Path | None) -> None:
+    seconds = round_times(out, init=init)
     print(f"{label}: median {np.median(seconds):.3f} s, mean {seconds.mean():.3f} s a round")
 
 

@@ -54,8 +54,8 @@ def create_client_app(
 
     `find_trainer` gets the server's description of the task. A simulation node answers with its
     sum, which includes those of the nodes that it reaches through `relay`. A device, which has an
-    `owner`, answers with its one update or with filler of that size.
-    It runs the `hooks` that it was started with, and never any that a message names.
+    `owner`, answers with its one update or with filler of that size. It runs the `hooks` that it
+    was started with, and never any that a message names.
     """
     app = ClientApp()
 

@@ -14,7 +14,9 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
 from fedpriv.federation.messages import instruction
 from fedpriv.federation.shards import Shard
 
-FAN_IN = 8  # the most roots; also the most children of a node on its machine, and on others
+# The most roots, and the most children of a node on its own machine and on others. A node takes
+# up its children's sums one at a time, so a wider tree is slower, although it has fewer levels.
+FAN_IN = 4
 
 
 class Branch(NamedTuple):

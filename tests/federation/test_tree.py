@@ -176,7 +176,7 @@ def test_a_sum_that_overlaps_or_was_not_asked_for_is_refused_whole(sums, added):
 
 @pytest.mark.parametrize(
     ("workers", "machines", "roots", "height"),
-    [(2, 1, 2, 1), (64, 1, 8, 2), (128, 2, 2, 3), (10_000, 157, 8, 5), (10_000, 10_000, 8, 5)],
+    [(2, 1, 2, 1), (64, 1, 4, 3), (128, 2, 2, 4), (10_000, 157, 4, 7), (10_000, 10_000, 4, 7)],
 )
 def test_the_tree_is_shallow_and_one_sum_leaves_each_machine(workers, machines, roots, height):
     where = {node: str(node % machines) for node in range(workers)}
@@ -189,7 +189,7 @@ def test_the_tree_is_shallow_and_one_sum_leaves_each_machine(workers, machines, 
 
     assert sorted(branch.node for branch in branches) == list(where)
     assert (len(tops), max(map(height_of, tops))) == (roots, height)
-    assert max(len(branch.children) for branch in branches) <= 16
+    assert max(len(branch.children) for branch in branches) <= 8
     assert all(parent < child for parent, child in edges)
     if machines > 1:
         assert sum(where[parent] != where[child] for parent, child in edges) == machines - roots

@@ -43,7 +43,7 @@ class Attempt:
         def noting_errors() -> Iterator[Message]:
             for reply in replies:
                 if reply.has_error():
-                    reasons.append(reply.error.reason)
+                    reasons.append(str(reply.error.reason))
                 yield reply
 
         added = add_sums(total, noting_errors(), (shard.shard_id for shard in self.shards))

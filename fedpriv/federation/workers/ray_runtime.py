@@ -16,7 +16,7 @@ from typing import Any
 
 import ray
 from ray._private import ray_constants, services, worker
-from ray._raylet import GcsClient
+from ray._raylet import GcsClient  # type: ignore[attr-defined]
 from ray.exceptions import RayError
 
 from fedpriv.errors import InputError
