@@ -1,98 +1,82 @@
-"""Time your own Task beside a plain loop on as many processes: python -m experiments.own_task"""
+"""Time own and image models beside a plain loop and pfl: python -m experiments.own_task
 
-import multiprocessing
-import time
-from functools import cache
-from typing import Any
+The contenders take turns on generated data, each alone on the machine, with as many processes and
+the same thread and allocator settings. A rate is that of all the timed rounds of all the turns.
+"""
 
-import torch
-from torch import nn
+import argparse
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
 
-import fedpriv
+from experiments.benchmarks.own_workloads import WORKLOADS
 from fedpriv.federation.workers.launch import usable_cores
-from fedpriv.federation.workers.offline import WORKER_TUNING, environment
+from fedpriv.federation.workers.offline import WORKER_TUNING
 
-USERS, EXAMPLES, BATCH_SIZE, ROUNDS, CLIENT_LR = 200, 64, 16, 12, 0.1
-WIDTHS = {"small": (20, 32, 10), "medium": (784, 256, 10)}
-
-
-def build(size: str) -> nn.Module:
-    inputs, hidden, classes = WIDTHS[size]
-    return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, classes))
+PROJECT = Path(__file__).resolve().parents[1]
+PLAIN, PFL = "plain loop", "pfl"
 
 
-@cache
-def generated(size: str) -> list[tuple[torch.Tensor, torch.Tensor]]:
-    shape = (EXAMPLES, WIDTHS[size][0])
-    return [(torch.randn(shape), torch.randint(10, (EXAMPLES,))) for _ in range(USERS)]
+def commands(model: str, arguments: argparse.Namespace) -> dict[str, list[str]]:
+    """Return the command for each contender."""
+
+    def command(program: str, *more: str, python: str = sys.executable) -> list[str]:
+        module = f"experiments.benchmarks.own_{program}"
+        return [python, "-m", module, model, str(arguments.workers), *more]
+
+    found = {"fedpriv, own Task": command("fedpriv"), PLAIN: command("plain")}
+    if model == "cnn":
+        found["fedpriv, images preset"] = command("fedpriv", "images")
+    if arguments.pfl:
+        found[PFL] = command("pfl", python=arguments.pfl)
+    return found | {f"fedpriv, {name}": command("fedpriv", name) for name in arguments.backends}
 
 
-def loss(net: nn.Module, batch: Any) -> torch.Tensor:
-    return nn.functional.cross_entropy(net(batch[0]), batch[1])
+def seconds_per_round(command: list[str]) -> float:
+    with tempfile.TemporaryDirectory() as cache:
+        ours = {"FEDPRIV_CACHE": cache, "PYTHONPATH": str(PROJECT)}
+        variables = os.environ | WORKER_TUNING | ours
+        process = subprocess.run(command, env=variables, text=True, capture_output=True)
+    ends = [float(end) for end in re.findall(r"round_ended=([\d.]+)", process.stdout)]
+    if process.returncode or len(ends) < 2:
+        sys.exit(f"{' '.join(command)} failed:\n{process.stderr}")
+    return (ends[-1] - ends[0]) / (len(ends) - 1)
 
 
-def clipped_sum(size: str, start: dict[str, torch.Tensor], users: range) -> torch.Tensor:
-    net = build(size)
-    origin = nn.utils.parameters_to_vector(start.values())
-    total = torch.zeros_like(origin)
-    for user in users:
-        net.load_state_dict(start)
-        optimizer = torch.optim.SGD(net.parameters(), lr=CLIENT_LR)
-        inputs, targets = generated(size)[user]
-        for rows in torch.randperm(EXAMPLES).split(BATCH_SIZE):
-            optimizer.zero_grad()
-            loss(net, (inputs[rows], targets[rows])).backward()
-            optimizer.step()
-        update = nn.utils.parameters_to_vector(net.parameters()).detach() - origin
-        total += update / max(float(update.norm()), 1.0)
-    return total
-
-
-def plain_seconds(size: str) -> float:
-    net, workers, ends = build(size), usable_cores(), []
-    with environment(WORKER_TUNING), multiprocessing.get_context("spawn").Pool(workers) as pool:
-        for _ in range(ROUNDS):
-            shares = [(size, net.state_dict(), range(i, USERS, workers)) for i in range(workers)]
-            total = torch.stack(pool.starmap(clipped_sum, shares)).sum(dim=0)
-            weights = nn.utils.parameters_to_vector(net.parameters()).detach()
-            weights += (total + torch.randn_like(total)) / USERS
-            nn.utils.vector_to_parameters(weights, net.parameters())
-            ends.append(time.perf_counter())
-    return (ends[-1] - ends[1]) / (ROUNDS - 2)
-
-
-def fedpriv_seconds(size: str, backend: str) -> float:
-    ends: list[float] = []
-
-    def note_time(net: nn.Module) -> dict[str, float]:
-        ends.append(time.perf_counter())
-        return {}
-
-    # Everyone takes part, and as in the loop, an update is clipped only at the end.
-    fedpriv.simulate(
-        fedpriv.Task(lambda: build(size), generated(size), loss, note_time),
-        rounds=ROUNDS,
-        users_per_round=USERS,
-        client_lr=CLIENT_LR,
-        batch_size=BATCH_SIZE,
-        noise_multiplier=1,
-        clip_every_batch=False,
-        eval_every=1,
-        backend=backend,
-        quiet=True,
-    )
-    return (ends[-1] - ends[1 - ROUNDS]) / (ROUNDS - 2)
+def compare(model: str, arguments: argparse.Namespace) -> None:
+    workload, contenders = WORKLOADS[model], commands(model, arguments)
+    parameters = sum(weight.numel() for weight in workload.build().parameters())
+    print(f"\n{model}: {parameters:,} parameters, {workload.users} users a round", flush=True)
+    seconds: dict[str, list[float]] = {name: [] for name in contenders}
+    order = list(contenders)
+    for _ in range(arguments.turns):
+        for name in order:
+            seconds[name].append(seconds_per_round(contenders[name]))
+        order.reverse()  # which cancels a steady drift
+    rates = {name: workload.users * len(turns) / sum(turns) for name, turns in seconds.items()}
+    print(f"{'contender':<24}users a second  times the loop  times pfl  each turn")
+    for name, rate in rates.items():
+        to_pfl = f"{rate / rates[PFL]:.2f}" if PFL in rates else ""
+        each = ", ".join(f"{workload.users / turn:.1f}" for turn in seconds[name])
+        print(f"{name:<24}{rate:>14.1f}{rate / rates[PLAIN]:>16.2f}{to_pfl:>11}  {each}")
 
 
 def main() -> None:
-    for size in WIDTHS:
-        plain = plain_seconds(size)
-        parameters = sum(weight.numel() for weight in build(size).parameters())
-        print(
-            f"{parameters:,} parameters: the plain loop trains {USERS / plain:.0f} users a second"
-        )
-        for backend in ("pytorch", "batched"):
-            print(f"  {backend} backend: {plain / fedpriv_seconds(size, backend):.2f} times that")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--models", nargs="+", choices=WORKLOADS, default=["perceptron", "cnn"])
+    parser.add_argument("--pfl", metavar="PYTHON", help="an interpreter with pfl, torch and numpy")
+    parser.add_argument(
+        "--backends", nargs="+", choices=["pytorch", "batched"], default=[], help="besides auto"
+    )
+    parser.add_argument("--turns", type=int, default=2, help="runs of each contender")
+    parser.add_argument("--workers", type=int, default=usable_cores())
+    arguments = parser.parse_args()
+    print(f"{arguments.workers} workers, generated data")
+    for model in arguments.models:
+        compare(model, arguments)
 
 
 if __name__ == "__main__":
