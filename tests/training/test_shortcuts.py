@@ -82,9 +82,10 @@ def perceptron(*middle):
         lambda: nn.Sequential(nn.Linear(6, 2), nn.Sigmoid(), nn.Flatten(), nn.Linear(24, 3)),
     ],
 )
-@pytest.mark.parametrize("clips", [True, False])
-def test_a_perceptron_gets_autograds_update(build, clips):
-    check(build, is_shortcut=True, recipe=dataclasses.replace(RECIPE, clip_every_batch=clips))
+@pytest.mark.parametrize("mode", ["flat", "per-layer", "none"])
+def test_a_perceptron_gets_autograds_update(build, mode):
+    recipe = dataclasses.replace(RECIPE, clipping=Clipping(0.02, mode))
+    check(build, is_shortcut=True, recipe=recipe)
 
 
 def tied():

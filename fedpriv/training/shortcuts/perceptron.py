@@ -122,12 +122,15 @@ class _Network:
         ]
         if self.was_misused or not factors:
             raise self.refuse()
-        for (weight, bias), inputs, gradient in factors:
-            if inputs.ndim != 2:
-                inputs, gradient = (t.reshape(-1, t.shape[-1]) for t in (inputs, gradient))
-            weight.addmm_(gradient.t(), inputs, alpha=-learning_rate)
+        # Small operations go together, since each large product empties the caches.
+        rows = [
+            (layer, _as_rows(inputs), _as_rows(gradient)) for layer, inputs, gradient in factors
+        ]
+        for (_, bias), _, gradient in rows:
             if bias is not None:
                 bias.add_(gradient.sum(0), alpha=-learning_rate)
+        for (weight, _), inputs, gradient in rows:
+            weight.addmm_(gradient.t(), inputs, alpha=-learning_rate)
         self._outputs, self._tapes = [], []
 
     def _backward(self, tape: list[Any], gradient: Tensor) -> list[tuple[_Linear, Tensor, Tensor]]:
@@ -194,14 +197,20 @@ class PerceptronTrainer(ShortcutTrainer):
     ) -> Tensor:
         origin = torch.as_tensor(start)
         trained = origin.clone()
-        weights, origins = self._split(trained), self._split(origin)
-        network, loss = _Network(self._layers, weights), self._fresh_loss()
+        weights, origins = [trained], [origin]
+        if recipe.clipping.mode == "per-layer":
+            weights, origins = self._split(trained), self._split(origin)
+        network, loss = _Network(self._layers, self._split(trained)), self._fresh_loss()
         model = _StandIn(network)
         with torch.enable_grad():
             for step, batch in enumerate(batches, start=1):
                 network.step(loss(model, batch), recipe.client_lr)
                 finish_step(weights, origins, recipe, is_last=step == len(batches))
         return trained.sub_(origin)
+
+
+def _as_rows(values: Tensor) -> Tensor:
+    return values if values.ndim == 2 else values.reshape(-1, values.shape[-1])
 
 
 def _is_customized(layer: nn.Module) -> bool:

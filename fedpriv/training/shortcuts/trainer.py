@@ -42,7 +42,7 @@ class _Form(NamedTuple):
     """A batch's first few examples, without their values."""
 
     container: type
-    columns: tuple[tuple[Any, torch.Size, torch.dtype], ...]  # name, shape and type
+    columns: tuple[tuple[Any, tuple[int, ...], torch.dtype], ...]  # name, shape and type
 
     @classmethod
     def of(cls, batch: Any) -> "_Form | None":
@@ -53,7 +53,7 @@ class _Form(NamedTuple):
             named = list(enumerate(batch if type(batch) in (tuple, list) else [batch]))
         if not all(_has_plain_rows(column) for _, column in named):
             return None
-        columns = ((name, c[:_TRIAL_EXAMPLES].shape, c.dtype) for name, c in named)
+        columns = ((name, _shortened(c.shape), c.dtype) for name, c in named)
         return cls(type(batch), tuple(columns))
 
     def generate(self) -> Any:
@@ -65,6 +65,10 @@ class _Form(NamedTuple):
         if self.container is torch.Tensor:
             return columns[0]
         return columns if self.container is dict else self.container(columns.values())
+
+
+def _shortened(shape: torch.Size) -> tuple[int, ...]:
+    return min(shape[0], _TRIAL_EXAMPLES), *shape[1:]
 
 
 def _has_plain_rows(column: Any) -> bool:
