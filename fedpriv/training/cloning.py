@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import nn
 
 Original = TypeVar("Original")
@@ -26,9 +28,25 @@ def _frozen_weights(model: Any) -> list[nn.Parameter]:
         for module in parts
         if isinstance(module, nn.Module)
         for weight in module.parameters()
-        if type(weight) is nn.Parameter and weight.layout == torch.strided
-        if not weight.requires_grad and weight.numel()
+        if is_frozen_weight(weight)
     ]
+
+
+def is_frozen_weight(item: Any) -> bool:
+    """Say whether this is an ordinary parameter, dense and not empty, that is not trained."""
+    if type(item) is not nn.Parameter or item.layout != torch.strided or item.is_quantized:
+        return False
+    return not item.requires_grad and item.numel() > 0
+
+
+def reduce_to_buffer(weight: nn.Parameter) -> tuple[Any, ...]:
+    """Return how to pickle a frozen weight as an array, whose bytes can travel apart."""
+    content = weight.flatten().clone().view(torch.uint8).numpy()
+    return _from_buffer, (content, weight.dtype, weight.shape)
+
+
+def _from_buffer(content: NDArray[np.uint8], dtype: torch.dtype, shape: torch.Size) -> nn.Parameter:
+    return nn.Parameter(torch.tensor(content).view(dtype).view(shape), requires_grad=False)
 
 
 def _copies_on_write(weights: Iterable[nn.Parameter]) -> dict[int, Any]:

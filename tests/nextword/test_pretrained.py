@@ -13,6 +13,7 @@ from safetensors.torch import load_file
 
 import fedpriv
 from fedpriv.data.vocabulary import FIRST_WORD
+from fedpriv.federation.workers.shipping import pack
 from fedpriv.nextword.metrics import evaluate
 from fedpriv.nextword.model import next_word_loss
 from fedpriv.nextword.pretrained import CausalLM, Subwords
@@ -100,6 +101,19 @@ def test_a_lora_worker_holds_one_copy_of_the_frozen_weights_for_all_its_users(gp
         assert trainer.update(np.ones(512, np.float32), user, recipe, np.random.default_rng()).any()
     assert used[0] is not used[-1]
     assert addresses(used[0]) == addresses(used[-1]) == addresses(model) != []
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_frozen_weights_reach_a_worker_outside_the_pickle_that_it_keeps(dtype):
+    def model():
+        return torch.nn.Sequential(base, torch.nn.Linear(500, 1, dtype=dtype))
+
+    base = torch.nn.Linear(500, 500, dtype=dtype).requires_grad_(False)
+    task = fedpriv.Task(torch.nn.Identity, [None], next_word_loss)
+    packed = pack(task.trainer(model()), None, portable=False)
+    assert len(packed.pickled) < base.weight.nbytes / 10
+    arrived, _ = packed.open()._clone()
+    assert torch.equal(arrived[0].weight, base.weight)
 
 
 def test_a_whole_model_is_fine_tuned_and_predicts(settings, cli):

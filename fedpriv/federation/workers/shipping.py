@@ -44,6 +44,10 @@ class _Pickler(cloudpickle.CloudPickler):
             return object.__new__, (type(item),), vars(item)
         import torch  # not at the top: workers load this module, and the kernel needs no torch
 
+        from fedpriv.training.cloning import is_frozen_weight, reduce_to_buffer
+
+        if is_frozen_weight(item) and item.is_cpu and item.is_contiguous() and not vars(item):
+            return reduce_to_buffer(item)  # or a worker would keep it twice, once as a pickle
         is_data = type(item) is torch.Tensor and item.layout == torch.strided
         if is_data and item.untyped_storage().nbytes() > item.nbytes:
             # Pickling one user's slice of a tensor would write out the whole tensor.
