@@ -553,8 +553,8 @@ class RunningSettings(Group):
     )
     backend: Literal["auto", "native", "bfloat16", "pytorch", "batched"] = setting(
         "auto",
-        "auto is batched on a GPU, else native for the LSTM, else pytorch. bfloat16 is native "
-        "with faster, rounded products.",
+        "auto is batched on a GPU, else native for the LSTM, else pytorch with shortcuts for "
+        "perceptrons and convolutions. bfloat16 is native with faster, rounded products.",
         Trait.FOR_NODES | Trait.TRANSIENT | Trait.SIMULATION_ONLY,
     )
     seed: int | None = setting(
