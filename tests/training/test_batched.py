@@ -8,6 +8,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.nn.attention.bias import causal_lower_right
 
 import fedpriv
 from fedpriv.privacy.clipping import Clipping
@@ -15,7 +16,7 @@ from fedpriv.training.batched import trainer as batched
 from fedpriv.training.batched.dropout import SeededDropout, draw_seeds
 from fedpriv.training.batched.schedule import shared_steps
 from fedpriv.training.batched.seeded_task import SeededTask
-from fedpriv.training.batched.substitutes import Substitutes
+from fedpriv.training.batched.substitutes import Substitutes, _confined
 from fedpriv.training.recipe import Recipe
 
 SETTINGS = {"rounds": 2, "users_per_round": 9, "noise_multiplier": 0, "seed": 0, "workers": 0}
@@ -124,6 +125,19 @@ class CountingInABuffer(nn.Linear):
         return super().forward(inputs) * self.calls.add_(1)
 
 
+class WarmingUp(nn.Linear):
+    """Changes only after more steps than the trial takes."""
+
+    def __init__(self, in_a_buffer):
+        super().__init__(2, 1)
+        keep = self.register_buffer if in_a_buffer else self.__setattr__
+        keep("calls", torch.zeros(()))
+
+    def forward(self, inputs):
+        self.calls = self.calls + 1
+        return super().forward(inputs) * (1 + (self.calls > 10))
+
+
 class Drawing(nn.Linear):
     def forward(self, inputs):
         return super().forward(inputs) * (random.random() < 0.999)  # which a trial rarely shows
@@ -135,6 +149,8 @@ class Drawing(nn.Linear):
         lambda: nn.Sequential(nn.Linear(2, 1), nn.AlphaDropout()),
         lambda: Counting(2, 1),
         CountingInABuffer,
+        lambda: WarmingUp(True),
+        lambda: WarmingUp(False),
         lambda: Drawing(2, 1),
     ],
 )
@@ -151,9 +167,24 @@ def chunk_updates(task, model, users):
     return dict(trainer.updates(start, jobs, RECIPE)), trainer.moved.users_trained_alone
 
 
+def lone_updates(task, model, users):
+    """Return the same from the pytorch backend."""
+    start = nn.utils.parameters_to_vector(model.parameters()).detach().numpy()
+    jobs = [(user, np.random.default_rng(user)) for user in users]
+    return dict(task.trainer(model, "pytorch").updates(start, jobs, RECIPE))
+
+
 @pytest.mark.parametrize("stray", [5, -1])
 @pytest.mark.parametrize(
-    "look_up", [lambda net, ids: net(ids), lambda net, ids: torch.embedding(net.weight, ids)]
+    "look_up",
+    [
+        lambda net, ids: net(ids),
+        lambda net, ids: torch.embedding(net.weight, ids),
+        lambda net, ids: torch.ops.aten.embedding.default(net.weight, ids),  # as after an export
+        lambda net, ids: net.weight.index_fill(0, ids, 0.0),  # for which -1 is the last row
+        lambda net, ids: torch.index_fill(net.weight.T, dim=-1, index=ids, value=0.0),
+        lambda net, ids: (net.weight + ids[0]).index_fill_(0, ids, 0.0),  # whose backward mixes
+    ],
 )
 def test_an_id_out_of_range_never_reaches_another_users_table(stray, look_up):
     fine = torch.tensor([0, 1, 2, 3])
@@ -162,8 +193,55 @@ def test_an_id_out_of_range_never_reaches_another_users_table(stray, look_up):
     model = nn.Embedding(4, 2)
     task = fedpriv.Task(lambda: model, [fine, late, fine], lambda *both: look_up(*both).sum())
     found, _ = chunk_updates(task, model, [0, 1, 2])
-    expected, _ = chunk_updates(task, model, [0, 2])
-    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(found, lone_updates(task, model, [0, 1, 2]))
+
+
+def test_a_stray_id_stays_out_of_range_in_a_kernel_with_32_bit_indices():
+    joined = _confined(torch.tensor([-1, 4]), 4) + 8  # the third user's
+    assert (joined.int() < 0).all()
+
+
+def test_a_kernel_that_spreads_one_users_nan_erases_nobody_else(regression, monkeypatch):
+    data = [(torch.ones(3, 2) * x, torch.ones(3, 1)) for x in (1, math.nan, 2, 3)]
+    task, model, train = regression(data=data), nn.Linear(2, 1), batched.BatchedTrainer._train
+
+    def leaky(*arguments):
+        updates = train(*arguments)
+        updates[:2] += 0 * updates[:2].sum(dim=0)
+        return updates
+
+    monkeypatch.setattr(batched.BatchedTrainer, "_train", leaky)
+    found, alone = chunk_updates(task, model, range(4))
+    torch.testing.assert_close(found, lone_updates(task, model, range(4)), equal_nan=True)
+    assert alone == 2
+
+
+def test_a_user_whose_data_cannot_join_a_chunk_trains_alone():
+    data, model = [torch.ones(3, 2), torch.ones(3, 2).to_sparse()], nn.Linear(2, 1)
+    task = fedpriv.Task(lambda: model, data, lambda net, x: net(x.to_dense()).sum())
+    torch.testing.assert_close(
+        chunk_updates(task, model, [0, 1])[0], lone_updates(task, model, [0, 1])
+    )
+
+
+@pytest.mark.parametrize(
+    ("first", "mixes", "backend"),
+    [(math.nan, False, "batched-cpu"), (0.0, True, "pytorch"), (1.0, True, "pytorch")],
+)
+def test_the_trial_needs_a_user_who_moves_and_has_a_neighbour(first, mixes, backend, monkeypatch):
+    data, model = [torch.eye(4) * x for x in (first, 1)], nn.Linear(4, 1, bias=False)
+    train = batched.BatchedTrainer._train
+    if mixes:
+        monkeypatch.setattr(batched.BatchedTrainer, "_train", lambda *a: train(*a).cumsum(dim=0))
+    task = fedpriv.Task(lambda: model, data, lambda net, x: net(x).square().sum())
+    assert task.trainer(model, "batched").backend == backend
+
+
+def test_an_lstm_trains_under_autocast():  # a GPU's autocast is off in the trial on the CPU
+    lstm = nn.LSTM(2, 3)
+    with Substitutes(torch.tensor(1)), torch.autocast("cpu"):
+        outputs = lstm(torch.ones(4, 2, 2).bfloat16())[0]
+    assert torch.autograd.grad(outputs.sum(), lstm.weight_hh_l0)[0].any()
 
 
 class Dropping(nn.Module):
@@ -250,6 +328,7 @@ LSTM = nn.LSTM(4, 4).double()
         attention(),
         attention(is_causal=True, scale=0.3),
         attention(attn_mask=HIDES_A_ROW),
+        attention(attn_mask=causal_lower_right(5, 5)),
         attention(attn_mask=HIDES_A_ROW.double().log()),
         lambda x: SELF_ATTENTION(x, x, x),
     ],

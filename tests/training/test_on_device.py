@@ -62,7 +62,7 @@ def test_a_chunk_takes_no_more_copies_or_kernels_for_more_users():
     _, _, few = on_pretend_gpu(reading([4, 3]), model, "batched")
     found, expected, many = on_pretend_gpu(reading([4] * 5 + [3] * 5), model, "batched")
     assert gpu.difference(found, expected) < 1e-5
-    assert many.downloads == [10, len(found.total)]  # the norms, and the sum
+    assert many.downloads == [10, 10, len(found.total)]  # who is finite, the norms, and the sum
     assert len(many.uploads) == 5  # the model, two columns, the rows to gather, and the factors
     assert many.kernels == few.kernels
 

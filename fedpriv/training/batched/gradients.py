@@ -58,11 +58,25 @@ class UserGradients:
             # A new copy every time, so that no attribute carries one user's data to another.
             objective = self._clone((tensor, tensor) for tensor in self._shared)
             own_batch = tree_map(Tensor.clone, seeded_batch)  # which the loss may change in place
-            return functional_call(objective, named, (own_batch,))
+            before = _attributes(objective)
+            value = functional_call(objective, named, (own_batch,))
+            if any(before.get(key) is not now for key, now in _attributes(objective).items()):
+                raise ValueError("the loss sets an attribute, which the next step would not see")
+            return value
 
         # Unlike torch.func.grad, this frees the activations as it goes and builds no second graph.
         value, backward = vjp(loss, weights)[:2]
         return list(backward(torch.ones_like(value), retain_graph=False, create_graph=False)[0])
+
+
+def _attributes(module: nn.Module) -> dict[tuple[int, str], Any]:
+    """Return every layer's attributes and buffers, but not an RNN's own list of its weights."""
+    return {
+        (id(layer), name): value
+        for layer in module.modules()
+        for name, value in (vars(layer) | layer._buffers).items()
+        if not name.startswith("_flat_weight")
+    }
 
 
 @contextmanager

@@ -102,7 +102,8 @@ def _scan(
     biases, projection = (rest[:2], rest[2:]) if has_biases else ([], rest)
     if cell is lstm and not projection:
         gates = linear(inputs, weight_ih, biases[0] + biases[1] if biases else None)
-        return _scan_lstm(gates, state, weight_hh, time, backwards)
+        if gates.dtype == weight_hh.dtype:  # not so under autocast, which its backward pass lacks
+            return _scan_lstm(gates, state, weight_hh, time, backwards)
     order = slice(None, None, -1 if backwards else 1)
     outputs = []
     for from_input in linear(inputs, weight_ih, *biases[:1]).unbind(time)[order]:

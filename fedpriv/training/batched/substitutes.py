@@ -15,7 +15,7 @@ from fedpriv.training.batched import recurrent
 from fedpriv.training.batched.derivatives import UnitLength
 from fedpriv.training.batched.dropout import SeededDropout
 
-_FAR_OUT_OF_RANGE = -(2**62)
+_FAR_OUT_OF_RANGE = -(2**62) + 2**31  # also in the GPU's kernels that keep only 32 bits of it
 
 
 class Substitutes(TorchFunctionMode):
@@ -45,6 +45,13 @@ def _torch_embedding(
     mode: Substitutes, weight: Tensor, indices: Tensor, *args: Any, **kwargs: Any
 ) -> Any:
     return torch.embedding(weight, _confined(indices, len(weight)), *args, **kwargs)
+
+
+def _index_fill(
+    fill: Any, mode: Substitutes, input: Tensor, dim: int, index: Tensor, value: Any
+) -> Any:
+    rows = input.size(dim) if input.dim() else 1
+    return fill(input, dim, _confined(index + rows * (index < 0), rows), value)
 
 
 def _confined(ids: Tensor, rows: int) -> Tensor:
@@ -104,6 +111,9 @@ def _attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
+    # torch's CausalBias only names a mask, and holds arbitrary numbers. It is slow to import.
+    if materialize := getattr(attn_mask, "_materialize", None):
+        attn_mask = materialize(query.device)
     if enable_gqa:
         key, value = (t.repeat_interleave(query.size(-3) // t.size(-3), -3) for t in (key, value))
     scores = (query * (query.size(-1) ** -0.5 if scale is None else scale)) @ key.mT
@@ -142,10 +152,25 @@ def _cell(name: str, mode: Substitutes, *args: Any) -> Any:
     return recurrent.run_cell(getattr(recurrent, name), *args)
 
 
+def _overloads(name: str, *kinds: str) -> list[Any]:
+    """Return the operator in the forms that an exported model calls."""
+    operator = getattr(torch.ops.aten, name)
+    return [operator, *(getattr(operator, kind) for kind in kinds)]
+
+
+_FILLS = [
+    torch.index_fill,
+    Tensor.index_fill,
+    Tensor.index_fill_,
+    *_overloads("index_fill", "int_Scalar", "int_Tensor"),
+    *_overloads("index_fill_", "int_Scalar", "int_Tensor"),
+]
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 _SUBSTITUTES: dict[Any, Callable[..., Any]] = {
     functional.embedding: _embedding,
     torch.embedding: _torch_embedding,
+    **dict.fromkeys(_overloads("embedding", "default"), _torch_embedding),
+    **{fill: partial(_index_fill, fill) for fill in _FILLS},
     functional.normalize: _normalize,
     functional.dropout: partial(_dropout, None),
     functional.dropout1d: partial(_dropout, 1),

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ class BatchedTrainer(TorchTrainer):
         self.users_trained_alone = 0  # exact, and so for checks on generated data only
 
     def suits_model(self) -> bool:
-        """Say whether a trial user gets the same update in a chunk as when trained alone.
+        """Say whether a trial user gets the same update beside a neighbour as when trained alone.
 
         They do not if the model draws random numbers other than dropout's, keeps state in
         attributes or buffers, or uses an operation that `vmap` lacks. Their update could then
@@ -67,10 +68,12 @@ class BatchedTrainer(TorchTrainer):
             clipping=Clipping(1.0),
             clip_every_batch=True,
         )
-        with preserved_generators():
-            plan = self._seeded.plan(user, recipe, np.random.default_rng(0))
-            together = self._train(start, [plan], recipe)[0].cpu().numpy()
+        with preserved_generators():  # their neighbour has the same data in another order
+            plans = [self._seeded.plan(user, recipe, np.random.default_rng(s)) for s in (1, 0)]
+            together = self._train(start, plans, recipe)[1].cpu().numpy()
         alone = self.update(start, user, recipe, np.random.default_rng(0))
+        if not 0 < np.linalg.norm(alone) < math.inf:
+            raise ValueError("this user's update can show no difference")
         return bool(np.linalg.norm(together - alone) <= 1e-3 * np.linalg.norm(alone))
 
     def stacked_updates(
@@ -103,11 +106,11 @@ class BatchedTrainer(TorchTrainer):
             unused = rng.bit_generator.state
             try:
                 plan = self._seeded.plan(user, recipe, rng)
+                room -= self._user_bytes + plan.nbytes
             except Exception:
                 alone.append(job)
             else:
                 chunk.append((job, plan))
-                room -= self._user_bytes + plan.nbytes
             rng.bit_generator.state = unused  # in case the user is trained alone after all
         return chunk
 
@@ -120,6 +123,7 @@ class BatchedTrainer(TorchTrainer):
             part = parts.pop()
             try:
                 updates = self._train(start, [plan for _, plan in part], recipe)
+                is_finite, updates = _finite_rows(updates)
             except Exception as error:
                 self._check_device()
                 if half := len(part) // 2:
@@ -129,7 +133,11 @@ class BatchedTrainer(TorchTrainer):
                 else:
                     alone.append(part[0][0])
             else:
-                yield [user for (user, _), _ in part], updates
+                # A kernel may add zero times a neighbour's value, and so spread one user's NaN.
+                jobs = [job for job, _ in part]
+                alone += compress(jobs, ~is_finite)
+                if is_finite.any():
+                    yield [user for user, _ in compress(jobs, is_finite)], updates
                 del updates
 
     @torch.no_grad()
@@ -158,6 +166,13 @@ class BatchedTrainer(TorchTrainer):
             if not isinstance(step.users, slice):  # then `rows` is a copy
                 updates.index_copy_(0, step.users, rows)
         return updates.float()
+
+
+def _finite_rows(updates: Tensor) -> tuple[NDArray[np.bool_], Tensor]:
+    """Return which rows are finite, and those rows."""
+    on_device = updates.sum(dim=1).isfinite()
+    is_finite = on_device.cpu().numpy()
+    return is_finite, updates if is_finite.all() else updates[on_device]
 
 
 def _clip(updates: Tensor, sizes: list[int], clipping: Clipping) -> None:
