@@ -238,6 +238,7 @@ def recomputed(net, maps):
     ("middle", "is_shortcut"),
     [
         (hook_on_a_weight, True),
+        (lambda net, maps: maps * functional.adaptive_avg_pool2d(maps, 1), True),
         (write_through_a_view, False),
         (lambda net, maps: maps + torch.rand_like(maps), False),
         (recomputed, False),

@@ -48,6 +48,13 @@ def _to_channels_last(gradient: Tensor | None) -> Tensor | None:
     return None if gradient is None else gradient.contiguous(memory_format=torch.channels_last)
 
 
+def _average(function: Any, maps: Tensor, size: Any) -> Any:
+    """Average over whole maps with the channels last, so that the gradient has that layout too."""
+    if size not in (1, (1, 1), [1, 1]) or not _is_channels_last(maps):
+        return function(maps, size)
+    return maps.permute(0, 2, 3, 1).mean((1, 2))[:, :, None, None]
+
+
 def _in_usual_layout(function: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
     return function(tensor.contiguous() if _is_channels_last(tensor) else tensor, *args, **kwargs)
 
@@ -59,6 +66,7 @@ def _is_channels_last(tensor: Tensor) -> bool:
 _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     functional.conv2d: _convolve,
     functional.max_pool2d: _pool,
+    functional.adaptive_avg_pool2d: _average,
     functional.dropout: _in_usual_layout,  # which draws its mask in the order of memory
     Tensor.view: _in_usual_layout,  # which cannot join channels with pixels otherwise
 }
@@ -125,9 +133,14 @@ class ConvolutionTrainer(ShortcutTrainer):
 
     @staticmethod
     def suits(model: nn.Module) -> bool:
-        """Say whether it has a 2-D convolution, and only 32-bit weights."""
-        has_convolution = any(isinstance(layer, nn.Conv2d) for layer in model.modules())
-        return has_convolution and all(w.dtype == torch.float32 for w in model.parameters())
+        """Say whether it has a 2-D convolution, no InstanceNorm, and only 32-bit weights."""
+        layers = list(model.modules())
+        return (
+            any(isinstance(layer, nn.Conv2d) for layer in layers)
+            # It changes the layout back, and the copies cost more than the rest saves.
+            and not any(isinstance(layer, nn.InstanceNorm2d) for layer in layers)
+            and all(weight.dtype == torch.float32 for weight in model.parameters())
+        )
 
     def _shortcut(
         self, start: NDArray[np.float32], batches: Sequence[Any], recipe: Recipe

@@ -23,13 +23,14 @@ class FusedSteps:
 
     def linear(self, function: Any, *args: Any, **kwargs: Any) -> Any:
         """Do what `function` does, which is torch's `linear`."""
+        apply: Any = _Linear.apply
         match args:  # as nn.Linear passes them
             case (inputs, weight, bias) if (
                 id(weight) in self._large
                 and inputs.ndim == weight.ndim == 2
                 and not torch.is_autocast_enabled("cpu")
             ):
-                return _Linear.apply(inputs, weight, bias, self)
+                return apply(inputs, weight, bias, self)
         return function(*args, **kwargs)
 
     def take(self, learning_rate: float) -> None:

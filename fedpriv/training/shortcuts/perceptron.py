@@ -168,8 +168,9 @@ class PerceptronTrainer(ShortcutTrainer):
 
     def __init__(self, task: LocalTask, model: nn.Module) -> None:
         super().__init__(task, model)
-        model, loss = self._clone()
-        self._layers, self._fresh_loss = list(model.to("meta")), Cloner(loss)  # without weights
+        layers: Any
+        layers, loss = self._clone()
+        self._layers, self._fresh_loss = list(layers.to("meta")), Cloner(loss)  # without weights
 
     @staticmethod
     def suits(model: nn.Module) -> bool:
