@@ -5,7 +5,7 @@ import dataclasses
 import importlib.util
 import math
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -14,10 +14,11 @@ from numpy.typing import NDArray
 
 from fedpriv.errors import InputError
 from fedpriv.nextword.sampled_softmax import SampledBatch, TouchedRows, WordSampler
+from fedpriv.nextword.sampled_trainer import SampledTrainer
 from fedpriv.nextword.sequences import Pair, UserSequences
 from fedpriv.nextword.shape import ModelShape
-from fedpriv.privacy.updates import SparseUpdate, Update, dense
-from fedpriv.training.recipe import Job, Recipe, one_by_one
+from fedpriv.privacy.updates import SparseUpdate, Update
+from fedpriv.training.recipe import Recipe, Trainer
 
 _LANES = {"avx512": 16, "avx2": 8, "portable": 4}  # floats in a vector; fastest build first
 BFLOAT16 = "bfloat16"  # the build that rounds the operands of matrix products; never a default
@@ -213,45 +214,19 @@ class NativeTrainer:
         """Run the recipe on the user's words, and return the trained weights minus `start`."""
         return self._kernel.train(start, self._users.batches(user, recipe, rng), recipe)
 
-
-class SampledNativeTrainer(NativeTrainer):
-    """Trains with a sampled softmax, and hands on only the embedding's rows that it touched."""
-
-    def __init__(
-        self, users: UserSequences, shape: ModelShape, build: str, sampler: WordSampler
-    ) -> None:
-        super().__init__(users, shape, build)
-        self._sampler = sampler
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._users, self._shape, self._build, self._sampler)
-
-    def update(
-        self, start: NDArray[np.float32], user: int, recipe: Recipe, rng: np.random.Generator
-    ) -> Update:
-        """Run the recipe on the user's words, and return the trained weights minus `start`."""
-        return dense(self._sparse_update(start, user, recipe, rng))
-
-    def updates(
-        self, start: NDArray[np.float32], jobs: list[Job], recipe: Recipe
-    ) -> Iterator[tuple[int, SparseUpdate]]:
-        """Yield (user, update) for every job that does not fail."""
-        return one_by_one(self._sparse_update, start, jobs, recipe)
-
-    def _sparse_update(
-        self, start: NDArray[np.float32], user: int, recipe: Recipe, rng: np.random.Generator
+    def train_sampled(
+        self, start: NDArray[np.float32], batches: list[SampledBatch], recipe: Recipe
     ) -> SparseUpdate:
-        batches = self._sampler.sample_each(self._users.batches(user, recipe, rng), rng)
+        """Take the steps of a `SampledTrainer`."""
         return self._kernel.train_sampled(start, batches, recipe)
 
 
 def native_trainer(
     users: UserSequences, shape: ModelShape, build: str, sampler: WordSampler | None
-) -> NativeTrainer:
+) -> Trainer:
     """Return the trainer for the sampled softmax, or without a sampler for the full one."""
-    if sampler is None:
-        return NativeTrainer(users, shape, build)
-    return SampledNativeTrainer(users, shape, build, sampler)
+    trainer = NativeTrainer(users, shape, build)
+    return trainer if sampler is None else SampledTrainer(users, sampler, trainer)
 
 
 def _require_below(limit: int, *arrays: NDArray[np.int32]) -> None:

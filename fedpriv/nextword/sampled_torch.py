@@ -1,6 +1,6 @@
 """The sampled softmax in PyTorch."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -11,12 +11,11 @@ from torch.nn import functional
 
 from fedpriv.data.vocabulary import PADDING
 from fedpriv.nextword.model import WordLSTM, next_word_loss
-from fedpriv.nextword.sampled_softmax import SampledBatch, TouchedRows, WordSampler
-from fedpriv.nextword.sequences import UserSequences
+from fedpriv.nextword.sampled_softmax import SampledBatch, TouchedRows
 from fedpriv.nextword.shape import ModelShape
-from fedpriv.privacy.updates import SparseUpdate, Update, dense
+from fedpriv.privacy.updates import SparseUpdate
 from fedpriv.training.local import clip_in_place
-from fedpriv.training.recipe import Job, Recipe, one_by_one
+from fedpriv.training.recipe import Recipe
 
 
 def sampled_loss(model: WordLSTM, batch: tuple[Tensor, ...]) -> Tensor:
@@ -40,40 +39,19 @@ def padded_tensors(batch: SampledBatch, ranges: int, device: str) -> tuple[Tenso
     return tuple(torch.from_numpy(array).to(device) for array in arrays)
 
 
-class SparseTorchTrainer:
-    """Plain SGD on a CPU, which copies, steps and hands on only the rows that a user touches."""
+class TorchSparseSgd:
+    """Takes the steps of a `SampledTrainer` by autograd, on a CPU."""
 
     backend = "pytorch"
 
-    def __init__(self, users: UserSequences, shape: ModelShape, sampler: WordSampler) -> None:
-        self._users, self._sampler = users, sampler
+    def __init__(self, shape: ModelShape) -> None:
         with torch.device("meta"):  # every step brings its own weights
             self._model = WordLSTM(shape)
 
-    def key(self, user: int) -> int:
-        """Return the hash of the user's id."""
-        return self._users.key(user)
-
-    def examples(self, user: int) -> int:
-        """Return the user's number of words."""
-        return self._users.tokens(user)
-
-    def update(
-        self, start: NDArray[np.float32], user: int, recipe: Recipe, rng: np.random.Generator
-    ) -> Update:
-        """Run the recipe on the user's words, and return the trained weights minus `start`."""
-        return dense(self._sparse_update(start, user, recipe, rng))
-
-    def updates(
-        self, start: NDArray[np.float32], jobs: list[Job], recipe: Recipe
-    ) -> Iterator[tuple[int, SparseUpdate]]:
-        """Yield (user, update) for every job that does not fail."""
-        return one_by_one(self._sparse_update, start, jobs, recipe)
-
-    def _sparse_update(
-        self, start: NDArray[np.float32], user: int, recipe: Recipe, rng: np.random.Generator
+    def train_sampled(
+        self, start: NDArray[np.float32], batches: list[SampledBatch], recipe: Recipe
     ) -> SparseUpdate:
-        batches = self._sampler.sample_each(self._users.batches(user, recipe, rng), rng)
+        """Take a step on each batch, and return the weights minus `start`."""
         touched, shape = TouchedRows.of(batches), self._model.shape
         arrays = shape.layout.split(start)
         arrays["embedding"] = arrays["embedding"][touched.rows]

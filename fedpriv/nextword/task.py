@@ -10,7 +10,8 @@ from torch import nn
 from fedpriv.nextword.kernel import BFLOAT16, available_builds, native_trainer
 from fedpriv.nextword.model import WordLSTM, next_word_loss
 from fedpriv.nextword.sampled_softmax import WordSampler
-from fedpriv.nextword.sampled_torch import SparseTorchTrainer, padded_tensors, sampled_loss
+from fedpriv.nextword.sampled_torch import TorchSparseSgd, padded_tensors, sampled_loss
+from fedpriv.nextword.sampled_trainer import SampledTrainer
 from fedpriv.nextword.sequences import UserSequences
 from fedpriv.nextword.shape import ModelShape
 from fedpriv.training.recipe import Recipe, Trainer
@@ -74,7 +75,7 @@ class LstmTask(NextWordTask):
         if backend in ("auto", "native") and device == "cpu" and (builds := available_builds()):
             return native_trainer(self.users, self.shape, builds[0], self.sampler)
         if self.sampler is not None and backend in ("auto", "pytorch") and device == "cpu":
-            return SparseTorchTrainer(self.users, self.shape, self.sampler)
+            return SampledTrainer(self.users, self.sampler, TorchSparseSgd(self.shape))
         return super().trainer(model, backend, device)
 
     def constrain(self, arrays: dict[str, Any]) -> None:
