@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -72,15 +72,11 @@ class ClippedSum:
         update = update.merged()  # a row listed n times would add sqrt(n) times its apparent norm
         unlisted = update.table_size - update.listed_size
         bounds = self.clipping.bounds([self.sizes[0] - unlisted, *self.sizes[1:]])
-        values = update.values.astype(np.float64)
-        with np.errstate(over="ignore", invalid="ignore"):
-            norms = [math.sqrt(values[part] @ values[part]) for part, _ in bounds]
+        norms = [update.norm(part) for part, _ in bounds]
         if (scales := self.admit(norms, weight, vote)) is None:
             return
         for (part, _), scale in zip(bounds, scales, strict=True):
-            if scale != 1:
-                values[part] *= scale
-        replace(update, values=values).add_to(self.total)
+            update.add_to(self.total, part, scale)
 
     def admit(
         self, norms: Sequence[float], weight: float, vote: float | None = None

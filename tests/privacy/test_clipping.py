@@ -56,6 +56,15 @@ def test_a_sparse_update_adds_what_its_dense_form_adds(mode, rows):
     assert summed_sparse(sparse(rows, values), mode).total == pytest.approx(expected)
 
 
+def test_every_row_of_a_large_sparse_update_is_clipped_and_added():
+    rows = np.arange(0, 2000, 2)
+    update = sparse(rows, np.ones(1000 * 100 + 60_000), table_shape=(2000, 100))
+    total = ClippedSum(Clipping(4.0), [200_000, 60_000])
+    total.add(update, 1.0)  # of norm 400
+    expected = np.append(np.repeat(np.arange(2000) % 2 == 0, 100), np.ones(60_000)) / 100
+    assert np.allclose(total.total, expected, rtol=2e-6, atol=0)
+
+
 @pytest.mark.parametrize(
     "update",
     [
