@@ -14,6 +14,7 @@ from fedpriv.analysis.bounds import one_run_bound
 from fedpriv.privacy import adaptive, blt, clipping, estimators, sampling
 from fedpriv.privacy import round as mechanism
 from fedpriv.privacy.randomness import Randomness
+from fedpriv.privacy.updates import SparseUpdate
 
 RUN = {
     "rounds": 12,
@@ -119,7 +120,7 @@ def too_little_noise(patch):
 
 
 def no_clipping(patch):
-    patch.setattr(clipping, "_norm", lambda values: 0.0)
+    patch.setattr(SparseUpdate, "norm", lambda update, part: 0.0)
 
 
 def reused_noise(patch):
@@ -154,7 +155,7 @@ def noise_times(factor):
 
 
 def looser_clipping(factor):
-    return altered(clipping, "_norm", lambda norm: norm / factor)
+    return altered(SparseUpdate, "norm", lambda norm: norm / factor)
 
 
 def noise_in_round(number, change):
