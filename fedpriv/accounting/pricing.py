@@ -12,6 +12,7 @@ from fedpriv.privacy.release import Release
 _ACCOUNTABLE = {
     "round": (("flat", "per-layer", "adaptive"), ("fixed", "clipped")),
     "vocabulary": (("flat",), ("sum",)),
+    "word_pairs": (("flat",), ("sum",)),
     "basis": ((), ()),  # which never has noise
 }
 

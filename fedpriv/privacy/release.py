@@ -25,7 +25,7 @@ class Release:
     sampling_rate: float
     noise_multiplier: float
     extra_delta: float = 0.0  # the chance that it reveals a user whatever the noise hides
-    kind: str = "round"  # or "vocabulary", or "basis"
+    kind: str = "round"  # or "vocabulary", "word_pairs" or "basis"
     noise_std: float
     clip_norm: float
     clipping: str

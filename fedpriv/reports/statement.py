@@ -34,7 +34,7 @@ from fedpriv.runs.output.disclosures import run_caveats
 from fedpriv.runs.store.scope import scoped_charges
 
 _OTHER_DELTAS = (1e-3, 1e-5, 1e-7, 1e-9)
-_OTHER_RELEASES = {"vocabulary": "set-union", "basis": "none"}
+_OTHER_RELEASES = {"vocabulary": "set-union", "word_pairs": "gaussian", "basis": "none"}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -90,6 +90,9 @@ def _release(group: dict[str, Any]) -> str:
     if group["kind"] == "vocabulary":
         extra = f"an extra δ of {group['extra_delta']:.3g}"
         return f"{group['count']} × a vocabulary by set union: {noise}, {extra}{origin}."
+    if group["kind"] == "word_pairs":
+        clipping = f"each user's counts clipped at {group['clip_norm'][1]:g}"
+        return f"{group['count']} × a word-pair table of all training users: {noise}, {clipping}."
     if group["kind"] == "basis":
         return f"{group['count']} × a basis from private users' updates, without noise."
     mechanism = mechanism_named(group["mechanism"]).from_constants(group)

@@ -7,7 +7,7 @@ from fedpriv.federation.state import ServerState
 from fedpriv.federation.workers.launch import Workers
 from fedpriv.privacy.release import Costs
 from fedpriv.runs.config.algorithm import hooks_of, server_optimizer_of
-from fedpriv.runs.config.constants import require_same_population, resolve_constants
+from fedpriv.runs.config.constants import Constants, require_same_population, resolve_constants
 from fedpriv.runs.engine.loop import run_rounds
 from fedpriv.runs.engine.private_rounds import PrivateRounds, PrivateSetup
 from fedpriv.runs.engine.round_schedule import RoundSchedule
@@ -68,10 +68,12 @@ def train(
     return finish(run, setup.model, scores | personalized, per_user, backend, data.model_files())
 
 
-def planned_costs(run: RunStore, inputs: Inputs, display: Display, workers: Workers) -> Costs:
-    """Return what a new run's rounds would be charged, refusing the same settings as `train`."""
+def planned_costs(
+    run: RunStore, inputs: Inputs, display: Display, workers: Workers
+) -> tuple[Costs, Constants]:
+    """Return what a new run's rounds would cost, and its constants. It refuses as `train` does."""
     setup, *_ = _set_up(run, inputs, Simulation(workers), display)
-    return setup.schedule.costs(run.settings.training.rounds)
+    return setup.schedule.costs(run.settings.training.rounds), setup.constants
 
 
 def _set_up(

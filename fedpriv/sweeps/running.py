@@ -99,7 +99,7 @@ class _Sweep:
             name: self._transient[name] for name in self._transient.keys() & {"device", "backend"}
         }
         with self._open(given | where) as run:
-            return planned_costs(run, self._inputs_of(run), self._display, self._workers)
+            return planned_costs(run, self._inputs_of(run), self._display, self._workers)[0]
 
     def _open(self, given: Values) -> AbstractContextManager[RunStore]:
         return open_run(given, own_task=self._plan.has_task_object)

@@ -128,6 +128,7 @@ class TaskFamily(ABC):
     metrics: ClassVar[Mapping[str, Metric]] = {}  # by the score's name, the main one first
     work_unit: ClassVar[str] = "Passes over a user's data"  # what `work_per_user` counts
     has_secret_phrases: ClassVar[bool] = False  # whether an audit can plant phrases in its data
+    predicts_words: ClassVar[bool] = False  # whole ones, so that a word-pair table is a baseline
 
     @abstractmethod
     def open_data(self, run: RunStore, inputs: Inputs, on_rows: OnRows) -> TaskData:

@@ -164,17 +164,17 @@ def private_text_task(store: TokenStore, vocabulary: int, model: TextModel) -> N
     lengths = (settings.text.tokens_per_user, settings.architecture.unroll)
     users = UserSequences(store, training_users(store, settings), *lengths)
     task = model.task(users, held_out_scorer(store, settings), vocabulary)
-    scored = first_users(_scored_sequences(store, settings), settings.text.eval_tokens)
+    scored = first_users(scored_sequences(store, settings), settings.text.eval_tokens)
     task.held_out = HeldOutUsers(scored, count_top1)
     return task
 
 
 def held_out_scorer(store: TokenStore, settings: Settings) -> Score | None:
     """Return the evaluation on a corpus's held-out or validation users, if it has any."""
-    return scorer(_scored_sequences(store, settings), settings.text)
+    return scorer(scored_sequences(store, settings), settings.text)
 
 
-def _scored_sequences(store: TokenStore, settings: Settings) -> UserSequences:
+def scored_sequences(store: TokenStore, settings: Settings) -> UserSequences:
     # A small test set still draws on many users.
     each = min(_TEST_TOKENS_PER_USER, max(settings.text.eval_tokens // 40, 1))
     return UserSequences(store, scored_users(store, settings), each, settings.architecture.unroll)

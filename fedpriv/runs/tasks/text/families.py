@@ -148,6 +148,7 @@ class LstmFamily(NextWordFamily):
         | {"embedding_size", "state_size", "input_scale", "initialization", "sampled_softmax"}
     )
     has_secret_phrases = True
+    predicts_words = True
 
     def model(self, settings: Settings) -> "TextModel":
         from fedpriv.runs.tasks.text.models import Lstm
