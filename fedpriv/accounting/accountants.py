@@ -78,7 +78,8 @@ def account(
     for (rate, noise, *extra), rounds in costs.items():
         if not (0 <= rate <= 1 and noise >= 0 and min([rounds, *extra]) >= 0 and len(extra) <= 1):
             raise InputError(f"No accountant knows a release that costs {(rate, noise, *extra)}.")
-        gaussians[rate, noise] += rounds
+        if rate > 0:
+            gaussians[rate, noise] += rounds
     unsampled = {step: rounds for step, rounds in gaussians.items() if step[0] == 1 and step[1] > 0}
     if len(unsampled) > 1:  # together they are exactly one Gaussian, however many there are
         gaussians.subtract(unsampled)

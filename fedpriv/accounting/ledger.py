@@ -133,7 +133,7 @@ class Ledger:
 
     def _require_acceptable(self, new: list[Charge]) -> None:
         trial = self._pricing.copy()
-        costs = Counter(trial.add(charge.release) for charge in new)
+        costs = _without_prepaid(trial.add(charge.release) for charge in new)
         for charge in new:
             if self._pricing.repeats(charge.release):
                 raise InputError(
@@ -163,4 +163,8 @@ class Ledger:
         for charge in charges:
             self._positions[charge.id] = len(self._charges)
             self._charges.append(charge)
-            self._costs[self._pricing.add(charge.release)] += 1
+            self._costs.update(_without_prepaid([self._pricing.add(charge.release)]))
+
+
+def _without_prepaid(costs: Iterable[tuple[float, ...]]) -> Counter[tuple[float, ...]]:
+    return Counter(cost for cost in costs if cost[0] > 0)

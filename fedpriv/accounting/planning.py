@@ -1,12 +1,20 @@
 """Solving for the one unknown among cohort size, noise, rounds and epsilon."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
-from fedpriv.accounting.accountants import Guarantee, account, default_delta, is_private
+from fedpriv.accounting.accountants import (
+    Guarantee,
+    account,
+    default_delta,
+    is_private,
+    require_delta,
+)
+from fedpriv.accounting.fitting import Aim, best_mechanism
 from fedpriv.errors import InputError, require_count, require_number, warn
 from fedpriv.privacy.mechanism import MOST_ROUNDS, Mechanism, RunSize
 from fedpriv.privacy.registry import given_options, mechanism_named
@@ -31,6 +39,7 @@ class Plan:
     mechanism: str
     min_separation: int | None = None  # DP-FTRL's limits
     max_participations: int | None = None
+    bands: int | None = None  # of banded noise
     private: bool = True  # false above ε = 100
     neighbours: str = ADD_OR_REMOVE
     at_limit: bool = False  # the solved value is the boldest that is searched, and leaves budget
@@ -48,6 +57,7 @@ def plan(
     mechanism: str = "poisson",
     min_separation: int | None = None,
     max_participations: int | None = None,
+    bands: int | None = None,
 ) -> Plan:
     """Given three of `users_per_round`, `noise_multiplier`, `rounds` and `epsilon`, find the last.
 
@@ -56,7 +66,6 @@ def plan(
     target. `delta` defaults to min(users ** -1.1, 0.001).
     """
     users, rounds = _whole(users), _whole(rounds)
-    min_separation, max_participations = _whole(min_separation), _whole(max_participations)
     given = {
         "users_per_round": users_per_round,
         "noise_multiplier": noise_multiplier,
@@ -65,15 +74,21 @@ def plan(
     }
     _check(users, given)
     kind = mechanism_named(mechanism)
-    options = given_options(
-        mechanism, {"min_separation": min_separation, "max_participations": max_participations}
-    )
+    own = {
+        "min_separation": min_separation,
+        "max_participations": max_participations,
+        "bands": bands,
+    }
+    options = given_options(mechanism, {name: _whole(value) for name, value in own.items()})
     delta = default_delta(users) if delta is None else delta
     cohort, noise, length = users_per_round or 0, noise_multiplier or 0.0, rounds or 0
+    require_delta(delta)
+    aim = Aim(delta=delta, noise_multiplier=noise_multiplier, epsilon=epsilon or math.inf)
+    fit = cache(lambda size: best_mechanism(kind, size, options, aim))
 
     def costs(cohort: float, noise: float, length: int) -> Costs:
         size = RunSize(users, cohort, length)
-        return kind.for_run(size, options).total_cost(size, noise)
+        return fit(size).total_cost(size, noise)
 
     at_limit = False
     if epsilon is not None:
@@ -89,7 +104,7 @@ def plan(
             cohort = _boldest(lambda n: costs(n, noise, length), 1, most, budget)
             at_limit = cohort == most
     guarantee = account(costs(cohort, noise, length), delta, accountant)
-    fitted = fit_mechanism(kind, RunSize(users, cohort, length), options)
+    fitted = fit_mechanism(kind, RunSize(users, cohort, length), options, aim)
     return Plan(
         users=users,
         users_per_round=int(cohort) if cohort == int(cohort) else cohort,
@@ -99,17 +114,18 @@ def plan(
         delta=delta,
         accountant=guarantee.accountant,
         mechanism=mechanism,
-        min_separation=getattr(fitted, "min_separation", None),
-        max_participations=getattr(fitted, "max_participations", None),
+        **{name: fitted.constants().get(name) for name in own},
         private=is_private(guarantee.epsilon),
         neighbours=kind.neighbours,
         at_limit=at_limit,
     )
 
 
-def fit_mechanism(kind: type[Mechanism], size: RunSize, options: Mapping[str, Any]) -> Mechanism:
+def fit_mechanism(
+    kind: type[Mechanism], size: RunSize, options: Mapping[str, Any], aim: Aim
+) -> Mechanism:
     """Return the mechanism for a run, with a warning if it leaves rounds short of users."""
-    mechanism = kind.for_run(size, options)
+    mechanism = best_mechanism(kind, size, options, aim)
     if (filled := mechanism.filled_share(size)) < 0.9:
         warn(
             f"The limits on taking part let the users fill only {filled:.0%} of the places in the "

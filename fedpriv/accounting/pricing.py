@@ -34,10 +34,10 @@ def _first_unknown(release: Release) -> str | None:
         value = getattr(release, name)
         if not (isinstance(value, Real) and math.isfinite(value) and 0 <= float(value) <= most):
             return name
-    if release.sampling_rate == 0:
-        return "sampling_rate"
     if release.mechanism not in MECHANISMS:
         return "mechanism"
+    if release.sampling_rate == 0 and not MECHANISMS[release.mechanism].prepays_steps:
+        return "sampling_rate"
     if not MECHANISMS[release.mechanism].could_have_made(release):
         return "details"
     clippings, estimators = _ACCOUNTABLE[release.kind]

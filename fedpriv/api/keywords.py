@@ -103,6 +103,7 @@ class SettingKeywords(TypedDict, total=False):
     noise_std: float | None
     delta: float | None
     mechanism: str | None
+    bands: int | None
     min_separation: int | None
     max_participations: int | None
     clip_norm: float | None

@@ -42,6 +42,7 @@ def plan(
     ] = "poisson",
     min_separation: Annotated[int | None, _count(_help("min_separation"))] = None,
     max_participations: Annotated[int | None, _count(_help("max_participations"))] = None,
+    bands: Annotated[int | None, _count(_help("bands"))] = None,
     json: Json = False,
 ) -> None:
     """Given three of cohort, noise, rounds and ε, solve for the fourth. Needs no data."""
@@ -56,6 +57,7 @@ def plan(
         mechanism=mechanism,
         min_separation=min_separation,
         max_participations=max_participations,
+        bands=bands,
     )
     guarantee = Guarantee(found.epsilon, found.delta, found.accountant)
     rows = []

@@ -71,10 +71,12 @@ class Server:
 
     def _candidates(self, grid: Grid, number: int) -> tuple[NDArray[np.intp], Candidates]:
         """Return the users that the cohort may be chosen from, and what the mechanism sees."""
-        if not self.mechanism.takes_whoever_is_online:
-            count = self.population.count(grid)
-            return np.arange(count), Candidates(count=count, users_per_round=self.users_per_round)
-        users, keys = self.population.online(grid, number)
+        keys: NDArray[np.uint64] | None
+        if self.mechanism.takes_whoever_is_online:
+            users, keys = self.population.online(grid, number)
+        else:
+            users = np.arange(self.population.count(grid))
+            keys = self.population.user_keys() if self.mechanism.samples_by_key else None
         return users, Candidates(count=len(users), users_per_round=self.users_per_round, keys=keys)
 
 

@@ -1,18 +1,20 @@
-"""What a mechanism must say and do. `poisson` and `blt` are the two that fedpriv has.
+"""What a mechanism must say and do. `poisson`, `banded` and `blt` are the three that fedpriv has.
 
 A mechanism decides who takes part in each round, how the rounds' noise is related, and what that
 costs. Planning, the ledger, the statement and the audit ask it, and never test its name.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import MISSING, dataclass, field, fields, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fedpriv.errors import InputError
 from fedpriv.privacy.parameters import RoundParameters
 from fedpriv.privacy.randomness import Stream
 from fedpriv.privacy.release import ADD_OR_REMOVE, ZERO_OUT, Costs, Release
@@ -40,7 +42,7 @@ class Candidates:
 
     count: int
     users_per_round: float
-    # A hash of each candidate's id, for a mechanism that takes whoever is online.
+    # A hash of each candidate's id, for a mechanism that samples by key or takes whoever is online.
     keys: NDArray[np.uint64] | None = None
 
 
@@ -51,6 +53,8 @@ class Secrets:
     id: str  # of one unbroken history; a run that has lost its secrets starts another
     step: int = 0  # how many rounds this history has had
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict)
+    # Large arrays, by the step that made them. They never change, so each is stored only once.
+    vectors: dict[int, NDArray[Any]] = field(default_factory=dict)
 
 
 class NoiseModel:
@@ -62,6 +66,10 @@ class NoiseModel:
     def cohort_rate(self, release: Release, parameters: RoundParameters) -> float:
         """Return the share of the users' total weight that the sum is divided by."""
         return release.sampling_rate
+
+    def least_separation(self, release: Release) -> int:
+        """Return how many rounds apart the charge claims that a user's turns are, at the least."""
+        return 1
 
     def decorrelate(
         self, release: Release, noise: NDArray[np.float64]
@@ -75,7 +83,8 @@ class Mechanism(ABC):
     """A way to make a run private. The fields of a subclass are its public constants.
 
     They are stored with the run and with each charge, so they must be JSON numbers or lists of
-    them. A field with the name of a setting can be given by the user.
+    them. A field with the name of a setting can be given by the user. A field that is added later
+    needs the default None, which stands for what earlier runs did and is not stored.
     """
 
     name: ClassVar[str]  # the value of the `mechanism` setting
@@ -83,8 +92,10 @@ class Mechanism(ABC):
     neighbours: ClassVar[str]  # the relation under which its costs are true
     assumptions: ClassVar[tuple[str, ...]] = ()  # for the statement, beyond those of every run
     most_rounds: ClassVar[int] = MOST_ROUNDS
-    keeps_secrets: ClassVar[bool] = False  # in `Secrets.arrays`, which then outlast a restart
+    keeps_secrets: ClassVar[bool] = False  # in `Secrets`, which then outlast a restart
+    samples_by_key: ClassVar[bool] = False  # from all users, whose lasting keys it needs
     takes_whoever_is_online: ClassVar[bool] = False  # rather than sampling from all users
+    prepays_steps: ClassVar[bool] = False  # a step that an earlier one paid for has the rate 0
     correlated_noise: ClassVar[bool] = False  # presets then choose momentum for the server
     # Whether each round is a Poisson-sampled Gaussian mechanism of its own. Only then are adaptive
     # clipping, schedules, other estimators and projected ε accounted for.
@@ -103,6 +114,15 @@ class Mechanism(ABC):
     def for_run(cls, size: RunSize, options: Mapping[str, Any]) -> Self:
         """Return the mechanism for a run. `options` has the fields that the user gave."""
         return cls(**options)
+
+    @classmethod
+    def alternatives(cls, size: RunSize, options: Mapping[str, Any]) -> list[Mapping[str, Any]]:
+        """Return the options to choose among by `summed_noise`, the simplest first."""
+        return [options]
+
+    def summed_noise(self, rounds: int) -> float:
+        """Return the typical size of the noise's running sum, for a noise multiplier of 1."""
+        return math.sqrt((rounds + 1) / 2)
 
     @abstractmethod
     def round_costs(
@@ -135,6 +155,9 @@ class Mechanism(ABC):
         """Return the noise to add, given fresh Gaussian noise. It may update `secrets`."""
         return noise
 
+    def require_model_fits(self, coordinates: int) -> None:
+        """Refuse a model with too many parameters for what the mechanism remembers."""
+
     def secret_bytes(self, coordinates: int, users: int) -> int:
         """Return the most that the secrets take on disk, so that room can be checked first."""
         return 0
@@ -151,24 +174,28 @@ class Mechanism(ABC):
     def release(self, parameters: RoundParameters, secrets: Secrets) -> Release:
         """Return the charge for the next round."""
         sampled = parameters.release
-        ((rate, multiplier),) = self.round_costs(
-            sampled.sampling_rate, sampled.noise_multiplier, secrets.step, 1
-        )
+        costs = self.round_costs(sampled.sampling_rate, sampled.noise_multiplier, secrets.step, 1)
+        ((rate, multiplier),) = costs or [(0.0, sampled.noise_multiplier)]
         history = {"id": secrets.id, "step": secrets.step} if self.keeps_secrets else {}
         return replace(
             sampled,
             sampling_rate=rate,
             noise_multiplier=multiplier,
             mechanism=self.name,
-            details={**history, "noise_multiplier": sampled.noise_multiplier, **asdict(self)},
+            details={**history, "noise_multiplier": sampled.noise_multiplier, **self.constants()},
         )
 
     @classmethod
     def could_have_made(cls, release: Release) -> bool:
         """Say whether a release that bears this mechanism's name is one that it could have made."""
-        history = {"id", "step"} if cls.keeps_secrets else set()
-        expected = {*history, "noise_multiplier", *cls.field_names()}
-        return isinstance(release.details, dict) and release.details.keys() == expected
+        details, history = release.details, {"id", "step"} if cls.keeps_secrets else set()
+        if not isinstance(details, dict):
+            return False
+        try:
+            constants = cls.from_constants(details).constants()
+        except (InputError, KeyError, TypeError, ValueError):
+            return False
+        return details.keys() == {*history, "noise_multiplier", *constants}
 
     @classmethod
     def repeated_cost(cls, release: Release) -> tuple[float, ...]:
@@ -188,7 +215,17 @@ class Mechanism(ABC):
     @classmethod
     def from_constants(cls, facts: Mapping[str, Any]) -> Self:
         """Return the mechanism whose constants are among these, as a run or a charge has them."""
-        return cls(**{name: facts[name] for name in cls.field_names()})
+        stored = (f.name for f in fields(cls) if f.name in facts or f.default is MISSING)
+        return cls(**{name: facts[name] for name in stored})
+
+    def constants(self) -> dict[str, Any]:
+        """Return its public constants as they are stored."""
+        values = {name: getattr(self, name) for name in self.field_names()}
+        return {
+            name: list(value) if isinstance(value, tuple) else value
+            for name, value in values.items()
+            if value is not None
+        }
 
     @abstractmethod
     def describe(self) -> str:

@@ -27,6 +27,17 @@ class Stream:
         return Stream(self.words(4).tobytes())
 
 
+def keyed_hash(key: NDArray[np.uint64], values: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    """Return a word for each value. Without the 256-bit key they look independent and uniform."""
+    from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+    blocks = np.zeros((len(values), 2), "<u8")
+    blocks[:, 0] = values
+    # Each block is enciphered by itself, so a value's word depends on no other value.
+    cipher = Cipher(algorithms.AES(key.astype("<u8").tobytes()), modes.ECB()).encryptor()
+    return np.frombuffer(cipher.update(blocks.tobytes()), dtype="<u8")[::2]
+
+
 @dataclass(frozen=True)
 class Randomness:
     """The source of all streams: the operating system, or a seed for simulations."""

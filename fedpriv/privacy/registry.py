@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from fedpriv.errors import InputError, require_choice
+from fedpriv.privacy.banded import BandedNoise
 from fedpriv.privacy.blt import DpFtrl
 from fedpriv.privacy.mechanism import Mechanism
 from fedpriv.privacy.poisson import PoissonSampling
 
 MECHANISMS: dict[str, type[Mechanism]] = {
     PoissonSampling.name: PoissonSampling,
+    BandedNoise.name: BandedNoise,
     DpFtrl.name: DpFtrl,
 }
 

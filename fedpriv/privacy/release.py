@@ -19,7 +19,8 @@ POISSON = "poisson"  # the paper's mechanism, whose releases need no details
 class Release:
     """One Poisson-sampled Gaussian release. It holds public constants and no user data.
 
-    The first three fields decide its privacy cost; the others record how it was made.
+    The first three fields decide its privacy cost; the others record how it was made. A sampling
+    rate of 0 marks a step that an earlier one of its history has paid for.
     """
 
     sampling_rate: float

@@ -82,7 +82,8 @@ def _require_own_release(
 ) -> None:
     """Refuse a charge that is not what the mechanism's name and its planned costs say."""
     planned = mechanism.round_costs(parameters.sampling_rate, parameters.noise_multiplier, step, 1)
-    if release.mechanism != mechanism.name or planned != {release.cost: 1}:
+    charged = {release.cost: 1} if release.sampling_rate else {}
+    if release.mechanism != mechanism.name or planned != charged:
         raise RuntimeError(f"The release of {mechanism.title} differs from its own costs.")
 
 

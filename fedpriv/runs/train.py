@@ -113,6 +113,7 @@ def _set_up(
         constants = run.manifest.constants
         if not run.manifest.on_devices:
             require_same_population(run.settings, constants, clients.users)
+    constants.mechanism.require_model_fits(state.coordinates)
     secrets = run.secret_store(constants.mechanism, clients.secrets_folder)
     setup = PrivateSetup(
         run=run,

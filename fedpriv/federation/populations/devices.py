@@ -41,11 +41,15 @@ class Devices:
         self._keys = sorted(self._roster())
         return len(self._keys)
 
+    def user_keys(self) -> NDArray[np.uint64]:
+        """Return the hashes of the names that they are enrolled under, whatever their devices."""
+        return np.array(self._keys, np.uint64)
+
     def online(self, grid: Grid, number: int) -> tuple[NDArray[np.intp], NDArray[np.uint64]]:
         """Return the enrolled devices that are online, and their keys."""
         online = set(grid.get_node_ids())
         self._keys = sorted(online.intersection(self._roster()))
-        return np.arange(len(self._keys)), np.array(self._keys, np.uint64)
+        return np.arange(len(self._keys)), self.user_keys()
 
     def instruct(self, opened: OpenRound) -> list[Message]:
         """Ask each of the cohort to train its own user. No message tells of any other."""

@@ -66,6 +66,10 @@ class HostedUsers:
         self._nodes = nodes
         return self._users
 
+    def user_keys(self) -> NDArray[np.uint64]:
+        """Return every user's key."""
+        return self._keys
+
     def online(self, grid: Grid, number: int) -> tuple[NDArray[np.intp], NDArray[np.uint64]]:
         """Return the users who are awake in a round, and their keys."""
         self.count(grid)

@@ -39,6 +39,9 @@ class Population(Protocol):
     def count(self, grid: Grid) -> int:
         """Return how many users this round samples from."""
 
+    def user_keys(self) -> NDArray[np.uint64]:
+        """Return the lasting key of each user whom `count` has just counted."""
+
     def online(self, grid: Grid, number: int) -> tuple[NDArray[np.intp], NDArray[np.uint64]]:
         """In the place of `count`, return the users who are online, and their lasting keys."""
 

@@ -47,9 +47,13 @@ class UserNodes:
             )
         return len(self._nodes)
 
-    def online(self, grid: Grid, number: int) -> tuple[NDArray[np.intp], NDArray[np.uint64]]:
+    def user_keys(self) -> NDArray[np.uint64]:
         """Refuse: a node that connects again gets a new id, so its turns could not be counted."""
         raise InputError("This mechanism needs users with lasting ids, which plain nodes lack.")
+
+    def online(self, grid: Grid, number: int) -> tuple[NDArray[np.intp], NDArray[np.uint64]]:
+        """Refuse, as `user_keys` does."""
+        return np.arange(len(self._nodes)), self.user_keys()
 
     def instruct(self, opened: OpenRound) -> list[Message]:
         """Return the message that Flower's FedAvg would send, for each sampled node."""

@@ -7,7 +7,8 @@ from dataclasses import asdict, dataclass, fields, replace
 from functools import partial
 from typing import Any, Self
 
-from fedpriv.accounting.accountants import Guarantee, default_delta
+from fedpriv.accounting.accountants import Guarantee, account, default_delta
+from fedpriv.accounting.fitting import Aim
 from fedpriv.accounting.planning import calibrate_noise, fit_mechanism
 from fedpriv.errors import InputError, warn
 from fedpriv.privacy.clipping import user_weight
@@ -43,8 +44,7 @@ class Constants:
 
     def flat(self) -> dict[str, Any]:
         """Return the values by the names of their settings, as `resolved` in run.json has them."""
-        values = asdict(self)
-        values |= values.pop("mechanism")
+        values = asdict(self) | {"mechanism": None} | self.mechanism.constants()
         return {name: value for name, value in values.items() if value is not None}
 
 
@@ -110,9 +110,13 @@ def resolve_constants(
     total_weight = privacy.total_weight or size.users
     if privacy.total_weight is None and privacy.weight_cap is not None:
         total_weight = math.fsum(user_weight(amount, privacy.weight_cap) for amount in user_sizes)
-    mechanism = fit_mechanism(mechanism_named(privacy.mechanism), size, mechanism_options(privacy))
+    aim = _aim(privacy, size, total_weight, spent)
+    kind = mechanism_named(privacy.mechanism)
+    mechanism = fit_mechanism(kind, size, mechanism_options(privacy), aim)
     _warn_of_tiny_steps(size, total_weight, mechanism, settings.outages)
-    noise_multiplier = _noise_multiplier(privacy, size, total_weight, mechanism, spent)
+    noise_multiplier = aim.noise_multiplier
+    if noise_multiplier is None:
+        noise_multiplier = _calibrated_noise(privacy, size, mechanism, spent)
     return Constants(
         users=size.users,
         users_per_round=size.users_per_round,
@@ -143,20 +147,28 @@ def _warn_of_tiny_steps(
         )
 
 
-def _noise_multiplier(
-    privacy: PrivacySettings, size: RunSize, total_weight: float, mechanism: Mechanism, spent: Costs
+def _aim(privacy: PrivacySettings, size: RunSize, total_weight: float, spent: Costs) -> Aim:
+    """Return the noise that the user gave, or else about how much ε is left for the rounds."""
+    delta = run_delta(privacy, size)
+    if privacy.epsilon is not None:
+        before = min(account(spent, delta, privacy.accountant).epsilon, privacy.epsilon)
+        return Aim(delta=delta, epsilon=math.sqrt(privacy.epsilon**2 - before**2))
+    noise = privacy.noise_multiplier or 0.0
+    estimator = choose_estimator(privacy.estimator, total_weight, privacy.min_total_weight)
+    if privacy.noise_std and not isinstance(estimator, ExactAverage):
+        noise = privacy.noise_std / estimator.sensitivity(size.sampling_rate, privacy.clip_norm)
+    return Aim(delta=delta, noise_multiplier=noise)
+
+
+def _calibrated_noise(
+    privacy: PrivacySettings, size: RunSize, mechanism: Mechanism, spent: Costs
 ) -> float:
-    if privacy.epsilon is None:
-        estimator = choose_estimator(privacy.estimator, total_weight, privacy.min_total_weight)
-        if not privacy.noise_std or isinstance(estimator, ExactAverage):
-            return privacy.noise_multiplier or 0.0
-        return privacy.noise_std / estimator.sensitivity(size.sampling_rate, privacy.clip_norm)
     # Rounds whose noise the schedule sets have a known cost, and the others get what is left.
     rounds = rounds_by_noise(privacy.schedule, None, 0, size.rounds)
     unscheduled, committed = replace(size, rounds=rounds.pop(None, 0)), Counter(spent)
     for noise, count in rounds.items():
         committed.update(mechanism.total_cost(replace(size, rounds=count), noise or 0.0))
-    budget = Guarantee(privacy.epsilon, run_delta(privacy, size), privacy.accountant)
+    budget = Guarantee(privacy.epsilon or 0.0, run_delta(privacy, size), privacy.accountant)
     return calibrate_noise(committed, partial(mechanism.total_cost, unscheduled), budget)
 
 

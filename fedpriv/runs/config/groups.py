@@ -455,8 +455,14 @@ class PrivacySettings(Group):
     )
     mechanism: str = setting(
         "poisson",
-        "poisson samples users in secret; ftrl (DP-FTRL) takes whoever is online and correlates "
-        "the noise.",
+        "poisson samples users in secret; banded also correlates the noise between rounds; ftrl "
+        "(DP-FTRL) correlates it and takes whoever is online.",
+    )
+    bands: Count | None = setting(
+        None,
+        "For banded noise, how many rounds' noise is correlated, and how many groups of users "
+        "take turns. Default: the number that leaves the least noise.",
+        Trait.OF_MECHANISM,
     )
     min_separation: Count | None = setting(
         None,

@@ -1,5 +1,6 @@
 """A mechanism's secrets on disk, kept apart from the run folder, which people share."""
 
+import json
 import os
 from pathlib import Path
 
@@ -14,8 +15,10 @@ from fedpriv.errors import InputError
 from fedpriv.federation.secret_store import SecretStore
 from fedpriv.privacy.mechanism import Secrets
 from fedpriv.runs.store.checkpoint import checksum
+from fedpriv.training.layout import Arrays
 
 _VERSION = "2"  # version 1 does not name the charge that left it
+_VERSION_WITH_VECTORS = "3"  # which also lists the checksums of the files beside it
 
 
 def state_folder() -> Path:
@@ -31,11 +34,15 @@ class SecretFile(SecretStore):
     It continues the secrets that the run's last charge left, or else starts a new history. A file
     that is lost, damaged, older than the ledger or written by another copy of the run cannot be
     continued: it would forget who has taken part.
+
+    Each of the secrets' vectors has a file of its own beside the main one, so a round writes only
+    the vector that it made.
     """
 
     def __init__(self, folder: Path, mechanism: str, run: str, ledger: Ledger) -> None:
         self._path = folder / f"{mechanism}-{run}.safetensors"
         self._run, self._ledger = run, ledger
+        self._checksums: dict[int, str] = {}  # of the current vectors that are on disk, by step
         try:
             folder.mkdir(0o700, parents=True, exist_ok=True)
         except OSError as error:
@@ -45,19 +52,33 @@ class SecretFile(SecretStore):
         super().__init__(self._load())
 
     def require_space(self, size: int) -> None:
-        """Raise OSError unless a new file of so many bytes would fit beside the old one."""
-        with reserved_space(self._path.parent, size):
+        """Raise OSError unless the secrets could grow to so many bytes beside the old main file."""
+        stored = sum(self.current.vectors[step].nbytes for step in self._checksums)
+        with reserved_space(self._path.parent, max(size - stored, 0)):
             pass
 
     def save(self) -> None:
-        """Replace the file atomically."""
-        metadata = _metadata(self.current) | {"version": _VERSION, "charge": self._steps()[-1].id}
+        """Write any new vector, replace the main file atomically, and delete what it outdates."""
+        vectors = self.current.vectors
+        for step in vectors.keys() - self._checksums.keys():
+            tensors = {"vector": vectors[step]}
+            replace_file(self._vector_path(step), safetensors.numpy.save(tensors), secret=True)
+            self._checksums[step] = checksum(self.current.id, tensors)
+        self._checksums = {step: self._checksums[step] for step in vectors}
+        metadata = _metadata(self.current) | _version(self._steps()[-1], self._checksums)
         replace_file(self._path, safetensors.numpy.save(self.current.arrays, metadata), secret=True)
+        self._delete_all_but({self._path, *map(self._vector_path, vectors)})
 
     def delete(self) -> None:
-        """Delete the file, with any copy that a crash left."""
-        for path in (self._path, self._path.with_name(f".{self._path.name}.partial")):
+        """Delete the files, with any copy that a crash left."""
+        self._delete_all_but(set())
+
+    def _delete_all_but(self, kept: set[Path]) -> None:
+        for path in set(self._path.parent.glob(f"*{self._path.stem}.*")) - kept:
             path.unlink(missing_ok=True)
+
+    def _vector_path(self, step: int) -> Path:
+        return self._path.with_suffix(f".{step}.safetensors")
 
     def _steps(self) -> list[Charge]:
         return [c for c in self._ledger if c.run == self._run and c.release.history is not None]
@@ -67,16 +88,31 @@ class SecretFile(SecretStore):
         if not steps:
             return None
         try:
-            with safetensors.safe_open(self._path, "numpy") as file:
-                metadata = file.metadata()
-                arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
-        except (OSError, safetensors.SafetensorError):
+            metadata, arrays = _read(self._path)
+            listed = map(int, json.loads(metadata.get("vectors", "{}")))
+            vectors = {step: _read(self._vector_path(step))[1]["vector"] for step in listed}
+        except (OSError, safetensors.SafetensorError, KeyError, TypeError, ValueError):
             return None
         ids = [history[0] for charge in steps if (history := charge.release.history)]
-        secrets = Secrets(id=ids[-1], step=ids.count(ids[-1]), arrays=arrays)
-        expected = _metadata(secrets)
-        versions = [{"version": "1"}, {"version": _VERSION, "charge": steps[-1].id}]
-        return secrets if any(metadata == expected | version for version in versions) else None
+        secrets = Secrets(id=ids[-1], step=ids.count(ids[-1]), arrays=arrays, vectors=vectors)
+        checksums = {step: checksum(secrets.id, {"vector": v}) for step, v in vectors.items()}
+        expected, versions = _metadata(secrets), [{"version": "1"}, _version(steps[-1], checksums)]
+        if not any(metadata == expected | version for version in versions):
+            return None
+        self._checksums = checksums
+        return secrets
+
+
+def _read(path: Path) -> tuple[dict[str, str], Arrays]:
+    with safetensors.safe_open(path, "numpy") as file:
+        return file.metadata() or {}, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+
+
+def _version(charge: Charge, checksums: dict[int, str]) -> dict[str, str]:
+    if not checksums:
+        return {"version": _VERSION, "charge": charge.id}
+    listed = json.dumps(checksums, sort_keys=True)
+    return {"version": _VERSION_WITH_VECTORS, "charge": charge.id, "vectors": listed}
 
 
 def _metadata(secrets: Secrets) -> dict[str, str]:
