@@ -57,6 +57,8 @@ def _copies_on_write(weights: Iterable[nn.Parameter]) -> dict[int, Any]:
     """
     copies = {}
     for weight in weights:
+        if not weight.untyped_storage().resizable():
+            continue  # a numpy array points into it, and would dangle if the weight moved
         with suppress(RuntimeError):  # memory that is not torch's own, such as a mapped file's
             copies[id(weight)] = nn.Parameter(torch._lazy_clone(weight), requires_grad=False)
     return copies

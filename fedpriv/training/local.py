@@ -236,7 +236,8 @@ class TorchTrainer:
             weights = method(LocalCopy(model, loss, parameters, origins), batches, recipe)
         update = torch.empty(len(start), dtype=torch.float32, device=self._device)
         for weight, origin, change in zip(weights, origins, self._split(update), strict=True):
-            torch.sub(weight, origin, out=change)
+            # A weight of another shape would resize `change`, and leave old memory in the update.
+            torch.sub(weight.view_as(origin), origin, out=change)
         return update
 
     def _split(self, flat: torch.Tensor) -> list[torch.Tensor]:

@@ -127,6 +127,33 @@ def test_a_frozen_weight_in_numpys_memory_is_copied_too():
     assert updates(task, users=[0, 1])[1] == 3
 
 
+def test_the_callers_array_of_a_frozen_weight_stays_that_weights_memory():
+    class Loss(Hoarder):
+        def forward(self, net, batch):
+            return -net(batch).sum()
+
+    loss = Loss()
+    array = loss.frozen.numpy()
+    trainer = fedpriv.Task(Hoarder, [torch.ones(1, 1)], loss).trainer(Hoarder())
+    loss.frozen.add_(1)  # while the trainer holds its copy
+    del trainer
+    assert np.shares_memory(array, loss.frozen.numpy())
+
+
+def test_a_user_who_empties_a_weight_fails_rather_than_send_old_memory():
+    def model():
+        net = Hoarder()
+        net.spare = nn.Parameter(torch.zeros(1))
+        return net
+
+    def loss(net, batch):
+        net.spare.data = torch.zeros(0)
+        return -net(batch).sum()
+
+    with pytest.raises(RuntimeError, match="shape"):
+        updates(fedpriv.Task(model, [torch.ones(1, 1)], loss), users=[0])
+
+
 def test_a_loss_object_starts_afresh_for_every_user():
     class Loss:
         seen = 0
