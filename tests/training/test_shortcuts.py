@@ -252,6 +252,107 @@ def test_a_network_that_would_notice_the_shortcut_does_not_get_it(middle, is_sho
     assert verdict == is_shortcut
 
 
+def clamp_in_place(reshape):
+    """Return a step whose write changes nothing on a generated batch."""
+
+    def middle(net, maps):
+        maps = maps.clone()
+        reshape(maps).clamp_(max=0.5)
+        return maps
+
+    return middle
+
+
+@pytest.mark.parametrize(
+    "reshape",
+    [
+        lambda maps: maps.view(len(maps), -1),
+        lambda maps: torch.flatten(maps, 1),
+        lambda maps: maps.permute(0, 2, 3, 1).contiguous(),
+    ],
+)
+def test_a_write_to_a_reshaped_map_counts_even_if_the_trial_shows_no_effect(reshape):
+    check(lambda: Convolutional(clamp_in_place(reshape)), is_shortcut=False)
+
+
+def test_checkpointing_is_noticed_in_a_branch_that_starts_at_zero():
+    class Residual(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.branch, self.scale = nn.Linear(16, 16), nn.Parameter(torch.zeros(1))
+
+        def forward(self, values):
+            return values + self.scale * checkpoint(self.branch, values, use_reentrant=False)
+
+    check(lambda: nn.Sequential(nn.Conv2d(2, 1, 3), nn.Flatten(), Residual()), is_shortcut=False)
+
+
+NORMS = [
+    lambda: nn.GroupNorm(2, 4),
+    lambda: nn.GroupNorm(2, 4, affine=False),
+    lambda: nn.BatchNorm2d(4, track_running_stats=False),
+]
+
+
+@pytest.mark.parametrize("norm", NORMS)
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_a_normalised_network_gets_autograds_update(norm, is_frozen):
+    def build():
+        first = nn.Conv2d(2, 4, 3).requires_grad_(not is_frozen)
+        return nn.Sequential(first, norm(), nn.Flatten(), nn.Linear(64, 3))
+
+    check(build, is_shortcut=True)
+
+
+def test_group_norm_trains_on_frozen_maps_of_one_pixel():
+    def build():
+        first = nn.Conv2d(2, 4, 6).requires_grad_(False)
+        return nn.Sequential(first, nn.GroupNorm(1, 4), nn.Flatten())
+
+    check(build, is_shortcut=True)
+
+
+def found_on_the_shortcut(compute):
+    """Return what a function returns when a user's loss calls it."""
+
+    def loss(net, batch):
+        results.append(compute())
+        return net(batch[0]).mean()
+
+    results = []
+    training = Training(lambda: nn.Conv2d(2, 1, 1), loss)
+    training.update()
+    assert training.shortcuts == 1
+    return results[-1]
+
+
+@pytest.mark.parametrize("norm", NORMS)
+def test_maps_far_from_zero_keep_their_variance(norm):
+    maps, layer = torch.randn(8, 4, 32, 32) + 3000, norm()
+    found = found_on_the_shortcut(lambda: layer(maps.to(memory_format=torch.channels_last)))
+    assert found.equal(layer(maps))
+
+
+def test_a_fixed_filter_counts_a_masks_pixels_exactly():
+    counter = nn.Conv2d(1, 1, 3, bias=False).requires_grad_(False)
+    counter.weight.fill_(1)
+    mask = torch.ones(1, 1, 8, 8).triu()
+    assert found_on_the_shortcut(lambda: counter(mask)).equal(counter(mask))
+
+
+def test_a_loss_finds_dropout_layers_by_their_class():
+    def loss(net, batch):
+        for layer in net.modules():
+            layer.training = type(layer) is not nn.Dropout
+        return cross_entropy(net, batch)
+
+    check(
+        lambda: nn.Sequential(nn.Conv2d(2, 3, 6), nn.Dropout(), nn.Flatten()),
+        loss,
+        is_shortcut=True,
+    )
+
+
 def test_a_convolutional_networks_dropout_keeps_its_share_and_the_mean():
     def loss(net, batch):
         outputs.append(net[1](torch.ones(100_000)))

@@ -18,7 +18,13 @@ from torch.overrides import TorchFunctionMode
 from fedpriv.training.cloning import copy_model
 from fedpriv.training.local import LocalCopy, LocalTask, run_sgd
 from fedpriv.training.recipe import Recipe
-from fedpriv.training.shortcuts import winograd
+from fedpriv.training.shortcuts import normalization, winograd
+from fedpriv.training.shortcuts.channels_last import (
+    RESHAPES,
+    ReshapedTensors,
+    in_usual_layout,
+    is_channels_last,
+)
 from fedpriv.training.shortcuts.fused_steps import FusedSteps
 from fedpriv.training.shortcuts.trainer import ShortcutTrainer
 
@@ -29,6 +35,8 @@ def _convolve(function: Any, images: Tensor, filters: Tensor, *args: Any, **kwar
     match args:  # as nn.Conv2d passes them: bias, stride, padding, dilation and groups
         case (bias, (1, 1), (int(), int()) as padding, (1, 1), 1) if (
             filters.shape[1:] == (images.shape[1], 3, 3)
+            # A fixed filter may count a mask's pixels, and Winograd's zeros are not exact.
+            and filters.requires_grad
             and not torch.is_autocast_enabled("cpu")
             and winograd.pays(images, filters, padding)
         ):
@@ -39,7 +47,7 @@ def _convolve(function: Any, images: Tensor, filters: Tensor, *args: Any, **kwar
 def _pool(function: Any, *args: Any, **kwargs: Any) -> Any:
     """Pool, and see that the gradient comes back in the same layout, or it is six times slower."""
     pooled = function(*args, **kwargs)
-    if pooled.requires_grad and _is_channels_last(pooled):
+    if pooled.requires_grad and is_channels_last(pooled):
         pooled.register_hook(_to_channels_last)
     return pooled
 
@@ -50,25 +58,20 @@ def _to_channels_last(gradient: Tensor | None) -> Tensor | None:
 
 def _average(function: Any, maps: Tensor, size: Any) -> Any:
     """Average over whole maps with the channels last, so that the gradient has that layout too."""
-    if size not in (1, (1, 1), [1, 1]) or not _is_channels_last(maps):
+    if size not in (1, (1, 1), [1, 1]) or not is_channels_last(maps):
         return function(maps, size)
     return maps.permute(0, 2, 3, 1).mean((1, 2))[:, :, None, None]
-
-
-def _in_usual_layout(function: Any, tensor: Tensor, *args: Any, **kwargs: Any) -> Any:
-    return function(tensor.contiguous() if _is_channels_last(tensor) else tensor, *args, **kwargs)
-
-
-def _is_channels_last(tensor: Tensor) -> bool:
-    return tensor.is_contiguous(memory_format=torch.channels_last) and not tensor.is_contiguous()
 
 
 _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     functional.conv2d: _convolve,
     functional.max_pool2d: _pool,
     functional.adaptive_avg_pool2d: _average,
-    functional.dropout: _in_usual_layout,  # which draws its mask in the order of memory
-    Tensor.view: _in_usual_layout,  # which cannot join channels with pixels otherwise
+    functional.dropout: in_usual_layout,  # which draws its mask in the order of memory
+    functional.group_norm: normalization.group_norm,
+    functional.batch_norm: normalization.batch_norm,
+    torch.group_norm: normalization.with_usual_kernel,
+    torch.batch_norm: normalization.with_usual_kernel,
 }
 
 
@@ -100,24 +103,28 @@ class _QuickCopy(LocalCopy):
 
 
 def _loss_with_replacements(loss: Any, fused: FusedSteps, model: nn.Module, batch: Any) -> Any:
-    with _Replacing(_REPLACEMENTS | {functional.linear: fused.linear}):
+    reshaped = ReshapedTensors()
+    for_this_step = dict.fromkeys(RESHAPES, reshaped.reshape)
+    for_this_step |= {Tensor.view: reshaped.view, functional.linear: fused.linear}
+    with _Replacing(_REPLACEMENTS | for_this_step):
         value = loss(model, batch)
+    reshaped.require_unwritten()
     fused.is_collecting = True
     return value
 
 
 def _run_quickly(own: LocalCopy, batches: Sequence[Any], recipe: Recipe) -> list[Tensor]:
-    return run_sgd(_QuickCopy(own), batches, recipe)
+    # Checkpointing repeats a forward pass without the replacements, which saves other tensors.
+    with torch.autograd.graph.disable_saved_tensors_hooks("the model uses checkpointing"):
+        return run_sgd(_QuickCopy(own), batches, recipe)
 
 
-class _QuickDropout(nn.Dropout):
-    """Draws its mask from uniform numbers, which is three times as fast on AMD's processors."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        if not (self.training and 0 < self.p < 1) or self.inplace:
-            return super().forward(input)
-        kept = torch.rand(input.shape, dtype=torch.float32).ge_(self.p)
-        return input * kept.div_(1 - self.p).to(input.dtype)
+def _quick_dropout(layer: nn.Dropout, input: Tensor) -> Tensor:
+    """Draw the mask from uniform numbers, which is three times as fast on AMD's processors."""
+    if not (layer.training and 0 < layer.p < 1) or layer.inplace or input.is_nested:
+        return nn.Dropout.forward(layer, input)
+    kept = torch.rand(input.shape, dtype=torch.float32).ge_(layer.p)
+    return input * kept.div_(1 - layer.p).to(input.dtype)
 
 
 class ConvolutionTrainer(ShortcutTrainer):
@@ -127,8 +134,8 @@ class ConvolutionTrainer(ShortcutTrainer):
         # With the shortcut or without, so that a user's masks do not depend on the trial.
         model = copy_model(model)
         for layer in model.modules():
-            if type(layer) is nn.Dropout:
-                layer.__class__ = _QuickDropout
+            if type(layer) is nn.Dropout:  # it keeps its class, by which a loss may look for it
+                vars(layer).setdefault("forward", partial(_quick_dropout, layer))
         super().__init__(task, model)
 
     @staticmethod

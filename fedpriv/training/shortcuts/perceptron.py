@@ -1,4 +1,4 @@
-"""Training an `nn.Sequential` of linear layers and activations with a hand-written backward pass.
+"""Training an `nn.Sequential` of linear layers and activations with an explicit backward pass.
 
 In such a model, modules and autograd cost more than the arithmetic. Here autograd sees only the
 loss, no model is copied, and each weight's gradient is added to it by the product that computes it.
