@@ -12,7 +12,7 @@ from fedpriv.accounting.cap import Cap
 from fedpriv.accounting.caveats import find_caveats
 from fedpriv.accounting.charge import Charge, Scope
 from fedpriv.accounting.ledger_file import LedgerFile
-from fedpriv.accounting.pricing import Pricing
+from fedpriv.accounting.pricing import Pricing, require_known
 from fedpriv.errors import InputError
 from fedpriv.privacy.release import Costs, Release
 
@@ -132,9 +132,16 @@ class Ledger:
             self._catch_up()
 
     def _require_acceptable(self, new: list[Charge]) -> None:
-        trial = self._pricing.copy()
-        costs = _without_prepaid(trial.add(charge.release) for charge in new)
+        trial, costs = self._pricing.copy(), []
         for charge in new:
+            require_known(charge.release)
+            if trial.strays(charge.release):
+                raise InputError(
+                    f"This step of {charge.mechanism.title} does not follow from those in the "
+                    "ledger: it has other constants, or the step that paid for it is missing. "
+                    "Restore the run's files from a copy."
+                )
+            costs.append(trial.add(charge.release))
             if self._pricing.repeats(charge.release):
                 raise InputError(
                     f"The ledger already holds this step of {charge.mechanism.title}, from another "
@@ -142,7 +149,7 @@ class Ledger:
                     "copy, and `resume` this one with its shared `ledger`: it then begins a new "
                     "mechanism."
                 )
-        self._require_own_room(costs)
+        self._require_own_room(_without_prepaid(costs))
 
     def _require_own_room(self, planned: Costs) -> None:
         planned = +Counter(planned)

@@ -54,15 +54,17 @@ class Pricing:
 
     A mechanism with secrets bounds one history, in which each step happens once. A ledger refuses
     a step that it has, but one of an earlier version may hold some twice. From the first repeat
-    on, each step of that history has the mechanism's `repeated_cost`.
+    on, each step of that history has the mechanism's `repeated_cost`. A step that does not
+    follow from its history is refused too, and has no bound.
     """
 
     next_steps: dict[str, int] = field(default_factory=dict)  # by the history's id
     repeated: set[str] = field(default_factory=set)  # the ids of histories that have forked
+    first: dict[str, Release] = field(default_factory=dict)  # of each history
 
     def copy(self) -> "Pricing":
         """Return a pricing on which releases can be tried."""
-        return Pricing(dict(self.next_steps), set(self.repeated))
+        return Pricing(dict(self.next_steps), set(self.repeated), dict(self.first))
 
     def repeats(self, release: Release) -> bool:
         """Say whether the release is a step that its history has already taken."""
@@ -71,12 +73,25 @@ class Pricing:
         history, step = release.history
         return step < self.next_steps.get(history, 0)
 
+    def strays(self, release: Release) -> bool:
+        """Say whether a step changes its history's constants, or nothing has paid for it."""
+        if release.history is None:
+            return False
+        history, step = release.history
+        first = self.first.get(history, release)
+        if (release.constants, release.clip_norm) != (first.constants, first.clip_norm):
+            return True
+        return release.sampling_rate == 0 and step > self.next_steps.get(history, 0)
+
     def add(self, release: Release) -> tuple[float, ...]:
         """Take note of the next release, and return its cost."""
         require_known(release)
         if release.history is None:
             return release.cost
+        if self.strays(release):
+            return (1.0, 0.0)
         history, step = release.history
+        self.first.setdefault(history, release)
         if self.repeats(release):
             self.repeated.add(history)
         else:

@@ -88,6 +88,15 @@ def rare_sampling(sampled: int, chances: int, rate: float) -> Check:
     )
 
 
+def spaced_turns(least_gap: float, separation: int) -> Check:
+    """Test that no two turns of a user were closer than claimed. It raises no false alarm."""
+    return Check(
+        measured=least_gap / separation,
+        smallest_fault=(separation - 1) / separation,
+        passed=least_gap >= separation,
+    )
+
+
 def _hoeffding(level: float) -> float:
     """Return the z-score that a sum of random signs exceeds with probability at most `level`."""
     return math.sqrt(-2 * math.log(level))

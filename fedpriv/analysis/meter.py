@@ -120,6 +120,8 @@ class Meter:
         # A canary's shift has two stages: into the clipped sum, and from there into the release.
         self._into_sum, self._into_release = _Slope(), _Slope()
         self._sampled, self._last_signs = 0, np.zeros(0, np.float32)
+        self._last_turns: dict[int, int] = {}  # by canary
+        self._least_gap = math.inf  # between two turns of one canary
         self.releases: list[Release] = []
 
     def __call__(self, opened: OpenRound, average: Update) -> None:
@@ -135,6 +137,9 @@ class Meter:
 
         sampled = opened.cohort[opened.cohort >= self._first].tolist()
         self._sampled += len(sampled)
+        for user in sampled:
+            gap = len(self.releases) - self._last_turns.get(user, -math.inf)
+            self._least_gap, self._last_turns[user] = min(self._least_gap, gap), len(self.releases)
         canaries, signs = self._canaries, self._canaries.round_signs(model)
         if np.array_equal(signs, self._last_signs):
             return  # the model has not moved, so real users' updates would not average out
@@ -153,6 +158,9 @@ class Meter:
             found["shift"] = _shift(self._into_sum, self._into_release)
             found["clipping"] = _shift(self._into_sum)  # which the noise does not blur
         if first.sampling_rate < 1:
-            chances = len(self._present) * len(self.releases)
+            chances = len(self._present) * sum(one.sampling_rate > 0 for one in self.releases)
             found["sampling"] = checks.rare_sampling(self._sampled, chances, first.sampling_rate)
+        separation = self._noise_model.least_separation(first) if self._noise_model else 1
+        if separation > 1 and self._least_gap < math.inf:
+            found["separation"] = checks.spaced_turns(self._least_gap, separation)
         return found

@@ -181,10 +181,10 @@ class BandedNoise(Mechanism):
         return release.cost == (0 if is_prepaid else rate, details["noise_multiplier"])
 
     def describe(self) -> str:
-        """Return the number of bands, and what follows from it."""
+        """Return the number of bands."""
         if self.bands == 1:
-            return "1 band, which is Poisson sampling"
-        return f"{self.bands} bands, so {self.bands} groups of users take turns"
+            return "1 band (the same as Poisson sampling)"
+        return f"{self.bands} bands ({self.bands} groups of users take turns)"
 
     def noise_model(self) -> NoiseModel:
         """Return the audit's own account of the correlation."""

@@ -1,32 +1,34 @@
 """DP-FTRL with buffered linear Toeplitz noise (McMahan, Xu and Zhang 2024). It needs no sampling.
 
 The rounds' sums N are released as N + C^-1 g, for independent Gaussians g and the lower-triangular
-Toeplitz matrix C with c_0 = 1 and c_i = sum_j SCALES_j * DECAYS_j^(i - 1). That is a function of
+Toeplitz matrix C with c_0 = 1 and c_i = sum_j scales_j * decays_j^(i - 1). That is a function of
 C N + g, a single Gaussian mechanism. Two data sets are neighbours here when one user's updates are
 replaced by zeros. The paper's b is `min_separation`, and its k is `max_participations`.
 """
 
 import math
 from collections import Counter
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fedpriv.errors import require_count, require_number
+from fedpriv.errors import InputError, require_count, require_number
 from fedpriv.privacy.mechanism import Candidates, Mechanism, NoiseModel, RunSize, Secrets
 from fedpriv.privacy.parameters import RoundParameters
 from fedpriv.privacy.randomness import Stream
 from fedpriv.privacy.release import ZERO_OUT, Costs, Release
+from fedpriv.privacy.toeplitz import as_fraction, fit_buffers, fitted_rounds, summed_noise
 
-# The paper's parameters. They make c non-negative and non-increasing, as `influence` needs.
+# The paper's parameters, which a run has if it stores none of its own.
 DECAYS = np.array([0.9999999999921251, 0.9944453083640997, 0.8985923474607591, 0.4912001418098778])
 SCALES = np.array(
     [0.0070314825502323835, 0.10613806907600574, 0.1898159060327625, 0.1966594748073734]
 )
 _MOST_STEPS = 10**6
+_LEAST_INFLUENCE = 1e-12  # that a step is charged for, so that its multiplier stays finite
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,37 +46,6 @@ class Limits:
         """Say who may take part, from how often they have and how many rounds ago they last did."""
         rested = (count < self.max_participations) & (gap >= self.min_separation)
         return np.asarray((count == 0) | rested)
-
-    def influence(self, first: int, rounds: int) -> NDArray[np.float64]:
-        """Return m_t = sum over j < k of c_(t - j b), for so many steps t from `first`.
-
-        Assumes: the limits hold, and updates have norm at most 1.
-        Guarantees: one user moves the first T rows of C N by at most sqrt(sum of m_t^2 for t < T),
-        which they reach by taking part as early and as often as they may.
-        """
-        require_number("rounds", first + rounds, zero=True, most=_MOST_STEPS)
-        steps = np.arange(first, first + rounds)[:, None]
-        period, most = self.min_separation, self.max_participations
-        earlier = np.minimum((steps - 1) // period + 1, most)  # participations before step t
-        rate = np.log(DECAYS)
-        # For each buffer, the earlier turns add a geometric series that starts at the latest one.
-        since_latest = np.where(earlier, steps - 1 - (earlier - 1) * period, 0)
-        latest = np.exp(rate * since_latest)
-        series = SCALES * latest * np.expm1(rate * earlier * period) / np.expm1(rate * period)
-        takes_part_now = (steps % period == 0) & (steps // period < most)  # which adds c_0 = 1
-        return np.asarray(series.sum(axis=1) + takes_part_now[:, 0])
-
-    def most_influence(self, step: int) -> float:
-        """Return the most that one user can move one row of C N: by taking part as late as may be.
-
-        Their turns are then 0, b, 2b, ... steps before it, as at the step of an early user's turn.
-        """
-        turns = min(step // self.min_separation + 1, self.max_participations)
-        return float(self.influence((turns - 1) * self.min_separation, 1)[0])
-
-    def sensitivity(self, rounds: int) -> float:
-        """Return how far one user can move the whole run's C N, in clip norms."""
-        return float(np.linalg.norm(self.influence(0, rounds)))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,34 +72,108 @@ class DpFtrl(Mechanism):
 
     min_separation: int
     max_participations: int
+    decays: Sequence[float] | None = None  # None, with `scales`, for the paper's
+    scales: Sequence[float] | None = None
+
+    def __post_init__(self) -> None:
+        require_count("min_separation", self.min_separation)
+        require_count("max_participations", self.max_participations)
+        if self.decays is None and self.scales is None:
+            return
+        decays, scales = tuple(self.decays or ()), tuple(self.scales or ())
+        falls = all(0 < decay < 1 for decay in decays) and math.fsum(scales) <= 1
+        if not (len(decays) == len(scales) > 0 and falls and all(scale >= 0 for scale in scales)):
+            raise InputError(
+                "DP-FTRL needs decays between 0 and 1, and as many scales that are not negative "
+                "and add up to at most 1. Restore the run's files from a copy."
+            )
+        object.__setattr__(self, "decays", decays)
+        object.__setattr__(self, "scales", scales)
 
     @property
     def limits(self) -> Limits:
         """How often a user may take part."""
-        return Limits(**asdict(self))
+        return Limits(
+            min_separation=self.min_separation, max_participations=self.max_participations
+        )
+
+    @property
+    def buffer_parameters(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """The decays and the scales, from which both the noise and the charges follow."""
+        if self.decays is None:
+            return DECAYS, SCALES
+        return np.array(self.decays), np.array(self.scales)
+
+    def influence(self, first: int, rounds: int) -> NDArray[np.float64]:
+        """Return m_t = sum over j < k of c_(t - j b), for so many steps t from `first`.
+
+        Assumes: the limits hold, updates have norm at most 1, and c >= 0 never rises.
+        Guarantees: one user moves the first T rows of C N by at most sqrt(sum of m_t^2 for t < T),
+        which they reach by taking part as early and as often as they may.
+        """
+        require_number("rounds", first + rounds, zero=True, most=_MOST_STEPS)
+        steps = np.arange(first, first + rounds)[:, None]
+        period, most = self.min_separation, self.max_participations
+        earlier = np.minimum((steps - 1) // period + 1, most)  # participations before step t
+        decays, scales = self.buffer_parameters
+        rate = np.log(decays)
+        # For each buffer, the earlier turns add a geometric series that starts at the latest one.
+        since_latest = np.where(earlier, steps - 1 - (earlier - 1) * period, 0)
+        latest = np.exp(rate * since_latest)
+        series = scales * latest * np.expm1(rate * earlier * period) / np.expm1(rate * period)
+        takes_part_now = (steps % period == 0) & (steps // period < most)  # which adds c_0 = 1
+        return np.asarray(series.sum(axis=1) + takes_part_now[:, 0])
+
+    def most_influence(self, step: int) -> float:
+        """Return the most that one user can move one row of C N: by taking part as late as may be.
+
+        Their turns are then 0, b, 2b, ... steps before it, as at the step of an early user's turn.
+        """
+        turns = min(step // self.min_separation + 1, self.max_participations)
+        return float(self.influence((turns - 1) * self.min_separation, 1)[0])
+
+    def sensitivity(self, rounds: int) -> float:
+        """Return how far one user can move the whole run's C N, in clip norms."""
+        return float(np.linalg.norm(self.influence(0, rounds)))
 
     @classmethod
     def for_run(cls, size: RunSize, options: Mapping[str, Any]) -> Self:
-        """Complete the options with the tightest limits that can still fill every cohort."""
+        """Choose the tightest limits that can still fill every cohort, and fit the noise to them.
+
+        The paper's parameters stay unless the fit leaves less noise at any ε, and also costs no
+        more at any noise multiplier.
+        """
         cohorts = max(size.users // math.ceil(size.users_per_round), 1)
         separation = options.get("min_separation", cohorts)
         require_count("min_separation", separation)
         turns = options.get("max_participations", max(math.ceil(size.rounds / separation), 1))
-        require_count("max_participations", turns)
-        return cls(min_separation=separation, max_participations=turns)
+        published = cls(min_separation=separation, max_participations=turns)
+        if size.rounds < 2:
+            return published
+        rounds = fitted_rounds(size.rounds)
+        possible_turns = min(turns, math.ceil(rounds / separation))
+        decays, scales = fit_buffers(rounds, min(separation, rounds), possible_turns)
+        fitted = replace(published, decays=decays, scales=scales)
+        cost = fitted.sensitivity(size.rounds) / published.sensitivity(size.rounds)
+        noise = fitted.summed_noise(size.rounds) / published.summed_noise(size.rounds)
+        return fitted if cost <= 1 and cost * noise < 1 else published
+
+    def summed_noise(self, rounds: int) -> float:
+        """Return what is left of the noise once later rounds have cancelled their part."""
+        return summed_noise(*as_fraction(*self.buffer_parameters), rounds)
 
     def round_costs(
         self, sampling_rate: float, noise_multiplier: float, first_step: int, rounds: int
     ) -> Counter[tuple[float, ...]]:
         """Return what each step adds to the run's one Gaussian mechanism."""
-        influences = self.limits.influence(first_step, rounds).tolist()
+        influences = np.maximum(self.influence(first_step, rounds), _LEAST_INFLUENCE).tolist()
         return Counter((1.0, noise_multiplier / influence) for influence in influences)
 
     def total_cost(self, size: RunSize, noise_multiplier: float) -> Costs:
         """Return that one Gaussian mechanism."""
         if size.rounds == 0:
             return {}
-        return {(1.0, noise_multiplier / self.limits.sensitivity(size.rounds)): 1}
+        return {(1.0, noise_multiplier / self.sensitivity(size.rounds)): 1}
 
     @classmethod
     def largest_cohort(cls, users: int, options: Mapping[str, Any]) -> int:
@@ -159,14 +204,15 @@ class DpFtrl(Mechanism):
 
     def correlate(self, noise: NDArray[np.float64], secrets: Secrets) -> NDArray[np.float64]:
         """Return this step's row of C^-1 g, given its row of g."""
-        buffers = secrets.arrays.get("buffers", np.zeros((len(DECAYS), 1)))
-        correlated: NDArray[np.float64] = noise - SCALES @ buffers
-        secrets.arrays["buffers"] = DECAYS[:, None] * buffers + correlated
+        decays, scales = self.buffer_parameters
+        buffers = secrets.arrays.get("buffers", np.zeros((len(decays), 1)))
+        correlated: NDArray[np.float64] = noise - scales @ buffers
+        secrets.arrays["buffers"] = decays[:, None] * buffers + correlated
         return correlated
 
     def secret_bytes(self, coordinates: int, users: int) -> int:
         """Return the size of the buffers and of three numbers for each user."""
-        return 8 * (len(DECAYS) * coordinates + 3 * users)
+        return 8 * (len(self.buffer_parameters[0]) * coordinates + 3 * users)
 
     def limits_for_devices(self, release: Release) -> Mapping[str, Any] | None:
         """Return the step and the limits, as the ledger has them."""
@@ -181,7 +227,7 @@ class DpFtrl(Mechanism):
     def repeated_cost(cls, release: Release) -> tuple[float, ...]:
         """Return the most that a step in this place can cost, whatever the history before it."""
         details = release.details or {}
-        influence = cls.from_constants(details).limits.most_influence(details["step"])
+        influence = cls.from_constants(details).most_influence(details["step"])
         return (1.0, details["noise_multiplier"] / influence)
 
     def describe(self) -> str:
@@ -212,10 +258,13 @@ class _CorrelatedNoise(NoiseModel):
     """For audits only: multiplies by C directly, where the mechanism has its inverse and m_t."""
 
     def __init__(self) -> None:
-        self._memories = {name: np.zeros((len(DECAYS), 1)) for name in ("noise", "turns")}
+        self._memories: dict[str, NDArray[np.float64]] = {}
 
     def cohort_rate(self, release: Release, parameters: RoundParameters) -> float:
         return parameters.sampling_rate  # the release is charged as unsampled
+
+    def least_separation(self, release: Release) -> int:
+        return int(release.constants["min_separation"])
 
     def decorrelate(
         self, release: Release, noise: NDArray[np.float64]
@@ -223,12 +272,16 @@ class _CorrelatedNoise(NoiseModel):
         details = release.details or {}
         turn, since = divmod(details["step"], details["min_separation"])
         takes_part = since == 0 and turn < details["max_participations"]
-        influence = self._times_c("turns", np.array([float(takes_part)]))[0]
-        return self._times_c("noise", noise), release.noise_multiplier * influence
+        influence = self._times_c(details, "turns", np.array([float(takes_part)]))[0]
+        multiplier = release.noise_multiplier * max(influence, _LEAST_INFLUENCE)
+        return self._times_c(details, "noise", noise), multiplier
 
-    def _times_c(self, sequence: str, step: NDArray[np.float64]) -> NDArray[np.float64]:
+    def _times_c(
+        self, details: Mapping[str, Any], sequence: str, step: NDArray[np.float64]
+    ) -> NDArray[np.float64]:
         """Return the next row of C times a sequence, given the sequence's next step."""
-        memory = self._memories[sequence]
-        self._memories[sequence] = DECAYS[:, None] * memory + step
-        row: NDArray[np.float64] = step + SCALES @ memory
+        decays, scales = np.array([details.get("decays", DECAYS), details.get("scales", SCALES)])
+        memory = self._memories.get(sequence, np.zeros((len(decays), 1)))
+        self._memories[sequence] = decays[:, None] * memory + step
+        row: NDArray[np.float64] = step + scales @ memory
         return row

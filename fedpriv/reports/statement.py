@@ -60,6 +60,7 @@ class Statement:
     shared_ledger: dict[str, Any] | None
     shared_ledger_path: str | None  # as the run stored it; a copied project still names the old one
     releases: list[dict[str, Any]]
+    bands: int | None  # of the last release; None unless that had banded noise
     trust_model: str
     assumptions: list[str]
     not_covered: list[str]
@@ -134,6 +135,7 @@ def statement_fields(
         ),
         "known_cohorts_neighbours": NEIGHBOURS[ZERO_OUT],
         "releases": list(_grouped(charges, own)),
+        "bands": charges[-1].release.constants.get("bands") if charges else None,
     }
 
 
@@ -249,8 +251,13 @@ def _grouped(charges: list[Charge], own: str | None) -> Iterator[dict[str, Any]]
         }
 
     for shared, members in groupby(charges, likeness):
-        norms = [charge.release.clip_norm for charge in members]
-        yield shared | {"count": len(norms), "clip_norm": [min(norms), max(norms)]}
+        releases = [charge.release for charge in members]
+        norms = [release.clip_norm for release in releases]
+        yield shared | {
+            "count": len(releases),
+            "prepaid": sum(release.sampling_rate == 0 for release in releases),
+            "clip_norm": [min(norms), max(norms)],
+        }
 
 
 def _shared_ledger(run: StoredRun) -> Ledger | None:

@@ -100,6 +100,9 @@ def _release(group: dict[str, Any]) -> str:
         how = f"sampling rate {group['sampling_rate']:.6g}, {group['estimator']} estimator"
     else:
         how = " with ".join(filter(None, (mechanism.title, mechanism.describe())))
+    if mechanism.prepays_steps:
+        paying = group["count"] - group["prepaid"]
+        how += f", which costs {paying:,} × sampling rate {group['sampling_rate']:.6g}"
     norms = " to ".join(dict.fromkeys(f"{norm:g}" for norm in group["clip_norm"]))
     clipping = (
         "no clipping" if group["clipping"] == "none" else f"{group['clipping']} clipping at {norms}"

@@ -114,7 +114,7 @@ def _set_up(
         if not run.manifest.on_devices:
             require_same_population(run.settings, constants, clients.users)
     constants.mechanism.require_model_fits(state.coordinates)
-    secrets = run.secret_store(constants.mechanism, clients.secrets_folder)
+    secrets = run.secret_store(constants.mechanism, clients.secrets_folder, clients.order_digest)
     setup = PrivateSetup(
         run=run,
         constants=constants,

@@ -13,7 +13,7 @@ from fedpriv.accounting.accountants import account
 from fedpriv.accounting.charge import Charge, Scope
 from fedpriv.accounting.gaussian import gaussian_epsilon
 from fedpriv.accounting.total import Total
-from fedpriv.privacy.blt import DECAYS, SCALES, Limits
+from fedpriv.privacy.blt import DECAYS, SCALES, DpFtrl
 from fedpriv.privacy.release import Release
 
 ROUND = Release(
@@ -189,7 +189,7 @@ def test_steps_that_an_old_ledger_holds_twice_cost_no_less_than_the_truth(
 
 @pytest.mark.parametrize(("separation", "turns"), [(1, 3), (2, 2), (3, 5), (4, 1)])
 def test_no_pattern_of_turns_moves_a_row_more_than_its_worst_case(separation, turns):
-    limits = Limits(min_separation=separation, max_participations=turns)
+    mechanism = DpFtrl(min_separation=separation, max_participations=turns)
     for row in range(9):
         patterns = [
             pattern
@@ -198,4 +198,4 @@ def test_no_pattern_of_turns_moves_a_row_more_than_its_worst_case(separation, tu
             if all(np.diff(pattern) >= separation)
         ]
         most = max(COLUMN[row - np.array(pattern)].sum() for pattern in patterns)
-        assert limits.most_influence(row) == pytest.approx(most)
+        assert mechanism.most_influence(row) == pytest.approx(most)

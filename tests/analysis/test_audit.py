@@ -11,7 +11,7 @@ from torch import nn
 
 import fedpriv
 from fedpriv.analysis.bounds import one_run_bound
-from fedpriv.privacy import adaptive, blt, clipping, estimators, sampling
+from fedpriv.privacy import adaptive, banded, blt, clipping, estimators, sampling
 from fedpriv.privacy import round as mechanism
 from fedpriv.privacy.randomness import Randomness
 from fedpriv.privacy.updates import SparseUpdate
@@ -58,6 +58,7 @@ def test_the_estimate_of_one_unsampled_round_is_the_gaussians_epsilon(task, nois
         {"clipping": "per-layer"},
         {"mechanism": "ftrl"},
         {"mechanism": "ftrl", "min_separation": 5, "max_participations": 2, "availability": 0.7},
+        {"mechanism": "banded", "bands": 4, "users_per_round": 3, "dropout": 0.2},
         {"server_optimizer": "adam", "estimator": "clipped"},
         {"server_optimizer": "momentum", "algorithm": "fedsgd", "weight_cap": 10},
         {"clipping": "adaptive", "clip_count_noise": 2},
@@ -171,16 +172,18 @@ def noise_in_round(number, change):
     return plant
 
 
-def frequent_sampling(patch):
-    def sample(users, rate, stream):
-        return sampling.poisson_sample(users, 1.25 * rate, stream)
+def sample_often(users, rate, stream):
+    return sampling.poisson_sample(users, 1.25 * rate, stream)
 
-    patch.setitem(sampling.SAMPLERS, "poisson", sample)
+
+def frequent_sampling(patch):
+    patch.setitem(sampling.SAMPLERS, "poisson", sample_often)
 
 
 COORDINATE = np.arange(8001)  # of the task's model, whose second tensor has 4000 to 5999
 FIXED, CLIPPED = estimators.FixedDenominator, estimators.ClippedDenominator
 FTRL = {"mechanism": "ftrl"}
+BANDED = {"mechanism": "banded", "bands": 3, "users_per_round": 4}
 # Each has the way to plant it, the settings, the check that must fail, and what that measures.
 SMALL_FAULTS = {
     "less noise": (noise_times(0.8), {}, "noise", 0.8),
@@ -200,7 +203,21 @@ SMALL_FAULTS = {
         altered(mechanism, "gaussian_noise", lambda noise: 0.8 * noise), FTRL, "noise", 0.8
     ),
     "DP-FTRL's steps charged too little": (
-        altered(blt.Limits, "influence", lambda influence: 0.8 * influence), FTRL, "noise", 0.8
+        altered(blt.DpFtrl, "influence", lambda influence: 0.8 * influence), FTRL, "noise", 0.8
+    ),
+    "a column of banded noise that is too long": (
+        lambda patch: patch.setattr(
+            banded.BandedNoise, "column", property(lambda self: 1.25 * np.array(self.coefficients))
+        ),
+        BANDED, "noise", 0.8,
+    ),
+    "groups that change": (
+        altered(banded, "keyed_hash", np.random.default_rng(0).permutation),
+        BANDED, "separation", 1 / 3,
+    ),
+    "frequent sampling of a group": (
+        lambda patch: patch.setattr(banded, "poisson_sample", sample_often),
+        BANDED, "sampling", 1.25,
     ),
     "one round": (noise_in_round(7, lambda drawn: 0.9 * drawn[-1]), {}, "noise_in_one_round", 0.9),
     "one tensor": (

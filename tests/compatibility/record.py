@@ -1,8 +1,9 @@
 """Archive what this release stores and offers, for later releases to be tested against.
 
-    python tests/compatibility/record.py tests/compatibility/v2.zip
+    python tests/compatibility/record.py tests/compatibility/v2.zip [WORD ...]
 
-Add an archive when a format or the interface grows. Never replace one.
+Add an archive when a format or the interface grows. Never replace one. With words, it records only
+the commands that contain one of them, so that the tests do not repeat the others.
 """
 
 import inspect
@@ -32,6 +33,7 @@ INTERRUPTED = {
     "sampled": "--noise-multiplier=1 --clipping=adaptive --clip-count-noise=3 --snapshot-every=2 "
     "--schedule=4:noise_multiplier=2 --ledger=shared.jsonl --ledger-cap=20 --delta=1e-3",
     "ftrl": "--noise-multiplier=2 --mechanism=ftrl",
+    "banded": "--noise-multiplier=2 --mechanism=banded --bands=3",
 }
 IMAGES = (
     "--preset=images --data=images.parquet --network=logistic --classes=2 --noise-multiplier=1 "
@@ -51,6 +53,8 @@ SCORED = ["epsilon", "delta", "charged_rounds", "perplexity"]
 USES = {
     "simulate --resume --workers=0 --out=sampled": SCORED,
     "simulate --resume --workers=0 --out=ftrl": SCORED,
+    "simulate --resume --workers=0 --out=banded": SCORED,
+    "statement banded": ["epsilon", "known_cohorts_epsilon", "bands"],
     f"simulate {RUN} --noise-multiplier=1 --init=sampled --init-round=2 --out=new": SCORED,
     f"simulate {RUN} --noise-multiplier=1 --init=pretrained --basis=basis --out=new": SCORED,
     f"simulate {RUN} --noise-multiplier=1 --ledger=shared.jsonl --out=new": SCORED,
@@ -135,16 +139,17 @@ def _facts(line, archive):
     return {name: facts[name] for name in USES[line]}
 
 
-def main(archive):
+def main(archive, words):
     with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryDirectory() as folder:
         os.environ.update(FEDPRIV_CACHE=cache, FEDPRIV_STATE="state")
         with chdir(folder):
             _write_files()
             _pack(Path.cwd(), archive)
-        expected = {"uses": {line: _facts(line, archive) for line in USES}, "names": interface()}
+        lines = [line for line in USES if any(word in line for word in words or [""])]
+        expected = {"uses": {line: _facts(line, archive) for line in lines}, "names": interface()}
     with zipfile.ZipFile(archive, "a", zipfile.ZIP_DEFLATED) as file:
         file.writestr("expected.json", json.dumps(expected, indent=1, sort_keys=True))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]).absolute())
+    main(Path(sys.argv[1]).absolute(), sys.argv[2:])

@@ -24,6 +24,7 @@ from fedpriv.federation.populations.devices import Devices
 from fedpriv.federation.populations.greeting import greet
 from fedpriv.federation.workers.grids import OwnGrid
 from fedpriv.nextword.shape import ModelShape
+from fedpriv.privacy.banded import BandedNoise
 from fedpriv.privacy.blt import DpFtrl, Limits
 from fedpriv.privacy.clipping import Clipping
 from fedpriv.runs.config.algorithm import hooks_of
@@ -154,9 +155,23 @@ def test_ftrl_asks_only_enrolled_devices_that_are_online_and_tells_them_the_limi
     owner = Owner(admit=lambda ftrl, fingerprint: told.append(ftrl))
     fleet = Fleet([honest([1.0, 0.0], owner=owner)] * 5, online=[2, 4, 77])
     limits = Limits(min_separation=3, max_participations=2)
-    one_round(fleet, mechanism=DpFtrl(**vars(limits)))
+    one_round(fleet, mechanism=DpFtrl(**vars(limits), decays=(0.9,), scales=(0.5,)))
     assert fleet.asked == [2, 4]
     assert told[0] == {"id": "m", "step": 0, "noise_multiplier": 0, **vars(limits)}
+
+
+def test_banded_noise_groups_devices_by_name_and_tells_them_nothing_of_it():
+    def asked(names):
+        fleet = Fleet([], online=[1])
+        fleet.devices = dict.fromkeys(names, says(times=0))
+        mechanism = BandedNoise(bands=2, coefficients=(0.8, 0.6))
+        one_round(fleet, mechanism=mechanism, users=40, users_per_round=20, seed=0)
+        assert set(fleet.sent[0].content) == {"arrays", "shard", "protocol"}
+        return fleet.asked
+
+    group = asked(range(1, 41))
+    assert 5 < len(group) < 35
+    assert asked(range(2, 41, 3)) == [name for name in group if name % 3 == 2]
 
 
 def fails(*_):

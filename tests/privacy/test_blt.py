@@ -1,11 +1,11 @@
 import itertools
-import json
 
 import numpy as np
 import pytest
 from scipy.linalg import toeplitz
 
 import fedpriv
+from fedpriv.accounting.accountants import account
 from fedpriv.privacy.blt import DECAYS, SCALES, DpFtrl, Limits
 from fedpriv.privacy.clipping import Clipping
 from fedpriv.privacy.estimators import FixedDenominator
@@ -14,15 +14,16 @@ from fedpriv.privacy.parameters import RoundParameters
 from fedpriv.privacy.randomness import Randomness
 from fedpriv.privacy.round import Round
 
-LIMITS = Limits(min_separation=3, max_participations=2)
+LIMITS = {"min_separation": 3, "max_participations": 2}
+PUBLISHED, OWN = {}, {"decays": (0.9, 0.4), "scales": (0.35, 0.25)}
 
 
-def strategy_matrix(rounds):
-    column = [1.0, *(SCALES @ DECAYS**i for i in range(rounds - 1))]
+def strategy_matrix(rounds, decays=DECAYS, scales=SCALES):
+    column = [1.0, *(np.array(decays) ** i @ scales for i in range(rounds - 1))]
     return np.tril(toeplitz(column))
 
 
-def steps(rounds, size=1, users=12, secrets=None):
+def steps(rounds, size=1, users=12, secrets=None, buffers=PUBLISHED):
     """Return the finished rounds of cohorts of 4 with noise of size 0.5, and the ledger."""
     parameters = RoundParameters(
         sampling_rate=4 / users,
@@ -34,7 +35,7 @@ def steps(rounds, size=1, users=12, secrets=None):
     ledger, secrets, mechanism = (
         fedpriv.Ledger(),
         secrets or Secrets(id="a"),
-        DpFtrl(**vars(LIMITS)),
+        DpFtrl(**LIMITS, **buffers),
     )
     keys = np.arange(users, dtype=np.uint64)[::-1]
     candidates = Candidates(count=users, users_per_round=4, keys=keys)
@@ -45,33 +46,83 @@ def steps(rounds, size=1, users=12, secrets=None):
     return opened, ledger
 
 
-def test_published_values(cli):
-    rho = Limits(min_separation=50, max_participations=2).sensitivity(100) ** 2 / 2
+def test_published_values():
+    rho = DpFtrl(min_separation=50, max_participations=2).sensitivity(100) ** 2 / 2
     assert rho == pytest.approx(3.17226586)
-    flags = "--mechanism ftrl --users 1000000 --users-per-round 100 --rounds 2000 --delta 1e-10"
-    flags += " --min-separation 400 --max-participations 5 --noise-multiplier 7.379 --json"
-    assert json.loads(cli("plan", *flags.split())[1])["epsilon"] == pytest.approx(3.9264, abs=1e-4)
+    long = DpFtrl(min_separation=400, max_participations=5)
+    costs = long.total_cost(RunSize(10**6, 100, 2000), 7.379)
+    assert account(costs, 1e-10).epsilon == pytest.approx(3.9264, abs=1e-4)
 
 
+def noise_at_equal_privacy(mechanism, rounds):
+    return mechanism.summed_noise(rounds) * mechanism.sensitivity(rounds)
+
+
+@pytest.mark.parametrize(
+    ("rounds", "separation", "turns", "fitted", "published"),
+    [(100, 9, 12, 10.8809, 14.9032), (5000, 152, 33, 33.333, 42.003)],
+)
+def test_the_fit_reaches_the_known_optimum(rounds, separation, turns, fitted, published):
+    limits = {"min_separation": separation, "max_participations": turns}
+    both = DpFtrl.for_run(RunSize(1000, 1, rounds), limits), DpFtrl(**limits)
+    found = [noise_at_equal_privacy(mechanism, rounds) for mechanism in both]
+    assert found == pytest.approx([fitted, published], rel=2e-5)
+
+
+@pytest.mark.parametrize("rounds", [1, 2, 37, 1000, 30_000])
+@pytest.mark.parametrize("separation", [1, 50, 10**9])
+def test_no_fit_is_worse_than_the_published_parameters(rounds, separation):
+    fitted = DpFtrl.for_run(RunSize(1000, 1, rounds), {"min_separation": separation})
+    published = DpFtrl(**vars(fitted.limits))
+    assert noise_at_equal_privacy(fitted, rounds) <= noise_at_equal_privacy(published, rounds)
+    assert fitted.sensitivity(rounds) <= published.sensitivity(rounds)
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        {"decays": (1.01, 0.4)},
+        {"decays": (-0.9, 0.4)},
+        {"decays": (np.nan, 0.4)},
+        {"scales": (0.8, 0.3)},
+        {"scales": (0.8, -0.3)},
+        {"scales": (0.8,)},
+        {"scales": None},
+        {"decays": None},
+    ],
+)
+def test_stored_parameters_for_which_the_sensitivity_is_untrue_are_refused(damage):
+    with pytest.raises(fedpriv.InputError, match="decays"):
+        DpFtrl.from_constants(LIMITS | OWN | damage)
+
+
+def test_a_step_that_nobody_can_move_any_more_still_has_a_price():
+    once = DpFtrl(min_separation=1, max_participations=1, **OWN)
+    assert account(once.round_costs(1, 1, 10**5, 1), 1e-6).epsilon == 0
+
+
+@pytest.mark.parametrize("buffers", [PUBLISHED, OWN])
 @pytest.mark.parametrize(("separation", "most"), [(1, 11), (1, 3), (3, 2), (4, 9), (20, 1)])
-def test_no_allowed_pattern_of_participation_exceeds_the_sensitivity(separation, most):
-    limits = Limits(min_separation=separation, max_participations=most)
+def test_no_allowed_pattern_of_participation_exceeds_the_sensitivity(separation, most, buffers):
+    mechanism = DpFtrl(min_separation=separation, max_participations=most, **buffers)
     for rounds in (1, 4, 11):
-        matrix = strategy_matrix(rounds)
+        matrix = strategy_matrix(rounds, **buffers)
         patterns = itertools.chain(
             *(itertools.combinations(range(rounds), n + 1) for n in range(most))
         )
         allowed = (p for p in patterns if np.all(np.diff(p) >= separation))
         worst = max(np.linalg.norm(matrix[:, pattern].sum(axis=1)) for pattern in allowed)
-        assert limits.sensitivity(rounds) == pytest.approx(worst, rel=1e-9)
+        assert mechanism.sensitivity(rounds) == pytest.approx(worst, rel=1e-9)
 
 
-def test_the_released_noise_is_white_noise_of_the_charged_size_behind_the_matrix():
-    opened, ledger = steps(6, size=200_000)
-    white = strategy_matrix(6) @ np.array([one.finish() for one in opened])
+@pytest.mark.parametrize("buffers", [PUBLISHED, OWN])
+def test_the_released_noise_is_white_noise_of_the_charged_size_behind_the_matrix(buffers):
+    opened, ledger = steps(6, size=200_000, buffers=buffers)
+    white = strategy_matrix(6, **buffers) @ np.array([one.finish() for one in opened])
     assert np.cov(white) == pytest.approx(0.25 * np.eye(6), abs=0.004)
     one_gaussian = {"users": 1, "users_per_round": 1, "rounds": 1, "delta": 1e-6}
-    planned = fedpriv.plan(**one_gaussian, noise_multiplier=2 / LIMITS.sensitivity(6))
+    sensitivity = DpFtrl(**LIMITS, **buffers).sensitivity(6)
+    planned = fedpriv.plan(**one_gaussian, noise_multiplier=2 / sensitivity)
     assert ledger.epsilon(1e-6) == pytest.approx(planned.epsilon, rel=1e-9)
 
 
@@ -115,7 +166,7 @@ def test_the_ledger_shows_each_step_unsampled_at_its_own_multiplier():
     ],
 )
 def test_default_limits_are_the_tightest_that_fill_every_cohort(given, chosen):
-    assert tuple(vars(DpFtrl.for_run(*given)).values()) == chosen
+    assert tuple(vars(DpFtrl.for_run(*given).limits).values()) == chosen
 
 
 def test_impossible_limits_and_lengths_are_refused():
@@ -124,6 +175,6 @@ def test_impossible_limits_and_lengths_are_refused():
             DpFtrl.for_run(RunSize(100, 10, 25), {limit: 0})
     with pytest.raises(fedpriv.InputError):
         Limits(min_separation=0, max_participations=1)
-    assert LIMITS.influence(10**6 - 1, 1) > 0
+    assert DpFtrl(**LIMITS).influence(10**6 - 1, 1) > 0
     with pytest.raises(fedpriv.InputError, match="rounds"):
-        LIMITS.influence(10**6, 1)
+        DpFtrl(**LIMITS).influence(10**6, 1)

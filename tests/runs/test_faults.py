@@ -2,6 +2,7 @@
 
 import errno
 import itertools
+import os
 import resource
 import shutil
 from contextlib import contextmanager, suppress
@@ -67,11 +68,12 @@ def fill_disk(patch, nth):
     patch.setattr(Path, "open", fragile)
 
 
-@pytest.mark.parametrize("kind", ["poisson", "ftrl"])
+@pytest.mark.parametrize("kind", ["poisson", "ftrl", "banded"])
 def test_a_disk_that_fills_at_any_write(regression, tmp_path, monkeypatch, draws, kind):
     for nth in itertools.count(1):
         (out := tmp_path / f"run-{nth}").mkdir()
         settings = RUN | {"mechanism": kind, "out": out, "ledger": tmp_path / f"all-{nth}"}
+        settings |= {"bands": 2} if kind == "banded" else {}
         draws.clear()
         with monkeypatch.context() as patch, suppress(OSError, fedpriv.InputError):
             fill_disk(patch, nth)
@@ -81,6 +83,7 @@ def test_a_disk_that_fills_at_any_write(regression, tmp_path, monkeypatch, draws
         assert [line["round"] for line in run.history] == [1, 2]
         assert len(set(draws)) == len(draws) <= len(run.ledger)
         assert set(map(id_of, run.ledger)) <= set(map(id_of, fedpriv.Ledger(settings["ledger"])))
+        assert not list(Path(os.environ["FEDPRIV_STATE"]).glob(f"*{next(iter(run.ledger)).run}*"))
         assert (out / "snapshots/round-2.safetensors").exists()
     assert nth > 20
 
@@ -197,6 +200,7 @@ class Wide(nn.Linear):
         ({}, 300_000),
         ({"server_optimizer": "adam"}, 1_000_000),
         ({"mechanism": "ftrl"}, 2_000_000),  # which is enough for all but its secrets
+        ({"mechanism": "banded", "bands": 2}, 1_500_000),
     ],
 )
 def test_resuming_on_a_full_disk_charges_nothing(

@@ -50,6 +50,10 @@ class Clients(ABC):
     def connect(self) -> "Grid":
         """Return the grid, once it is known that its nodes can train."""
 
+    def order_digest(self) -> str:
+        """Return what tells whether users without ids keep their places, or "" if they have ids."""
+        return ""
+
     def observe(self, opened: OpenRound, average: Update) -> None:
         """Look at a finished round, secrets and all. Only an audit does."""
 

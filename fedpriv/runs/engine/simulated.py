@@ -32,6 +32,8 @@ from fedpriv.training.local import TorchTrainer
 from fedpriv.training.on_device import DeviceTrainer
 from fedpriv.training.parameters import to_arrays
 from fedpriv.training.recipe import HealthCheck, Recipe, Train, Trainer
+from fedpriv.training.task import Task
+from fedpriv.training.user_order import order_digest
 
 if TYPE_CHECKING:
     from flwr.serverapp import Grid
@@ -65,7 +67,7 @@ class Simulation(Runtime):
             availability_of(settings.outages),
             probe,
         )
-        return _SimulatedClients(len(task.data), population, self.nodes, trainer, health_check)
+        return _SimulatedClients(task, population, self.nodes, trainer, health_check)
 
     def _trial(
         self, workload: Workload, trainer: Trainer, recipe: Recipe
@@ -117,18 +119,21 @@ def _trainer_for(workload: Workload, hooks: Hooks) -> Trainer:
 class _SimulatedClients(Clients):
     def __init__(
         self,
-        users: int,
+        task: Task,
         population: HostedUsers,
         nodes: Nodes,
         trainer: Trainer,
         health_check: HealthCheck | None,
     ) -> None:
-        self.users, self.population = users, population
+        self._task, self.users, self.population = task, len(task.data), population
         self.backend, self.secrets_folder = trainer.backend, state_folder()
         self._nodes, self._trainer, self._health_check = nodes, trainer, health_check
 
     def user_sizes(self) -> Iterator[float]:
         return (user_size(self._trainer, user) for user in range(self.users))
+
+    def order_digest(self) -> str:
+        return order_digest(self._task)
 
     def connect(self) -> "Grid":
         return self._nodes.grid(self._trainer, self._health_check)

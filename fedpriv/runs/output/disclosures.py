@@ -74,7 +74,7 @@ def disclosures(
     histories = {charge.release.history[0]: charge for charge in ledger if charge.release.history}
     if len(histories) > 1:
         titles = mechanism_titles(histories.values())
-        yield f"ε composes {len(histories)} {titles} mechanisms, each with its own limits."
+        yield f"ε composes {len(histories)} {titles} mechanisms, each with its own secrets."
     if "devices" in caveats and any(
         c.release.sampling_rate < 1 or not c.mechanism.amplified_only_by_sampling for c in ledger
     ):

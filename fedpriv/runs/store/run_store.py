@@ -87,8 +87,13 @@ class RunStore:
     def keep_new_paths(self) -> None:
         """Store the paths of a run that has moved. Call this once they have proved right."""
 
-    def secret_store(self, mechanism: Mechanism, folder: Path) -> SecretStore:
-        """Return where the mechanism's secrets stay; on disk they go into `folder`."""
+    def secret_store(
+        self, mechanism: Mechanism, folder: Path, order: Callable[[], str]
+    ) -> SecretStore:
+        """Return where the mechanism's secrets stay; on disk they go into `folder`.
+
+        `order` gives a digest of the users' order, if their places stand for their ids.
+        """
         return SecretStore(Secrets(id=self.manifest.id))
 
     def start(self, model: "nn.Module", state: ServerState, resolved: dict[str, Any]) -> None:
@@ -161,10 +166,12 @@ class FolderStore(RunStore):
         if self.folder.read_manifest().settings != self.manifest.settings:
             self.save_manifest()
 
-    def secret_store(self, mechanism: Mechanism, folder: Path) -> SecretStore:
+    def secret_store(
+        self, mechanism: Mechanism, folder: Path, order: Callable[[], str]
+    ) -> SecretStore:
         if not mechanism.keeps_secrets:
-            return super().secret_store(mechanism, folder)
-        return SecretFile(folder, mechanism.name, self.manifest.id, self.ledger)
+            return super().secret_store(mechanism, folder, order)
+        return SecretFile(folder, mechanism.name, self.manifest.id, self.ledger, order())
 
     def resume(self, model: "nn.Module") -> None:
         from fedpriv.runs.store.model_file import restore_model

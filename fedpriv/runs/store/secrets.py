@@ -17,8 +17,8 @@ from fedpriv.privacy.mechanism import Secrets
 from fedpriv.runs.store.checkpoint import checksum
 from fedpriv.training.layout import Arrays
 
-_VERSION = "2"  # version 1 does not name the charge that left it
-_VERSION_WITH_VECTORS = "3"  # which also lists the checksums of the files beside it
+# Version 1 does not name the charge that left it, and version 2 has neither vectors nor an order.
+_VERSION = "3"
 
 
 def state_folder() -> Path:
@@ -33,15 +33,16 @@ class SecretFile(SecretStore):
 
     It continues the secrets that the run's last charge left, or else starts a new history. A file
     that is lost, damaged, older than the ledger or written by another copy of the run cannot be
-    continued: it would forget who has taken part.
+    continued: it would forget who has taken part. One that was made for another `order` of
+    users without ids is refused, since it would take one user for another.
 
     Each of the secrets' vectors has a file of its own beside the main one, so a round writes only
     the vector that it made.
     """
 
-    def __init__(self, folder: Path, mechanism: str, run: str, ledger: Ledger) -> None:
+    def __init__(self, folder: Path, mechanism: str, run: str, ledger: Ledger, order: str) -> None:
         self._path = folder / f"{mechanism}-{run}.safetensors"
-        self._run, self._ledger = run, ledger
+        self._run, self._ledger, self._order = run, ledger, order
         self._checksums: dict[int, str] = {}  # of the current vectors that are on disk, by step
         try:
             folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -65,7 +66,7 @@ class SecretFile(SecretStore):
             replace_file(self._vector_path(step), safetensors.numpy.save(tensors), secret=True)
             self._checksums[step] = checksum(self.current.id, tensors)
         self._checksums = {step: self._checksums[step] for step in vectors}
-        metadata = _metadata(self.current) | _version(self._steps()[-1], self._checksums)
+        metadata = _metadata(self.current) | _links(self._steps()[-1], self._checksums, self._order)
         replace_file(self._path, safetensors.numpy.save(self.current.arrays, metadata), secret=True)
         self._delete_all_but({self._path, *map(self._vector_path, vectors)})
 
@@ -96,9 +97,18 @@ class SecretFile(SecretStore):
         ids = [history[0] for charge in steps if (history := charge.release.history)]
         secrets = Secrets(id=ids[-1], step=ids.count(ids[-1]), arrays=arrays, vectors=vectors)
         checksums = {step: checksum(secrets.id, {"vector": v}) for step, v in vectors.items()}
-        expected, versions = _metadata(secrets), [{"version": "1"}, _version(steps[-1], checksums)]
+        order, expected = metadata.get("order", self._order), _metadata(secrets)
+        earlier = [{"version": "1"}, {"version": "2", "charge": steps[-1].id}]
+        versions = [*earlier, _links(steps[-1], checksums, order)]
         if not any(metadata == expected | version for version in versions):
             return None
+        if order != self._order:
+            raise InputError(
+                "The task's users have no ids, and their order or their data have changed since "
+                "this run began, so their turns cannot be told apart. Restore the order; or "
+                f"delete {self._path} to go on with a new mechanism, which costs more privacy. "
+                "Data in a dictionary by user id avoid this."
+            )
         self._checksums = checksums
         return secrets
 
@@ -108,11 +118,10 @@ def _read(path: Path) -> tuple[dict[str, str], Arrays]:
         return file.metadata() or {}, {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
 
 
-def _version(charge: Charge, checksums: dict[int, str]) -> dict[str, str]:
-    if not checksums:
-        return {"version": _VERSION, "charge": charge.id}
-    listed = json.dumps(checksums, sort_keys=True)
-    return {"version": _VERSION_WITH_VECTORS, "charge": charge.id, "vectors": listed}
+def _links(charge: Charge, checksums: dict[int, str], order: str) -> dict[str, str]:
+    """Return what ties the main file to the ledger, to its vectors and to the users."""
+    vectors = json.dumps(checksums, sort_keys=True)
+    return {"version": _VERSION, "charge": charge.id, "vectors": vectors, "order": order}
 
 
 def _metadata(secrets: Secrets) -> dict[str, str]:
