@@ -13,6 +13,7 @@ from fedpriv.api.temporary import temporary_folder
 from fedpriv.errors import InputError, printable
 from fedpriv.reports.notebook import comparison_html
 from fedpriv.reports.results import relation_notes, results_text
+from fedpriv.reports.word_pairs import word_pair_rows
 from fedpriv.runs.simulation import split_inputs, with_inputs
 from fedpriv.sweeps.folder import SweepFolder
 from fedpriv.sweeps.opening import open_sweep
@@ -31,6 +32,7 @@ class Comparison:
     Attributes:
         runs: The run of each seed, under the label of its variant and budget.
         table: A dictionary for each run, with its variant, its guarantee and its final scores.
+        word_pairs: The same for each release of the word-pair table, the baseline for text.
         notes: What the runs' ε do not add up to, and how their settings were chosen.
         out: The comparison's folder, or None.
     """
@@ -40,6 +42,7 @@ class Comparison:
         self.notes = [*relation_notes(report.series), *report.notes]
         self.runs: dict[str, list[Run]] = {}
         self.table: list[dict[str, Any]] = []
+        self.word_pairs = word_pair_rows(report.word_pairs)
         for series in report.series:
             own = task or series.first.settings.architecture.task  # which the caller has named
             self.runs[series.label] = [
@@ -56,14 +59,15 @@ class Comparison:
         from fedpriv.reports.figures import overview
         from fedpriv.reports.panels import Charts
 
-        charts = Charts(self._report.series)
+        charts = Charts(self._report.series, self._report.word_pairs)
         return overview(charts, charts.main_panels())
 
     def __repr__(self) -> str:
-        return printable(results_text(self._report.series, self.notes))
+        return printable(results_text(self._report.series, self._report.word_pairs, self.notes))
 
     def _repr_html_(self) -> str:
-        return comparison_html(self._report.title, self._report.series, self.notes)
+        report = self._report
+        return comparison_html(report.title, report.series, report.word_pairs, self.notes)
 
 
 @listing_settings
@@ -76,6 +80,7 @@ def compare(
     seeds: int | None = None,
     trials: int | None = None,
     baseline: bool | None = None,
+    word_pairs: bool | None = None,
     title: str | None = None,
     **settings: Unpack[SettingKeywords],
 ) -> Comparison:
@@ -92,13 +97,16 @@ def compare(
         seeds: The number of runs of each variant at each budget. Default: 2.
         trials: The number of tuning runs for each variant. Default: none if `variants` are given.
         baseline: Whether to run without noise too. Default: yes.
+        word_pairs: Whether to release a private table of word pairs at each budget, as a baseline
+            for the LSTM. Default: yes, but not with a `ledger`, which it would be charged to.
         title: The heading of the report.
     """
     inputs, given = split_inputs(task, settings)
     if isinstance(epsilons, Iterable) and not isinstance(epsilons, str):
         epsilons = list(epsilons)
-    options = {"epsilons": epsilons, "seeds": seeds, "trials": trials, "baseline": baseline}
-    asked, transient = read_plan(config, given | options | {"title": title}, variants)
+    options: dict[str, Any] = {"epsilons": epsilons, "seeds": seeds, "trials": trials}
+    options |= {"baseline": baseline, "word_pairs": word_pairs, "title": title}
+    asked, transient = read_plan(config, given | options, variants)
     if inputs.has_task_object and any("task" in own for own in asked.variants.values()):
         raise InputError("A variant names a `task` too; name the task of every variant instead.")
     shared = with_inputs(asked.shared, inputs)

@@ -25,6 +25,14 @@ def compare(
         bool | None,
         Option("--baseline/--no-baseline", help="Also run without noise. Default: yes."),
     ] = None,
+    word_pairs: Annotated[
+        bool | None,
+        Option(
+            "--word-pairs/--no-word-pairs",
+            help="Also release a private table of word pairs at each budget, as a baseline for the "
+            "LSTM. Default: yes, but not with --ledger, which it would be charged to.",
+        ),
+    ] = None,
     json: Json = False,
     **flags: Any,
 ) -> None:
@@ -37,17 +45,24 @@ def compare(
     from fedpriv.sweeps.plan import read_plan
 
     options = {"epsilons": epsilons, "seeds": seeds, "trials": trials, "baseline": baseline}
-    asked, transient = read_plan(config, flags | options)
+    asked, transient = read_plan(config, flags | options | {"word_pairs": word_pairs})
     folder = SweepFolder(transient.pop("out", None) or new_folder_name())
     resume = transient.pop("resume", False)
     with resumable(folder.index, "compare"), open_sweep(asked, folder, resume=resume) as plan:
         from fedpriv.reports.results import relation_notes, results_text
+        from fedpriv.reports.word_pairs import word_pair_rows
         from fedpriv.sweeps.running import run_sweep
 
         report = run_sweep(plan, folder, transient)
     notes = [*relation_notes(report.series), *report.notes]
-    facts = {"out": str(folder.path), "runs": _runs(report), "notes": notes}
-    answer(json, facts, f"\n{results_text(report.series, notes)}\n\nReport: {folder.page}")
+    facts = {
+        "out": str(folder.path),
+        "runs": _runs(report),
+        "word_pairs": word_pair_rows(report.word_pairs),
+        "notes": notes,
+    }
+    text = results_text(report.series, report.word_pairs, notes)
+    answer(json, facts, f"\n{text}\n\nReport: {folder.page}")
 
 
 def _runs(report: "Report") -> list[dict[str, Any]]:

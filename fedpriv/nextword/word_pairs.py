@@ -55,12 +55,12 @@ class WordPairTable:
         return int((suggested == targets).sum()) / int((targets != PADDING).sum())
 
 
-def _cells(inputs: NDArray[Any], targets: NDArray[Any], words: int) -> NDArray[np.int64]:
+def _cells(inputs: NDArray[Any], targets: NDArray[Any], words: int) -> NDArray[np.intp]:
     """Return the cell of each pair whose second word the table could suggest."""
     rows = FIRST_WORD + words
     counted = (targets >= FIRST_WORD) & (targets < rows)
-    previous = _within(inputs[counted], rows).astype(np.int64)
-    return previous * words + (targets[counted] - FIRST_WORD)
+    places = (_within(inputs[counted], rows), targets[counted] - FIRST_WORD)
+    return np.asarray(np.ravel_multi_index(places, (rows, words)))
 
 
 def _within(ids: NDArray[Any], known: int) -> NDArray[Any]:

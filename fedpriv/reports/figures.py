@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from fedpriv.errors import InputError
-from fedpriv.reports.panels import GUESS, Charts, Panel, fitted
+from fedpriv.reports.panels import GUESS, WORD_PAIRS, Charts, Panel, fitted
+from fedpriv.reports.word_pairs import WORD_PAIR_TITLE
 
 _STYLE: dict[Any, Any] = {
     "font.size": 9.5,
@@ -78,7 +79,7 @@ def _figure(charts: Charts, panels: Sequence[Panel]) -> Figure:
     longest = max((len(line) for _, label in keys for line in label.splitlines()), default=1)
     across = max(min(int(columns * _WIDTH / (0.75 + 0.07 * longest)), len(keys)), 1)
     row = 0.14 * max(_lines(charts.row_labels), 2)
-    height = _HEIGHT if keys else max(2.6, 1.4 + row * len(charts.series))
+    height = _HEIGHT if keys else max(2.6, 1.4 + row * len(charts.row_labels))
     legend_lines = -(-len(keys) // across) * _lines([label for _, label in keys])
     size = (columns * _WIDTH, rows * height + _LINE * legend_lines)
     figure = NotebookFigure(figsize=size, layout="constrained")
@@ -106,7 +107,10 @@ def _lines(labels: Sequence[str]) -> int:
 def _keys(charts: Charts, panels: Sequence[Panel]) -> list[tuple[Line2D, str]]:
     styles: list[tuple[dict[str, Any], str]]
     styles = [(charts.colour(name) | {"markersize": 4}, name) for name in charts.variants]
+    if any(map(charts.shows_word_pairs, panels)):
+        name = charts.word_pairs[0].label if len(charts.word_pairs) == 1 else WORD_PAIR_TITLE
+        styles.append((WORD_PAIRS | {"markersize": 4}, name))
     styles += [(charts.dash(level) | {"color": "0.2"}, level) for level in charts.levels]
     if charts.guess is not None and any(panel.name.startswith("accuracy") for panel in panels):
-        styles.append((GUESS, charts.guess_label))
+        styles.append((GUESS, charts.guess[0].label))
     return [(Line2D([], [], **style), fitted(name, 55)) for style, name in styles]

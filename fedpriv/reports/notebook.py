@@ -8,6 +8,7 @@ from fedpriv.accounting.caveats import is_void, protected_unit
 from fedpriv.reports.markup import fill
 from fedpriv.reports.results import Table, projection_notes, results_table, run_notes
 from fedpriv.reports.series import Series, format_score
+from fedpriv.reports.word_pairs import WordPairSeries
 from fedpriv.runs.tasks.registry import metric_named
 
 
@@ -37,10 +38,13 @@ def run_html(spent: Guarantee, summary: Mapping[str, Any]) -> str:
     return fill("cell.html", title="Run", lead="", table=Table([], rows), sections=sections)
 
 
-def comparison_html(title: str, series: Sequence[Series], notes: Sequence[str]) -> str:
+def comparison_html(
+    title: str, series: Sequence[Series], word_pairs: Sequence[WordPairSeries], notes: Sequence[str]
+) -> str:
     """Return the table of results, with the notes on the whole and on the runs."""
     seeds = max(len(one.runs) for one in series)
     means = f"Scores are means over {seeds} runs, with the lowest and the highest in brackets."
     sections = {"Notes": [*projection_notes(series), *notes, *run_notes(series)]}
     lead = means if seeds > 1 else ""
-    return fill("cell.html", title=title, lead=lead, table=results_table(series), sections=sections)
+    table = results_table(series, word_pairs)
+    return fill("cell.html", title=title, lead=lead, table=table, sections=sections)

@@ -20,6 +20,7 @@ from fedpriv.reports.runs import StoredRun
 from fedpriv.reports.series import Series
 from fedpriv.reports.statement import make_statement
 from fedpriv.reports.statement_text import statement_sections
+from fedpriv.reports.word_pairs import WordPairSeries
 from fedpriv.runs.store.folder import RunFolder
 
 GENERATOR = '<meta name="generator" content="fedpriv">'
@@ -31,6 +32,7 @@ class Report:
 
     title: str
     series: Sequence[Series]
+    word_pairs: Sequence[WordPairSeries] = ()
     notes: Sequence[str] = ()  # on how to read the runs together
     tuning: Table = field(default_factory=lambda: Table([], []))
 
@@ -50,7 +52,7 @@ def report_of_runs(folders: Sequence[RunFolder]) -> Report:
 
 def html_page(report: Report) -> bytes:
     """Return a page that loads nothing and runs nothing. The template escapes all text."""
-    series, charts = report.series, Charts(report.series)
+    series, charts = report.series, Charts(report.series, report.word_pairs)
     images = [
         (panel.title, base64.b64encode(render(charts, [panel], ["svg"])["svg"]).decode())
         for panel in charts.panels()
@@ -59,7 +61,7 @@ def html_page(report: Report) -> bytes:
     page = fill(
         "report.html",
         report=report,
-        results=results_table(series),
+        results=results_table(series, report.word_pairs),
         seeds=max(len(one.runs) for one in series),
         relations=relation_notes(series),
         projections=projection_notes(series),

@@ -12,7 +12,8 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, NullLocator, PercentFor
 
 from fedpriv.accounting.accountants import MOST_PRIVATE_EPSILON, format_delta, is_private
 from fedpriv.accounting.caveats import is_void, zero_out_titles
-from fedpriv.reports.series import Series, metrics_of
+from fedpriv.reports.series import Series, Spread, metrics_of, trivial_guess
+from fedpriv.reports.word_pairs import WordPairSeries
 from fedpriv.runs.output.per_user_plot import label_percentiles
 from fedpriv.runs.tasks.registry import metric_named
 
@@ -23,6 +24,7 @@ _DASHES = ("-", (0, (5, 1.5)), (0, (1, 1.2)), (0, (5, 1.5, 1, 1.5)), (0, (8, 3))
 _HEADS = ("head10", "head50", "head100")
 _MOST_LINES = 8  # of a name. The last swept setting, which tells variants apart, comes last.
 GUESS = {"color": "0.45", "linewidth": 1.0, "linestyle": (0, (1, 3))}
+WORD_PAIRS: dict[str, Any] = {"color": "#6A3D9A", "marker": "x"}  # which no variant has
 
 
 @dataclass(frozen=True)
@@ -38,19 +40,20 @@ class Panel:
 class Charts:
     """Draws a set of series with the same style in every panel."""
 
-    def __init__(self, series: Sequence[Series]) -> None:
-        self.series = series
+    def __init__(self, series: Sequence[Series], word_pairs: Sequence[WordPairSeries] = ()) -> None:
+        self.series, self.word_pairs = series, word_pairs
         self.variants = list(dict.fromkeys(s.variant for s in series))
         by_epsilon = sorted(series, key=lambda s: -s.epsilon)
         self.levels = list(dict.fromkeys(s.level for s in by_epsilon if s.level))
-        self.row_labels = [fitted(s.label, 28) for s in series]
+        labels = [s.label for s in series] + [one.label for one in word_pairs]
+        self.row_labels = [fitted(label, 28) for label in labels]
         self._scores = metrics_of(series)
         self._score = next(iter(self._scores), "")
         self._metric = metric_named(self._score, self._scores)
-        baseline = next((name for name, metric in self._scores.items() if metric.is_baseline), "")
-        guesses = {s.first.scores.get(baseline) for s in series}
-        self.guess = guesses.pop() if len(guesses) == 1 else None  # if all had one test set
-        self.guess_label = metric_named(baseline).label
+        self.guess = trivial_guess(series)
+        # A table has no rounds, so it is a level line there, if its dash can tell which it is.
+        has_own_dashes = len({one.level for one in word_pairs}) == len(word_pairs)
+        self._level_word_pairs = word_pairs if has_own_dashes else ()
 
     def panels(self) -> list[Panel]:
         """Return the charts that there is something to show in."""
@@ -84,6 +87,12 @@ class Charts:
         """Return the few charts that one figure shows above a common legend."""
         return [panel for panel in self.panels() if panel.keyed][:4]
 
+    def shows_word_pairs(self, panel: Panel) -> bool:
+        """Say whether a chart has the word-pair table in it, and so needs it in its legend."""
+        if panel.name == "accuracy-epsilon":
+            return bool(self.word_pairs)
+        return panel.name.startswith("accuracy") and bool(self._level_word_pairs)
+
     def colour(self, variant: str) -> dict[str, Any]:
         """Return a variant's style. Its marker tells it apart without colour."""
         index = self.variants.index(variant)
@@ -96,15 +105,9 @@ class Charts:
     def _against_epsilon(self, axes: Axes) -> None:
         private = sorted((s for s in self.series if s.epsilon < math.inf), key=lambda s: s.epsilon)
         for variant in self.variants:
-            own = [s for s in private if s.variant == variant]
-            finals = [s.final(self._score) for s in own]
-            bars = np.abs([[f.mean - f.least for f in finals], [f.most - f.mean for f in finals]])
-            points = ([s.epsilon for s in own], [final.mean for final in finals])
-            axes.errorbar(*points, bars, capsize=3, markersize=5, **self.colour(variant))
-        for series in (s for s in self.series if s.epsilon == math.inf):
-            final, colour = series.final(self._score), self.colour(series.variant)["color"]
-            axes.axhline(final.mean, color=colour, linewidth=1)
-            axes.axhspan(final.least, final.most, color=colour, alpha=0.15, linewidth=0)
+            own = [(s.epsilon, s.final(self._score)) for s in self.series if s.variant == variant]
+            _by_epsilon(axes, own, self.colour(variant))
+        _by_epsilon(axes, [(one.epsilon, one.top1) for one in self.word_pairs], WORD_PAIRS)
         axes.set(xscale="log", xlabel="True ε of one run" + _at_delta(private))
         ticks = sorted({float(f"{s.epsilon:.2g}") for s in private})
         gaps = np.diff(np.log(np.maximum(ticks, 1e-9)))
@@ -118,6 +121,7 @@ class Charts:
 
     def _against_rounds(self, axes: Axes) -> None:
         self._by_round(axes, self._score, self.series)
+        self._word_pair_levels(axes)
         self._score_axis(axes)
 
     def _against_work(self, axes: Axes) -> None:
@@ -129,7 +133,13 @@ class Charts:
         if max(totals) > 5 * min(totals):
             axes.set_xscale("log")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        self._word_pair_levels(axes)
         self._score_axis(axes)
+
+    def _word_pair_levels(self, axes: Axes) -> None:
+        for one in self._level_word_pairs:
+            style = WORD_PAIRS | self.dash(one.level) | {"linewidth": 0.9, "markersize": 4}
+            axes.axhline(one.top1.mean, markevery=[1], clip_on=False, **style)
 
     def _epsilon_by_round(self, axes: Axes) -> None:
         # A run that loses its guarantee midway would look the most private of all.
@@ -165,7 +175,10 @@ class Charts:
         for row, series in enumerate(self.series):
             finals = [run.scores.get(self._score, math.nan) for run in series.runs.values()]
             axes.plot(finals, [row] * len(finals), alpha=0.8, **self.colour(series.variant))
-        self._name_rows(axes)
+        for row, one in enumerate(self.word_pairs, start=len(self.series)):
+            finals = [table.scores.top1 for table in one.tables.values()]
+            axes.plot(finals, [row] * len(finals), alpha=0.8, **WORD_PAIRS)
+        _name_rows(axes, self.row_labels)
         axes.set_xlabel(self._metric.title + ", a mark a run")
         if self._metric.is_fraction:
             axes.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
@@ -176,15 +189,11 @@ class Charts:
         for name, shade in zip(reversed(_HEADS), ("#c6dbef", "#6baed6", "#08519c"), strict=True):
             means = [series.final(name).mean for series in self.series]
             axes.barh(rows, means, 0.6, color=shade, label=f"{name[4:]} most frequent")
-        self._name_rows(axes)
+        _name_rows(axes, self.row_labels[: len(rows)])
         axes.set(xlim=(0, 10), xlabel="Of the top 10, among the")
         axes.figure.legend(
             loc="outside lower center", ncols=3, reverse=True, columnspacing=1, handlelength=1
         )
-
-    def _name_rows(self, axes: Axes) -> None:
-        axes.set_yticks(range(len(self.series)), self.row_labels, fontsize=8)
-        axes.set_ylim(len(self.series) - 0.5, -0.5)
 
     def _by_round(self, axes: Axes, name: str, shown: Sequence[Series]) -> None:
         for series in shown:
@@ -211,7 +220,24 @@ class Charts:
             axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
             axes.yaxis.set_major_formatter(PercentFormatter(1))
         if self.guess is not None:
-            axes.axhline(self.guess, **GUESS)  # type: ignore[arg-type]
+            axes.axhline(self.guess[1], **GUESS)  # type: ignore[arg-type]
+
+
+def _by_epsilon(axes: Axes, finals: Sequence[tuple[float, Spread]], style: dict[str, Any]) -> None:
+    """Draw one predictor's score at each ε as a curve, and without noise as a level line."""
+    private = sorted((pair for pair in finals if pair[0] < math.inf), key=lambda pair: pair[0])
+    scores = [final for _, final in private]
+    bars = np.abs([[f.mean - f.least for f in scores], [f.most - f.mean for f in scores]])
+    points = ([epsilon for epsilon, _ in private], [final.mean for final in scores])
+    axes.errorbar(*points, bars, capsize=3, markersize=5, **style)
+    for final in (final for epsilon, final in finals if epsilon == math.inf):
+        axes.axhline(final.mean, color=style["color"], linewidth=1)
+        axes.axhspan(final.least, final.most, color=style["color"], alpha=0.15, linewidth=0)
+
+
+def _name_rows(axes: Axes, labels: Sequence[str]) -> None:
+    axes.set_yticks(range(len(labels)), labels, fontsize=8)
+    axes.set_ylim(len(labels) - 0.5, -0.5)
 
 
 def fitted(name: str, width: int) -> str:

@@ -1,6 +1,6 @@
 """A comparison's numbers as tables for people."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -8,8 +8,8 @@ from typing import Any
 from fedpriv.accounting.accountants import format_delta, format_epsilon, is_private
 from fedpriv.accounting.caveats import zero_out_titles
 from fedpriv.privacy.release import ZERO_OUT
-from fedpriv.reports.runs import StoredRun
-from fedpriv.reports.series import Series, format_score, metrics_of
+from fedpriv.reports.series import Series, Spread, format_score, metrics_of, trivial_guess
+from fedpriv.reports.word_pairs import SCORE, WordPairSeries
 from fedpriv.runs.config.settings import FIELDS
 from fedpriv.runs.output.projected_epsilon import describe_projected_epsilon
 from fedpriv.runs.tasks.family import Metric
@@ -26,8 +26,10 @@ class Table:
     rows: list[list[str]]
 
 
-def results_table(series: Sequence[Series], most_scores: int | None = None) -> Table:
-    """Return each series' true ε, any projection beside it, and its final scores."""
+def results_table(
+    series: Sequence[Series], word_pairs: Sequence[WordPairSeries], most_scores: int | None = None
+) -> Table:
+    """Return each series' true ε, any projection beside it and its final scores, then baselines."""
     metrics = metrics_of(series)
     scores = [name for name, metric in metrics.items() if not metric.is_baseline][:most_scores]
     scores += [name for name in metrics if name in PERSONALIZATION.keys() - scores]
@@ -36,7 +38,7 @@ def results_table(series: Sequence[Series], most_scores: int | None = None) -> T
     rows = []
     for one in series:
         run = one.costliest
-        row = [one.label, _epsilon_cell(run)]
+        row = [one.label, _epsilon_cell(run.privacy)]
         if projected:
             row.append(
                 format_epsilon(run.projection["projected_epsilon"]) if run.projection else ""
@@ -49,12 +51,33 @@ def results_table(series: Sequence[Series], most_scores: int | None = None) -> T
     header += [metrics[name].title for name in scores]
     if has_users:
         header.append("Users at the 10th, 50th, 90th percentile")
-    return Table([*header, "True δ"], rows)
+    header.append("True δ")
+    if word_pairs:
+        baselines = _baselines(series, word_pairs, metrics[SCORE])
+        rows += [[cells.get(column, "") for column in header] for cells in baselines]
+    return Table(header, rows)
 
 
-def results_text(series: Sequence[Series], notes: Sequence[str]) -> str:
+def _baselines(
+    series: Sequence[Series], word_pairs: Sequence[WordPairSeries], metric: Metric
+) -> Iterator[dict[str, str]]:
+    """Yield the cells of each word-pair table and of the most frequent word, by their column."""
+    for one in word_pairs:
+        yield {
+            "Run": one.label,
+            "True ε": _epsilon_cell(one.costliest.privacy),
+            metric.title: _format_spread(one.top1, metric, with_range=len(one.tables) > 1),
+            "True δ": format_delta(one.costliest.guarantee.delta),
+        }
+    if guess := trivial_guess(series):
+        yield {"Run": guess[0].title, metric.title: format_score(*guess)}
+
+
+def results_text(
+    series: Sequence[Series], word_pairs: Sequence[WordPairSeries], notes: Sequence[str]
+) -> str:
     """Return the table of the main score in aligned columns, above the notes."""
-    table = results_table(series, most_scores=1)
+    table = results_table(series, word_pairs, most_scores=1)
     rows = [table.header, *table.rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
@@ -67,11 +90,11 @@ def _per_user_cell(series: Series) -> str:
     return ", ".join(f"{percentiles[rank]:.1%}" for rank in (10, 50, 90))
 
 
-def _epsilon_cell(run: StoredRun) -> str:
-    epsilon = format_epsilon(run.guarantee.epsilon)
-    if not run.privacy["private"]:
+def _epsilon_cell(privacy: Mapping[str, Any]) -> str:
+    epsilon = format_epsilon(privacy["epsilon"])
+    if not privacy["private"]:
         return f"{epsilon} (not private)"
-    limits = [words for code, words in _LIMITS.items() if code in run.privacy["caveats"]]
+    limits = [words for code, words in _LIMITS.items() if code in privacy["caveats"]]
     return f"{epsilon} ({', '.join(limits)})" if limits else epsilon
 
 
@@ -152,7 +175,11 @@ def format_value(value: Any) -> str:
 def _spread(series: Series, score: str, metric: Metric, with_range: bool) -> str:
     if score not in series.first.scores:
         return ""
-    final, show = series.final(score), partial(format_score, metric)
-    if not with_range or len(series.runs) == 1:
+    return _format_spread(series.final(score), metric, with_range and len(series.runs) > 1)
+
+
+def _format_spread(final: Spread, metric: Metric, with_range: bool) -> str:
+    show = partial(format_score, metric)
+    if not with_range:
         return show(final.mean)
     return f"{show(final.mean)} ({show(final.least)} to {show(final.most)})"

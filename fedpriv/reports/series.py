@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,12 @@ class Spread:
     mean: float
     least: float
     most: float
+
+    @classmethod
+    def of(cls, scores: Sequence[float]) -> Self:
+        """Return the spread of one score of each seed."""
+        values = np.array(scores)
+        return cls(float(values.mean()), float(values.min()), float(values.max()))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,8 +58,7 @@ class Series:
 
     def final(self, score: str) -> Spread:
         """Return a score's spread at the end of the runs."""
-        values = np.array([run.scores.get(score, math.nan) for run in self.runs.values()])
-        return Spread(float(values.mean()), float(values.min()), float(values.max()))
+        return Spread.of([run.scores.get(score, math.nan) for run in self.runs.values()])
 
     def percentiles(self) -> NDArray[np.float64] | None:
         """Return the accuracy of each percentile of users, as the mean over the runs."""
@@ -85,6 +91,16 @@ def metrics_of(series: Sequence[Series]) -> dict[str, Metric]:
     """Return how each of those scores is shown."""
     names = score_names(series)
     return {name: metric_named(name, names) for name in names}
+
+
+def trivial_guess(series: Sequence[Series]) -> tuple[Metric, float] | None:
+    """Return the score of a guess such as the most frequent word, if all had one test set."""
+    for name, metric in metrics_of(series).items():
+        if metric.is_baseline:
+            scores = {one.first.scores.get(name) for one in series}
+            score = scores.pop()
+            return None if scores or score is None else (metric, score)
+    return None
 
 
 def format_score(metric: Metric, value: float) -> str:

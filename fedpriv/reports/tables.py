@@ -2,12 +2,15 @@
 
 import csv
 import io
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from fedpriv.reports.series import Series, score_names
+from fedpriv.reports.word_pairs import WordPairSeries, word_pair_rows
 
 _FIRST = ("algorithm", "target_epsilon", "seed", "round", "epsilon", "top1")
+_OF_WORD_PAIRS = ("target_epsilon", "seed", "epsilon", "top1", "delta", "words", "neighbours")
 
 
 def curves_csv(series: Sequence[Series]) -> bytes:
@@ -33,6 +36,15 @@ def curves_csv(series: Sequence[Series]) -> bytes:
                 )
                 for line in scored or run.history
             ]
+    return _write(rows)
+
+
+def word_pairs_csv(word_pairs: Sequence[WordPairSeries]) -> bytes:
+    """Return a row for each release of a word-pair table, with the columns of `curves_csv`."""
+    rows: list[Sequence[Any]] = [(*_OF_WORD_PAIRS, "caveats")]
+    for row in word_pair_rows(word_pairs):
+        row["target_epsilon"] = row["target_epsilon"] or math.inf
+        rows.append([*(row[name] for name in _OF_WORD_PAIRS), " ".join(row["caveats"])])
     return _write(rows)
 
 

@@ -2,7 +2,7 @@
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
@@ -14,7 +14,8 @@ from fedpriv.reports.panels import Charts
 from fedpriv.reports.results import Table
 from fedpriv.reports.runs import StoredRun
 from fedpriv.reports.series import Series
-from fedpriv.reports.tables import curves_csv
+from fedpriv.reports.tables import curves_csv, word_pairs_csv
+from fedpriv.reports.word_pairs import StoredWordPairs, WordPairSeries
 from fedpriv.runs.store.documents import read_document, write_document
 from fedpriv.runs.store.folder import RunFolder
 from fedpriv.sweeps import INDEX_FILE
@@ -31,12 +32,19 @@ class _StoredSeries:
 
 
 @dataclass(frozen=True)
+class _StoredWordPairs:
+    level: str
+    tables: dict[str, str]
+
+
+@dataclass(frozen=True)
 class _Results:
     """Where a finished comparison's runs are, by series and seed, and what goes with them."""
 
     series: list[_StoredSeries]
     notes: list[str]
     tuning: Table
+    word_pairs: list[_StoredWordPairs] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -44,6 +52,7 @@ class _Index:
     """The content of comparison.json."""
 
     FORMAT: ClassVar[str] = "fedpriv-comparison"
+    VERSION: ClassVar[int] = 2  # version 1 has no word-pair tables, and reads as it is
     plan: ComparisonPlan
     results: _Results | None = None
 
@@ -62,6 +71,10 @@ class SweepFolder:
             return RunFolder(manifest.parent)  # whatever words an earlier release chose
         words = re.findall(r"[a-z0-9]+(?:\.[0-9]+)?", label.lower().replace("ε", "epsilon"))
         return RunFolder(self.path / kind / "-".join([f"{number:03d}", *words])[:80])
+
+    def word_pair_folder(self, beside: RunFolder) -> Path:
+        """Return the folder of the word-pair table that stands beside a run. It has its number."""
+        return self.path / "word-pairs" / beside.path.name.partition("-")[0]
 
     def has_begun(self) -> bool:
         """Say whether any run or trial may have released something."""
@@ -89,7 +102,9 @@ class SweepFolder:
     def write_results(self, plan: ComparisonPlan, report: Report) -> None:
         """Write the table, the figures and the page."""
         replace_file(self.path / "curves.csv", curves_csv(report.series))
-        charts = Charts(report.series)
+        if report.word_pairs:
+            replace_file(self.path / "word-pairs.csv", word_pairs_csv(report.word_pairs))
+        charts = Charts(report.series, report.word_pairs)
         panels = charts.panels()
         figures = {f"figures/{panel.name}": [panel] for panel in panels}
         if panels:
@@ -99,8 +114,9 @@ class SweepFolder:
             for kind, image in render(charts, shown, _IMAGE_FORMATS).items():
                 replace_file(self.path / f"{name}.{kind}", image)
         replace_file(self.page, html_page(report))
-        series = [_StoredSeries(one.variant, one.level, self._paths(one)) for one in report.series]
-        self.write_plan(plan, _Results(series, list(report.notes), report.tuning))
+        series = [self._stored_series(one) for one in report.series]
+        word_pairs = [self._stored_word_pairs(one) for one in report.word_pairs]
+        self.write_plan(plan, _Results(series, list(report.notes), report.tuning, word_pairs))
 
     def read_report(self) -> Report:
         """Return the report of a finished comparison, with its runs read anew."""
@@ -114,14 +130,31 @@ class SweepFolder:
             Series(variant=one.variant, level=one.level, runs=self._runs(one.runs))
             for one in results.series
         ]
-        title = self.read_plan().title
-        return Report(title=title, series=series, notes=results.notes, tuning=results.tuning)
+        word_pairs = [
+            WordPairSeries(level=one.level, tables=self._tables(one.tables))
+            for one in results.word_pairs
+        ]
+        return Report(
+            title=self.read_plan().title,
+            series=series,
+            word_pairs=word_pairs,
+            notes=results.notes,
+            tuning=results.tuning,
+        )
 
-    def _paths(self, series: Series) -> dict[str, str]:
-        return {
-            str(seed): run.folder.path.relative_to(self.path).as_posix()
-            for seed, run in series.runs.items()
-        }
+    def _stored_series(self, series: Series) -> _StoredSeries:
+        paths = {str(seed): self._relative(run.folder.path) for seed, run in series.runs.items()}
+        return _StoredSeries(series.variant, series.level, paths)
+
+    def _stored_word_pairs(self, series: WordPairSeries) -> _StoredWordPairs:
+        paths = {str(seed): self._relative(table.path) for seed, table in series.tables.items()}
+        return _StoredWordPairs(series.level, paths)
+
+    def _relative(self, path: Path) -> str:
+        return path.relative_to(self.path).as_posix()
+
+    def _tables(self, paths: dict[str, str]) -> dict[int, StoredWordPairs]:
+        return {int(seed): StoredWordPairs.read(self.path / path) for seed, path in paths.items()}
 
     def _runs(self, paths: dict[str, str]) -> dict[int, StoredRun]:
         return {int(seed): StoredRun.read(RunFolder(self.path / p)) for seed, p in paths.items()}

@@ -11,6 +11,7 @@ from fedpriv.runs.store.moves import moved_paths
 from fedpriv.sweeps.folder import SweepFolder
 from fedpriv.sweeps.plan import ComparisonPlan, read_plan
 from fedpriv.sweeps.tuning import trial_count
+from fedpriv.sweeps.word_pair_plan import has_word_pairs
 
 
 @contextmanager
@@ -33,6 +34,8 @@ def open_sweep(
                 f"{folder.path} compares runs of a Task from Python; continue it with "
                 "fedpriv.compare and that Task, or choose another `out`."
             )
+        if plan.word_pairs is None:  # so a comparison that began without the table stays without
+            plan = replace(plan, word_pairs=stored.word_pairs)
         if plan != stored and not (resume and _adds_nothing(plan, stored)):
             raise InputError(
                 f"{folder.path} holds a comparison with other settings. Continue that with "
@@ -48,6 +51,8 @@ def open_sweep(
         if "init" not in cell.given:  # which settles some settings only when it is read
             cell.settings()
     trial_count(plan)
+    if not folder.index.exists():
+        plan = replace(plan, word_pairs=has_word_pairs(plan))
     with place.claimed():
         if is_new := not folder.index.exists():
             folder.write_plan(plan)
@@ -76,5 +81,7 @@ def _adds_nothing(given: ComparisonPlan, stored: ComparisonPlan) -> bool:
         for name, value in given.shared.items()
         if name not in PATH_SETTINGS or stored.shared.get(name) != value
     }
-    default = replace(read_plan(None, {})[0], has_task_object=stored.has_task_object)
+    default = replace(
+        read_plan(None, {})[0], has_task_object=stored.has_task_object, word_pairs=stored.word_pairs
+    )
     return replace(given, shared=rest) == default

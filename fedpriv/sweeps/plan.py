@@ -20,7 +20,7 @@ Values = dict[str, Any]
 _Axis = list[tuple[str, Values]]  # named alternatives, each with its validated settings
 
 NO_NOISE: Values = {"noise_multiplier": 0.0}
-_OPTIONS = ("title", "epsilons", "seeds", "trials", "baseline")
+_OPTIONS = ("title", "epsilons", "seeds", "trials", "baseline", "word_pairs")
 _DEFAULT_EPSILONS, _DEFAULT_SEEDS = (2.0, 4.0, 8.0), 2
 _ALGORITHMS = {"fedavg": "FedAvg", "fedsgd": "FedSGD"}
 
@@ -66,6 +66,7 @@ class ComparisonPlan:
     trials: int | None  # None leaves it to `tuning.trial_count`
     own_variants: bool  # as against FedAvg and FedSGD
     has_task_object: bool = False  # a Python caller gave one, which no setting can name
+    word_pairs: bool | None = False  # the table; None leaves it to `has_word_pairs`
 
     def cells(self) -> Iterator[Cell]:
         """Yield each variant at each of its levels."""
@@ -144,6 +145,7 @@ def read_plan(
         seeds=seeds,
         trials=trials,
         own_variants=bool(named),
+        word_pairs=_switch(options, "word_pairs", default=None),
     )
     return plan, {name: value for name, value in shared.items() if name in TRANSIENT}
 
@@ -208,10 +210,16 @@ def _levels(options: Values, noise: Values) -> list[Values]:
     levels = [noise]
     if "epsilons" in options or not noise:
         levels = [{"epsilon": e} for e in _epsilons(options.get("epsilons", _DEFAULT_EPSILONS))]
-    baseline = options.get("baseline", True)
-    if not isinstance(baseline, bool):
-        raise InputError(f"`baseline` is {baseline!r}; give true or false.")
+    baseline = _switch(options, "baseline", default=True)
     return [*levels, NO_NOISE] if baseline and all(levels[0].values()) else levels
+
+
+def _switch(options: Values, name: str, *, default: bool | None) -> bool | None:
+    if name not in options:
+        return default
+    if not isinstance(value := options[name], bool):
+        raise InputError(f"`{name}` is {value!r}; give true or false.")
+    return value
 
 
 def _epsilons(given: Any) -> list[float]:

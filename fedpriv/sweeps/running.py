@@ -2,12 +2,12 @@
 
 import itertools
 import math
+from collections import Counter
 from contextlib import AbstractContextManager
 from functools import partial
 
 from fedpriv.errors import InputError
 from fedpriv.federation.workers.launch import Workers
-from fedpriv.privacy.release import Costs
 from fedpriv.reports.page import Report
 from fedpriv.reports.results import Table, format_value
 from fedpriv.reports.runs import StoredRun
@@ -29,7 +29,9 @@ from fedpriv.sweeps import tuning
 from fedpriv.sweeps.folder import SweepFolder
 from fedpriv.sweeps.notes import sweep_notes, trial_scoring
 from fedpriv.sweeps.plan import Cell, ComparisonPlan, Values
-from fedpriv.sweeps.preflight import check_plan
+from fedpriv.sweeps.preflight import DryRun, check_plan
+from fedpriv.sweeps.word_pair_plan import table_budget
+from fedpriv.sweeps.word_pair_tables import WordPairTables
 
 
 def run_sweep(
@@ -73,7 +75,7 @@ class _Sweep:
     def report(self) -> Report:
         plan, cells, numbers = self._plan, list(self._plan.cells()), itertools.count(1)
         if not self._folder.has_begun():
-            check_plan(plan, self._trials, self._costs)
+            check_plan(plan, self._trials, self._dry_run)
         tuned, first = self._tune(), plan.shared.get("seed")
         series = []
         for cell in cells:
@@ -89,17 +91,27 @@ class _Sweep:
                     self._folder.run_folder("runs", number, label), given, heading, label
                 )
             series.append(Series(variant=cell.variant, level=cell.level, runs=runs))
+        tables = WordPairTables(series, self._folder, self._inputs, self._display)
+        word_pairs = tables.release() if plan.word_pairs else []  # before any total is stated
         notes = sweep_notes(
             plan, series, self._trials if tuned else 0, self._varied, self._scored_on
         )
-        return Report(title=plan.title, series=series, notes=notes, tuning=self._log)
+        notes += tables.notes(word_pairs)
+        return Report(
+            title=plan.title, series=series, word_pairs=word_pairs, notes=notes, tuning=self._log
+        )
 
-    def _costs(self, given: Values) -> Costs:
+    def _dry_run(self, given: Values) -> DryRun:
         where = {
             name: self._transient[name] for name in self._transient.keys() & {"device", "backend"}
         }
         with self._open(given | where) as run:
-            return planned_costs(run, self._inputs_of(run), self._display, self._workers)[0]
+            inputs = self._inputs_of(run)
+            costs, constants = planned_costs(run, inputs, self._display, self._workers)
+            if not self._plan.word_pairs:
+                return DryRun(costs, None)
+            spent = run.ledger.costs() + Counter(costs)
+            return DryRun(costs, table_budget(run.settings, constants, spent))
 
     def _open(self, given: Values) -> AbstractContextManager[RunStore]:
         return open_run(given, own_task=self._plan.has_task_object)

@@ -64,6 +64,7 @@ USES = {
     "statement sampled": ["epsilon", "delta"],
     "predict pretrained thank": ["suggestions"],
     "report comparison": [],
+    "compare --resume --workers=0 --out=comparison": [],
     "deploy status server": ["address", "devices"],
     "deploy status device": ["running"],
 }
