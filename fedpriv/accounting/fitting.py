@@ -29,25 +29,25 @@ class Aim:
     epsilon: float = math.inf
 
 
-def best_mechanism(
+def best_options(
     kind: type[Mechanism], size: RunSize, options: Mapping[str, Any], aim: Aim
-) -> Mechanism:
+) -> Mapping[str, Any]:
     """Return the alternative that leaves the least noise in the model at the run's ε.
 
     If the noise multiplier is given, ε depends on the choice. The answer is then the first
     alternative that no later one beats at the ε which it spends.
     """
-    mechanisms = [kind.for_run(size, choice) for choice in kind.alternatives(size, options)]
-    noise = aim.noise_multiplier
-    if len(mechanisms) == 1 or (noise is not None and not _LEAST_NOISE < noise < _MOST_NOISE):
-        return mechanisms[0]
+    choices, noise = kind.alternatives(size, options), aim.noise_multiplier
+    if len(choices) == 1 or (noise is not None and not _LEAST_NOISE <= noise <= _MOST_NOISE):
+        return choices[0]
+    mechanisms = [kind.for_run(size, choice) for choice in choices]
     summed = [mechanism.summed_noise(size.rounds) for mechanism in mechanisms]
     if noise is None:
         errors = [
             unit * _estimate_noise(mechanism, size, aim)
             for mechanism, unit in zip(mechanisms, summed, strict=True)
         ]
-        return mechanisms[int(np.argmax(np.array(errors) <= _NEAR_ENOUGH * min(errors)))]
+        return choices[int(np.argmax(np.array(errors) <= _NEAR_ENOUGH * min(errors)))]
 
     def spends(place: int, error: float) -> float:
         costs = mechanisms[place].total_cost(size, error / summed[place])
@@ -58,7 +58,7 @@ def best_mechanism(
         own, later = spends(place, error), range(place + 1, len(mechanisms))
         return any(spends(other, error / _NEAR_ENOUGH) < own for other in later)
 
-    return next(mechanism for place, mechanism in enumerate(mechanisms) if not is_beaten(place))
+    return next(choice for place, choice in enumerate(choices) if not is_beaten(place))
 
 
 def _estimate_noise(mechanism: Mechanism, size: RunSize, aim: Aim) -> float:

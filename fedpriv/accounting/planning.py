@@ -14,7 +14,7 @@ from fedpriv.accounting.accountants import (
     is_private,
     require_delta,
 )
-from fedpriv.accounting.fitting import Aim, best_mechanism
+from fedpriv.accounting.fitting import Aim, best_options
 from fedpriv.errors import InputError, require_count, require_number, warn
 from fedpriv.privacy.mechanism import MOST_ROUNDS, Mechanism, RunSize
 from fedpriv.privacy.registry import given_options, mechanism_named
@@ -63,7 +63,8 @@ def plan(
 
     The answer is the largest cohort, the least noise or the most rounds that stay within
     `epsilon`. The plan's own `epsilon` is what those settings spend, so it is never above the
-    target. `delta` defaults to min(users ** -1.1, 0.001).
+    target. `delta` defaults to min(users ** -1.1, 0.001). A run repeats a plan of banded noise
+    if it gets the plan's `bands` along with its noise multiplier.
     """
     users, rounds = _whole(users), _whole(rounds)
     given = {
@@ -84,7 +85,10 @@ def plan(
     cohort, noise, length = users_per_round or 0, noise_multiplier or 0.0, rounds or 0
     require_delta(delta)
     aim = Aim(delta=delta, noise_multiplier=noise_multiplier, epsilon=epsilon or math.inf)
-    fit = cache(lambda size: best_mechanism(kind, size, options, aim))
+
+    @cache
+    def fit(size: RunSize) -> Mechanism:
+        return kind.for_run(size, best_options(kind, size, options, aim))
 
     def costs(cohort: float, noise: float, length: int) -> Costs:
         size = RunSize(users, cohort, length)
@@ -103,6 +107,12 @@ def plan(
             most = kind.largest_cohort(users, options)
             cohort = _boldest(lambda n: costs(n, noise, length), 1, most, budget)
             at_limit = cohort == most
+    if epsilon is not None and noise_multiplier is not None:
+        # ε jumps where the best options change, so the search may have stopped with budget left.
+        chosen = best_options(kind, RunSize(users, cohort, length), options, aim)
+        if chosen != options:
+            fixed: dict[str, Any] = {"delta": delta, "accountant": accountant, **given, **chosen}
+            return plan(users=users, mechanism=mechanism, **fixed)
     guarantee = account(costs(cohort, noise, length), delta, accountant)
     fitted = fit_mechanism(kind, RunSize(users, cohort, length), options, aim)
     return Plan(
@@ -125,7 +135,7 @@ def fit_mechanism(
     kind: type[Mechanism], size: RunSize, options: Mapping[str, Any], aim: Aim
 ) -> Mechanism:
     """Return the mechanism for a run, with a warning if it leaves rounds short of users."""
-    mechanism = best_mechanism(kind, size, options, aim)
+    mechanism = kind.for_run(size, best_options(kind, size, options, aim))
     if (filled := mechanism.filled_share(size)) < 0.9:
         warn(
             f"The limits on taking part let the users fill only {filled:.0%} of the places in the "

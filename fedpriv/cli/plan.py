@@ -81,6 +81,8 @@ def _notes(found: planning.Plan) -> Iterator[str]:
     )
     if constants := mechanism.describe():
         yield f"{mechanism.title}: {constants}."
+    if found.bands is not None:
+        yield f"With this noise multiplier, give the run --bands {found.bands} too."
     if found.neighbours == ZERO_OUT:
         yield "This ε holds for replacing a user's updates by zeros, and not for removing them."
     if found.epsilon == 0 and found.rounds:

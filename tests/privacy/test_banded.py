@@ -9,7 +9,7 @@ from scipy.stats import chi2
 import fedpriv
 from fedpriv.accounting.accountants import account
 from fedpriv.accounting.charge import Charge
-from fedpriv.accounting.fitting import Aim, best_mechanism
+from fedpriv.accounting.fitting import Aim, best_options
 from fedpriv.accounting.known_cohorts import known_cohorts_epsilon
 from fedpriv.privacy.banded import BandedNoise
 from fedpriv.privacy.clipping import Clipping
@@ -158,7 +158,7 @@ def test_damaged_coefficients_are_refused(column):
     ],
 )
 def test_the_default_is_the_number_of_bands_that_leaves_the_least_noise(size, aim, bands):
-    assert best_mechanism(BandedNoise, size, {}, aim).bands in bands
+    assert best_options(BandedNoise, size, {}, aim)["bands"] in bands
 
 
 @pytest.mark.parametrize("unknown", ["noise_multiplier", "rounds", "users_per_round"])
@@ -169,6 +169,9 @@ def test_plan_solves_for_each_unknown(unknown):
     assert (found.bands > 1, 3.7 < found.epsilon <= 4) == (True, True)
     solved = given | {unknown: getattr(found, unknown)}
     assert fedpriv.plan(**fixed, **solved, bands=found.bands).epsilon == found.epsilon
+    if unknown != "noise_multiplier":
+        solved[unknown] += 1
+        assert fedpriv.plan(**fixed, **solved, bands=found.bands).epsilon > 4
 
 
 @pytest.mark.parametrize(
