@@ -13,7 +13,14 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from fedpriv.cli.options import choices_of
 from fedpriv.reports.results import format_value
 from fedpriv.runs.config.fields import Trait
-from fedpriv.runs.config.settings import FIELDS, GROUP_OF, HOOK_SETTINGS, PATH_SETTINGS, names_with
+from fedpriv.runs.config.settings import (
+    FIELDS,
+    GROUP_OF,
+    HOOK_SETTINGS,
+    PATH_SETTINGS,
+    PRETRAINING_ONLY,
+    names_with,
+)
 from fedpriv.runs.simulation import DATASET_SETTINGS
 from fedpriv.runs.tasks.defaults import complete
 from fedpriv.runs.tasks.registry import family_for, presets
@@ -83,7 +90,8 @@ def _line(*cells: str) -> str:
 
 def keywords_module() -> str:
     """Return the source of fedpriv/api/keywords.py."""
-    names = (name for name in FIELDS if name != "task")  # which is an argument of its own
+    others = {"task", *PRETRAINING_ONLY}  # the task is an argument of its own
+    names = (name for name in FIELDS if name not in others)
     return _KEYWORDS + "".join(f"    {name}: {' | '.join(_accepted(name))}\n" for name in names)
 
 

@@ -15,6 +15,10 @@ RECORDED = {
     "unnamed_public": (
         "Some public data could not be checked by user id: assumed free of private users."
     ),
+    "generated": (
+        "A language model generated some of the public data. Its own training data and its prompts "
+        "are taken as public, and ε does not cover them."
+    ),
     "hooks": (
         "Users trained with custom code, a fresh copy each. ε assumes that it passed nothing from "
         "one user to another, as it could through a file or an installed package."

@@ -125,7 +125,7 @@ def _model(
         has_phase = folder.public_phase.exists()
         origin = {"init": str(folder.public_phase), "init_round": None} if has_phase else {}
     model = new_model(task, settings.running.seed)
-    first_state(settings.changed(**origin), model, ledger)
+    first_state(settings.changed(**origin), model, ledger, folder)
     return model
 
 

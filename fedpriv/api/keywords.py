@@ -64,6 +64,7 @@ class SettingKeywords(TypedDict, total=False):
     initialization: Literal["pytorch", "short-memory"] | str | None
     init: PathName | None
     init_round: int | None
+    public_start: bool | None
     algorithm: Literal["fedavg", "fedsgd"] | str | None
     rounds: int | None
     users_per_round: float | None

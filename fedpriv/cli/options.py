@@ -16,7 +16,7 @@ import typer
 from fedpriv.errors import printable
 from fedpriv.privacy.registry import MECHANISMS
 from fedpriv.runs.config.functions import AcceptsFunction
-from fedpriv.runs.config.settings import FIELDS, GROUP_OF, TRANSIENT
+from fedpriv.runs.config.settings import FIELDS, GROUP_OF, PRETRAINING_ONLY, TRANSIENT
 from fedpriv.runs.store.documents import to_json
 from fedpriv.runs.tasks.registry import presets
 
@@ -62,13 +62,16 @@ def _transient_flags() -> Iterator[str]:
             yield "--" + name.replace("_", "-") + ("" if value is True else f"={value}")
 
 
-def setting_flags(names: Collection[str] = frozenset(FIELDS)) -> Callable[[Command], Command]:
+def setting_flags(
+    names: Collection[str] = frozenset(FIELDS), *, pretraining: bool = False
+) -> Callable[[Command], Command]:
     """Give a command that takes **settings a flag for each setting; one not given is None."""
+    offered = set(names) if pretraining else set(names) - PRETRAINING_ONLY
 
     def decorate(command: Command) -> Command:
         signature = inspect.signature(command)
         own = [p for p in signature.parameters.values() if p.kind != p.VAR_KEYWORD]
-        flags = [_flag(name) for name in FIELDS if name in names]
+        flags = [_flag(name) for name in FIELDS if name in offered]
         command.__signature__ = signature.replace(parameters=own + flags)  # type: ignore[attr-defined]
         command.__annotations__ = {p.name: p.annotation for p in own + flags}
         return command

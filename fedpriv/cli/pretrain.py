@@ -19,7 +19,7 @@ from fedpriv.runs.store.folder import RunFolder
 
 _RENAMED = ("rounds", "users_per_round", "server_lr")  # here they stand for their public_ twins
 _FLAGS = {
-    *names_under("Data", "Model", "Training", "Running"),
+    *names_under("Data", "Model", "Training", "Distillation", "Running"),
     *("public_users", "public_patience", "clip_norm", "clipping", "weight_cap"),
 } - {*_RENAMED, "data", "vocabulary_epsilon", "diagnostics", "tensorboard"}
 _FLAGS -= {"personalize_epochs", "personalize_lr"}
@@ -27,7 +27,7 @@ _FLAGS -= BenchmarkSettings.names() | {"network", "alphabet"}  # of families wit
 _NOT_HERE = ("ledger", "ledger_cap", "basis", "basis_rank", "basis_noise")
 
 
-@setting_flags(_FLAGS)
+@setting_flags(_FLAGS, pretraining=True)
 def pretrain(
     config: Annotated[Path | None, Argument(help="A TOML file of settings.")] = None,
     data: Annotated[
@@ -44,7 +44,8 @@ def pretrain(
 ) -> None:
     """Train on public text, without noise or cost; then go on with 'simulate --init'.
 
-    Everyone in --data is taken as public, or with --public-users that share of them.
+    Everyone in --data is taken as public, or with --public-users that share of them. With
+    --teacher, a language model generates the text instead.
     """
     if flags["public_users"] == 0:
         raise InputError("`public_users` 0 leaves nobody to train on; give a share, such as 0.1.")
@@ -76,10 +77,10 @@ def _public_settings(given: dict[str, Any], *, named: bool) -> dict[str, Any]:
     given = gather(None, twins) | {n: v for n, v in given.items() if n not in unused}
     if given.get("resume") and (RunFolder(given["out"]).manifest.exists() or is_bare(given)):
         return given
-    if not any(map(given.get, ("data", "public_data", "public_users", "task"))):
+    if not any(map(given.get, ("data", "public_data", "public_users", "task", "teacher"))):
         raise InputError(
-            "Name the public text with `data`, or take a share of the default corpus with "
-            "`public_users`."
+            "Name the public text with `data`, have a `teacher` generate some, or take a share of "
+            "the default corpus with `public_users`."
         )
     is_private = any(map(given.get, NOISE_SETTINGS)) and given.get("data")
     if is_private and not (named or given.get("public_data") or given.get("public_users")):
@@ -108,4 +109,6 @@ def _describe(facts: dict[str, Any]) -> str:
         ("Saved in", facts["out"]),
         ("Next", "give that folder to 'fedpriv simulate --init'"),
     ]
+    if facts["generated_words"] is not None:
+        rows.insert(0, ("Text", f"{facts['generated_words']:,} generated words"))
     return format_result(rows, facts["notes"])

@@ -21,7 +21,7 @@ _ROUNDING = 1e-4
 
 
 @contextmanager
-def _loading(name: str) -> Iterator[Any]:
+def loading(name: str, setting: str = "model") -> Iterator[Any]:
     """Yield the `transformers` module, and turn import and loading errors into InputError."""
     try:
         import transformers
@@ -33,13 +33,13 @@ def _loading(name: str) -> Iterator[Any]:
         raise
     except ImportError as error:
         raise InputError(
-            f"`model` needs an extra ({error}). In fedpriv's checkout, run: "
+            f"`{setting}` needs an extra ({error}). In fedpriv's checkout, run: "
             "pip install '.[transformers]'"
         ) from error
     except (OSError, ValueError) as error:
         raise InputError(
-            f"Cannot load {name} ({' '.join(str(error).split())[:300]}). `model` needs the id or "
-            "folder of a causal language model with safetensors weights and no code of its own."
+            f"Cannot load {name} ({' '.join(str(error).split())[:300]}). `{setting}` needs the id "
+            "or folder of a causal language model with safetensors weights and no code of its own."
         ) from error
 
 
@@ -47,7 +47,7 @@ class Subwords:
     """A pretrained tokeniser as an encoder: its token i has the id FIRST_WORD + i."""
 
     def __init__(self, name: str) -> None:
-        with _loading(name) as library:
+        with loading(name) as library:
             self._tokenizer = library.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
 
     def __len__(self) -> int:
@@ -98,17 +98,8 @@ class CausalLM(nn.Module):
         super().__init__()
         self._name, self._has_adapters = name, lora_rank is not None
         self.start_token = Subwords(name).start_token
-        with _loading(name) as library, warnings.catch_warnings(action="ignore"):
-            network, report = library.AutoModelForCausalLM.from_pretrained(
-                name,
-                dtype=torch.float32,
-                use_safetensors=True,
-                trust_remote_code=False,
-                output_loading_info=True,
-                ignore_mismatched_sizes=True,  # so that they are in the report
-            )
-            _require_causal(name, network)
-            _require_complete(name, report)
+        network = load_network(name)
+        with loading(name), warnings.catch_warnings(action="ignore"):
             if lora_rank is not None:
                 from peft import LoraConfig, get_peft_model
 
@@ -138,7 +129,23 @@ class CausalLM(nn.Module):
         Subwords(self._name).save_pretrained(folder)
 
 
-def _require_causal(name: str, network: nn.Module) -> None:
+def load_network(name: str, setting: str = "model") -> Any:
+    """Return the whole causal language model that a setting names, without running its code."""
+    with loading(name, setting) as library, warnings.catch_warnings(action="ignore"):
+        network, report = library.AutoModelForCausalLM.from_pretrained(
+            name,
+            dtype=torch.float32,
+            use_safetensors=True,
+            trust_remote_code=False,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # so that they are in the report
+        )
+        _require_causal(name, network, setting)
+        _require_complete(name, report, setting)
+    return network
+
+
+def _require_causal(name: str, network: nn.Module, setting: str) -> None:
     """Refuse a model whose predictions change with the tokens that come after them."""
     with torch.no_grad():
         first, second = (
@@ -149,18 +156,18 @@ def _require_causal(name: str, network: nn.Module) -> None:
     if before > _ROUNDING * after:
         raise InputError(
             f"{name} looks at later tokens, as BERT and other encoders do, so it would see the "
-            "words that it has to predict. Give a causal language model as `model`, such as "
+            f"words that it has to predict. Give a causal language model as `{setting}`, such as "
             "distilbert/distilgpt2."
         )
 
 
-def _require_complete(name: str, report: dict[str, Any]) -> None:
+def _require_complete(name: str, report: dict[str, Any], setting: str) -> None:
     """Refuse a checkpoint that leaves weights to be drawn at random, anew at every load."""
     mismatched = [key for key, *_ in report["mismatched_keys"]]
     lacking = sorted({*report["missing_keys"], *mismatched})
     if lacking:
         raise InputError(
             f"{name} lacks {len(lacking)} of its language model's weights, such as {lacking[0]}, "
-            "which would be random at every load. Give as `model` a checkpoint that was saved "
-            "whole, with its language-model head."
+            f"which would be random at every load. Give as `{setting}` a checkpoint that was "
+            "saved whole, with its language-model head."
         )

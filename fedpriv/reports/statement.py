@@ -301,6 +301,8 @@ def assumptions(charges: list[Charge], caveats: Collection[str], counted: str) -
             "Some could not be checked by id" if "unnamed_public" in caveats else "Ids were checked"
         )
         yield f"Nothing of a private user's is in the public data. {how}."
+    if "generated" in caveats:
+        yield "The teacher's training data and its prompts are public."
     if "unnamed_test" in caveats:
         yield "No training user is in the test data, which could not be checked by id."
     yield "Floating-point noise is close enough to Gaussian."

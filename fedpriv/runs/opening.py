@@ -11,8 +11,9 @@ from fedpriv.runs.config.fields import Trait
 from fedpriv.runs.config.groups import PrivacySettings
 from fedpriv.runs.config.settings import STORED, TRANSIENT, Settings, names_with
 from fedpriv.runs.store.folder import RunFolder
-from fedpriv.runs.store.manifest import Manifest
+from fedpriv.runs.store.manifest import Distillation, Manifest
 from fedpriv.runs.store.moves import is_plainly_moved, moved_paths
+from fedpriv.runs.store.public_start import keep_public_start, read_public_start
 from fedpriv.runs.store.run_store import FolderStore, RunStore, Status
 from fedpriv.runs.tasks.defaults import complete
 from fedpriv.runs.tasks.registry import family_for, family_of, manifest_fields, require_family
@@ -51,10 +52,14 @@ def open_run(
         try:
             run = _new_run(given, own_task, pretraining, folder)
             run.save_manifest()
+            if run.settings.start.public_start:
+                keep_public_start(folder)
             yield run
         except Exception as error:
             has_trained = run is not None and (
-                run.status is not Status.NEW or folder.public_phase.exists()
+                run.status is not Status.NEW
+                or folder.public_phase.exists()
+                or folder.generated.exists()
             )
             if run is None or not (has_trained or folder.has_charged(run.manifest.id)):
                 folder.discard(keep_folder=existed)
@@ -79,7 +84,12 @@ def _new_run(
         parent = RunFolder(given["init"]).read_manifest()
         given = _starting_from(parent, given, own_task, pretraining)
     caveats = [] if parent is None else parent.caveats
-    settings = complete(given, own_task=own_task, after_public="public" in caveats)
+    settings = complete(
+        given, own_task=own_task, after_public="public" in caveats, pretraining=pretraining
+    )
+    distillations = _distillations(settings)
+    if distillations:  # nobody can check whose text a teacher has read
+        caveats = sorted({*caveats, "generated", "public", "unnamed-public"})
     if folder is None and settings.training.snapshot_every is not None:
         raise InputError("`snapshot_every` writes into the run folder; give `out`.")
     counted = set([] if parent is None else parent.counted)
@@ -91,6 +101,7 @@ def _new_run(
         counted=sorted(counted),
         pretraining=pretraining,
         caveats=caveats,
+        distillations=distillations if parent is None else parent.distillations + distillations,
     )
     run = (
         RunStore(settings, manifest) if folder is None else FolderStore(settings, manifest, folder)
@@ -103,6 +114,14 @@ def _new_run(
             if name in open_ones and parent.settings[name] != value
         ]
     return run
+
+
+def _distillations(settings: Settings) -> list[Distillation]:
+    """Return the generated text that a run's own settings bring into its model."""
+    found = [read_public_start().source] if settings.start.public_start else []
+    if (teacher := settings.teacher.teacher) is not None:
+        found.append(Distillation(teacher=teacher, prompts=settings.teacher.teacher_prompts))
+    return found
 
 
 def _counted_in_data(privacy: PrivacySettings) -> set[str]:
@@ -119,6 +138,10 @@ def _starting_from(
     parent: Manifest, given: Mapping[str, Any], own_task: bool, pretraining: bool
 ) -> dict[str, Any]:
     """Return the given settings with those that a run takes over from the one that `init` names."""
+    if given.get("public_start"):
+        if not parent.settings.get("public_start"):
+            raise InputError("Give `init` or `public_start`, not both: each is a first model.")
+        given = {**given, "public_start": False}  # as that run's own config.toml has it
     inherited = _inherited(parent, given)
     wanted = family_for({**given, **inherited}, own_task=own_task)
     require_family(RunFolder(given["init"]), family_of(parent), wanted)

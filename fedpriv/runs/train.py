@@ -158,8 +158,8 @@ def _try_evaluation(setup: PrivateSetup) -> None:
         if not setup.task.is_built_in:
             trial_score(setup.task, setup.model, device)
         return
-    knows_nothing = setup.task.starts_untrained and "public" not in run.manifest.caveats
-    if run.manifest.initial_metrics is None and not knows_nothing:
+    has_learnt = "public" in run.manifest.caveats or run.settings.start.init is not None
+    if run.manifest.initial_metrics is None and (has_learnt or not setup.task.starts_untrained):
         run.record(initial_metrics=trial_score(setup.task, setup.model, device))
 
 

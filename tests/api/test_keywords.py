@@ -6,7 +6,7 @@ import pytest
 
 import fedpriv
 from fedpriv.api import keywords
-from fedpriv.runs.config.settings import FIELDS
+from fedpriv.runs.config.settings import FIELDS, PRETRAINING_ONLY
 
 
 def test_the_typed_keywords_are_current():
@@ -18,5 +18,5 @@ def test_the_typed_keywords_are_current():
 @pytest.mark.parametrize("name", ["simulate", "compare"])
 def test_every_setting_shows_in_the_signature_and_the_help(name):
     function = getattr(fedpriv, name)
-    assert set(FIELDS) <= set(inspect.signature(function).parameters)
+    assert set(FIELDS) - PRETRAINING_ONLY <= set(inspect.signature(function).parameters)
     assert f"clip_norm: {FIELDS['clip_norm'].description}" in function.__doc__

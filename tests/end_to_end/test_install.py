@@ -30,3 +30,5 @@ def test_without_a_compiler_the_install_succeeds_and_runs_on_pytorch(
     facts = json.loads(processes.run(*command, PYTHONPATH=str(target)))
     assert facts["backend"] == "pytorch"
     assert any("PyTorch path" in note for note in facts["notes"])
+    for path in (*PROJECT.glob("fedpriv/models/*"), PROJECT / "fedpriv/runs/public/prompts.txt"):
+        assert (target / path.relative_to(PROJECT)).is_file()

@@ -31,6 +31,7 @@ def refuse_conflicts(settings: Settings) -> Settings:
     _check_local_update(settings.training)
     _check_privacy(settings.privacy, settings.training.rounds)
     _check_users(settings.holdout, settings.public)
+    _check_teacher(settings)
     public, start = settings.public, settings.start
     if public.public_data and public.public_users and start.init is None:
         raise InputError(
@@ -49,6 +50,22 @@ def _check_limits(settings: Settings) -> None:
             raise InputError(
                 f"`{name}` is {value:,}, and the limit is {_LIMITS[name]:,}; lower it."
             )
+
+
+def _check_teacher(settings: Settings) -> None:
+    teacher = settings.teacher
+    if teacher.teacher is None:
+        if teacher.teacher_prompts or teacher.teacher_words:
+            raise InputError("`teacher_prompts` and `teacher_words` need a `teacher`.")
+        return
+    for name, value in settings.flat({"data", "public_data", "public_users"}).items():
+        if value:
+            raise InputError(
+                f"`teacher` writes the text to train on, so leave out `{name}`. To use both, "
+                "pretrain on one and give that folder as `init`."
+            )
+    if settings.text.language != "en" and teacher.teacher_prompts is None:
+        raise InputError("The built-in prompts are English; give `teacher_prompts` in `language`.")
 
 
 def _check_local_update(training: TrainingSettings) -> None:

@@ -20,6 +20,7 @@ class Trait(Flag):
     FOR_NODES = auto()  # Flower's simulation nodes are sent it, so it must be no secret
     HOOK = auto()  # it can be a function, or the name of one
     SIMULATION_ONLY = auto()  # a deployment has no use for it
+    PRETRAINING_ONLY = auto()  # only `fedpriv pretrain` takes it
 
 
 class Group(BaseModel):

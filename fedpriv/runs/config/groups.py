@@ -243,7 +243,7 @@ class ArchitectureSettings(Group):
 
 
 class StartSettings(Group):
-    """The earlier run that this one starts from."""
+    """The earlier run, or the shipped model, that this run starts from."""
 
     heading = "Model"
 
@@ -257,6 +257,12 @@ class StartSettings(Group):
         None,
         "Start from the init run's snapshot of this round. Default: its latest model.",
         Trait.NOT_CARRIED_OVER,
+    )
+    public_start: bool = setting(
+        False,
+        "Start from the small English model that ships with fedpriv, which learnt from generated "
+        "text. It costs no budget.",
+        Trait.OF_TASK | Trait.NOT_CARRIED_OVER,
     )
 
 
@@ -401,6 +407,11 @@ class PublicSettings(Group):
         """Whether private rounds take in a public update."""
         return bool(self.public_weight or self.final_public_weight)
 
+    @property
+    def trains_to_plateau(self) -> bool:
+        """Whether public rounds end when the validation loss stops improving."""
+        return self.public_rounds is None or self.public_patience is not None
+
     def trains_public_first(self, has_public: bool) -> bool:
         """By default public data come first, unless the settings give them another use."""
         if self.public_rounds is not None:
@@ -408,6 +419,29 @@ class PublicSettings(Group):
         if self.public_patience is not None:
             return True
         return has_public and not self.mixes and self.basis is None
+
+
+class TeacherSettings(Group):
+    """The language model that writes the text for `fedpriv pretrain`."""
+
+    heading = "Distillation"
+    shared_traits = Trait.OF_TASK | Trait.PRETRAINING_ONLY | Trait.NOT_CARRIED_OVER
+
+    teacher: str | None = setting(
+        None,
+        "For pretrain: a Hugging Face causal language model's id or folder. It generates the text "
+        "that the LSTM learns from.",
+        Trait.PATH,
+    )
+    teacher_prompts: str | None = setting(
+        None,
+        "A text file of public prompts for the teacher to continue, with blank lines between. "
+        "Default: built-in openings of English chats.",
+        Trait.PATH,
+    )
+    teacher_words: Count | None = setting(
+        None, "About how many words the teacher generates. Default: 250,000.", le=10**8
+    )
 
 
 class OutageSettings(Group):

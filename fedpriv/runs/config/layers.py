@@ -68,6 +68,6 @@ def _is_path(name: str, value: Any, folder: Path) -> bool:
         return not isinstance(value, str) or value not in NAMED_VOCABULARIES
     if name == "task" or name in HOOK_SETTINGS:
         return ".py:" in str(value) and not callable(value)
-    if name == "model":
+    if name in ("model", "teacher"):
         return not isinstance(value, str) or (folder / os.path.expanduser(value)).is_dir()
     return name == "out" or name in PATH_SETTINGS - DATA_SETTINGS

@@ -22,6 +22,7 @@ from fedpriv.runs.config.groups import (
     ReadingSettings,
     RunningSettings,
     StartSettings,
+    TeacherSettings,
     TextSettings,
     TrainingSettings,
 )
@@ -40,6 +41,7 @@ class Settings:
     start: StartSettings
     training: TrainingSettings
     public: PublicSettings
+    teacher: TeacherSettings
     outages: OutageSettings
     privacy: PrivacySettings
     running: RunningSettings
@@ -94,6 +96,7 @@ STORED = frozenset(FIELDS) - TRANSIENT
 NOISE_SETTINGS = names_with(Trait.NOISE)
 PATH_SETTINGS = names_with(Trait.PATH)
 HOOK_SETTINGS = names_with(Trait.HOOK)
+PRETRAINING_ONLY = names_with(Trait.PRETRAINING_ONLY)
 DATA_SETTINGS = frozenset({"data", "test_data", "public_data"})  # each a list of sources
 IN_MEMORY = "<datasets.Dataset>"  # stands in the settings for data that have no path
 ONLY_FINAL_SCORES = {"eval_every": 10**8}  # no run is longer, and the last round is always scored

@@ -1,7 +1,7 @@
 """The small print of a run."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 from fedpriv.accounting.accountants import MOST_PRIVATE_EPSILON, Guarantee, is_private
@@ -14,7 +14,7 @@ from fedpriv.accounting.caveats import (
 )
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.runs.store.folder import RunFolder
-from fedpriv.runs.store.manifest import Manifest
+from fedpriv.runs.store.manifest import Distillation, Manifest
 from fedpriv.runs.store.scope import scoped_charges, stored_scope
 from fedpriv.runs.tasks.classification.sources import has_test_data
 
@@ -28,6 +28,8 @@ def run_caveats(manifest: Manifest, ledger: Ledger, folder: RunFolder | None) ->
     """Return the code and the sentence of each caveat on a run's own ε."""
     charges = scoped_charges(manifest, folder, ledger)
     caveats = find_caveats(charges, stored_scope(manifest, folder))
+    if "generated" in caveats:
+        caveats["generated"] = _generated(manifest.distillations)
     if imported := sum(charge.run != manifest.id for charge in charges):
         caveats["imported"] = (
             f"ε includes {imported:,} releases from earlier runs. It assumes that this run's "
@@ -99,9 +101,17 @@ def disclosures(
     yield "Tuning and other runs on these users are not counted in this run's own ε."
 
 
-def public_notes(caveats: Collection[str]) -> Iterator[str]:
+def public_notes(
+    caveats: Collection[str], distillations: Iterable[Distillation] = ()
+) -> Iterator[str]:
     """Yield what is true of a model that public data went into, given a manifest's caveats."""
     if "public" in caveats:
         yield RECORDED["public"]
     if "unnamed-public" in caveats:
         yield RECORDED["unnamed_public"]
+    if "generated" in caveats:
+        yield _generated(distillations)
+
+
+def _generated(distillations: Iterable[Distillation]) -> str:
+    return " ".join([*map(str, distillations), RECORDED["generated"]])

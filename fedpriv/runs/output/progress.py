@@ -46,6 +46,7 @@ class Display:
             TimeRemainingColumn(),
             console=self._console,
             transient=True,
+            speed_estimate_period=300,  # seconds, of which one step may take many
             refresh_per_second=4,
             redirect_stdout=False,
         )
@@ -90,6 +91,17 @@ class Display:
             self._bar.update(self._task, completed=done, total=total, description=label)
             if not self._live and done % max(total // 5, 1) == 0:
                 self.say(label)
+
+        return show
+
+    def advancing(self, unit: str, done: int, total: int) -> Callable[[int], None]:
+        """Return a function that shows each of a long job's slow steps, and the time left."""
+        self._bar.reset(self._task, total=total, completed=done, description=unit)
+
+        def show(done: int) -> None:
+            self._bar.update(self._task, completed=done, figures=f"{done:,}/{total:,}")
+            if not self._live:
+                self.say(f"{unit} {done:,}/{total:,}")
 
         return show
 

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -17,6 +18,7 @@ from fedpriv.runs.engine.simulated import workers_for
 from fedpriv.runs.output.disclosures import public_notes
 from fedpriv.runs.output.progress import Display
 from fedpriv.runs.public.earlier_runs import check_earlier_runs
+from fedpriv.runs.public.generation import generate_text, stored_batches
 from fedpriv.runs.public.rounds import PublicRounds
 from fedpriv.runs.store.first_state import starting_point
 from fedpriv.runs.store.folder import RunFolder
@@ -30,10 +32,11 @@ from fedpriv.runs.tasks.registry import family_of, summary_scores
 
 def pretrain(run: RunStore) -> dict[str, Any]:
     """Train on public data alone, and return the summary."""
-    with (
-        Display(run.settings.running.quiet) as display,
-        workers_for(run.settings.running) as workers,
-    ):
+    with ExitStack() as stack:
+        display = stack.enter_context(Display(run.settings.running.quiet))
+        if run.settings.teacher.teacher is not None and run.folder is not None:
+            generate_text(run.settings, run.folder, display)
+        workers = stack.enter_context(workers_for(run.settings.running))
         ledger = run.ledger
         display.stage("Preparing the data")
         data = family_of(run.manifest).open_data(run, Inputs(), display.rows_read)
@@ -115,7 +118,10 @@ def _complete(
     for step in run_rounds(run, rounds, model):
         display.round_done(step.state.round, None, step.scores)
     scores = rounds.evaluate(model)
+    batches = [] if run.folder is None else stored_batches(run.folder)
     summary = {
+        "teacher": run.settings.teacher.teacher,
+        "generated_words": sum(batch["words"] for batch in batches) if batches else None,
         "public_users": rounds.users,
         "users_per_round": rounds.cohorts.size,
         "rounds": run.checkpoint.round,
@@ -133,7 +139,9 @@ def _complete(
 
 
 def _notes(run: RunStore) -> list[str]:
-    notes = list(public_notes(run.manifest.caveats))
+    notes = list(public_notes(run.manifest.caveats, run.manifest.distillations))
+    if run.settings.teacher.teacher is not None:
+        notes.insert(0, "The scores are on generated text; people's text will score differently.")
     if run.settings.public.names_public:
         notes.append("The private data's held-out users were scored on, and are not protected.")
     if len(run.ledger):

@@ -36,7 +36,7 @@ class PublicRounds:
     ) -> None:
         self._run, self._model = run, model
         settings, training = run.settings.public, run.settings.training
-        self._to_plateau = settings.public_rounds is None or settings.public_patience is not None
+        self._to_plateau = settings.trains_to_plateau
         self.last_round = settings.public_rounds or _MOST_ROUNDS
         holds_out = self._to_plateau or public.self_scored
         trained, held = public.split(run.settings.holdout.held_out if holds_out else 0.0)

@@ -32,24 +32,36 @@ def write_json(path: Path, content: Mapping[str, Any], *, secret: bool = False) 
     replace_file(path, to_json(content, indent=2).encode() + b"\n", secret=secret)
 
 
-def write_document(path: Path, document: Any, *, secret: bool = False) -> None:
-    """Store a dataclass under its FORMAT and its VERSION, which is 1 unless it has another."""
-    values = TypeAdapter(type(document)).dump_python(document)
+def document_content(document: Any) -> dict[str, Any]:
+    """Return a dataclass under its FORMAT and its VERSION, which is 1 unless it has another."""
+    values: dict[str, Any] = TypeAdapter(type(document)).dump_python(document)
     header = {"format": document.FORMAT, "version": getattr(document, "VERSION", 1)}
-    write_json(path, header | values, secret=secret)
+    return header | values
+
+
+def write_document(path: Path, document: Any, *, secret: bool = False) -> None:
+    """Store what `read_document` reads."""
+    write_json(path, document_content(document), secret=secret)
 
 
 def read_document(path: Path, kind: type[Document], remedy: str) -> Document:
     """Return a document of this or an earlier version, or say what is wrong and the `remedy`."""
     try:
-        content = json.loads(path.read_bytes())
+        text = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}. {remedy}") from None
+    return parse_document(text, path, kind, remedy)
+
+
+def parse_document(text: str | bytes, path: Path, kind: type[Document], remedy: str) -> Document:
+    """Return the document in some JSON that came from `path`."""
+    try:
+        content = json.loads(text)
         if content.pop("format") != kind.FORMAT:  # type: ignore[attr-defined]
             raise ValueError("another format")
         version = int(content.pop("version"))
         if 1 <= version <= getattr(kind, "VERSION", 1):
             return TypeAdapter(kind).validate_python(content)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}. {remedy}") from None
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise InputError(f"{path} is damaged, or another kind of file. {remedy}") from None
     raise InputError(f"{path} has format version {version}; upgrade fedpriv.")

@@ -1,4 +1,4 @@
-"""The state that a new run starts from: a new model, or another run's along with its charges."""
+"""The state that a new run starts from: a new model, the public start, or another run's."""
 
 from dataclasses import replace
 
@@ -14,6 +14,7 @@ from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.store.checkpoint import Checkpoint
 from fedpriv.runs.store.folder import RunFolder
 from fedpriv.runs.store.model_file import load_model, restore_model
+from fedpriv.runs.store.public_start import public_start_file
 from fedpriv.runs.store.run_store import RunStore, Status
 from fedpriv.runs.store.scope import charges_to_import
 from fedpriv.training.parameters import check_model, to_arrays
@@ -32,18 +33,22 @@ def starting_point(run: RunStore, task: Task) -> tuple[nn.Module, ServerState]:
     """Return the model and the state that a run's next round starts from."""
     model = new_model(task, run.settings.running.seed)
     if run.status is Status.NEW:
-        return model, first_state(run.settings, model, run.ledger)
+        return model, first_state(run.settings, model, run.ledger, run.folder)
     run.resume(model)
     return model, run.checkpoint
 
 
-def first_state(settings: Settings, model: nn.Module, ledger: Ledger) -> ServerState:
+def first_state(
+    settings: Settings, model: nn.Module, ledger: Ledger, folder: RunFolder | None
+) -> ServerState:
     """Return round 0. With `init`, the model gets that run's weights and the ledger its charges."""
     start = settings.start
     if start.init is not None and start.init_round is not None:
         return _fork(RunFolder(start.init), start.init_round, settings, model, ledger)
     if start.init is not None:
         ledger.include(_take_over(RunFolder(start.init), model))
+    elif start.public_start:
+        load_model(public_start_file(folder), model)
     return ServerState(arrays=to_arrays(model))
 
 

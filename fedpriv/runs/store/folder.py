@@ -45,6 +45,9 @@ class RunFolder:
         self.tensorboard = self.path / "tensorboard"
         self.public_users = self.path / "public_users.npy"
         self.public_phase = self.path / "public"
+        self.public_start = self.path / "public_start.safetensors"
+        self.prompts = self.path / "prompts.txt"
+        self.generated = self.path / "generated.jsonl"
 
     def snapshot(self, number: int) -> Path:
         """Return where the checkpoint of a round is kept for forks."""

@@ -9,11 +9,28 @@ import tomli_w
 
 from fedpriv.runs.config.constants import Constants
 from fedpriv.runs.config.fields import Trait
-from fedpriv.runs.config.groups import BenchmarkSettings, ImageSettings
+from fedpriv.runs.config.groups import BenchmarkSettings, ImageSettings, TeacherSettings
 from fedpriv.runs.config.settings import FIELDS, NOISE_SETTINGS, STORED, Settings, names_with
 
-# They came with families of their own, so a run that was stored without them never read them.
+# They came later, so a run that was stored without them never read them.
 _LATER_SETTINGS = BenchmarkSettings.names() | ImageSettings.names() | {"network", "alphabet"}
+_LATER_SETTINGS |= TeacherSettings.names() | {"public_start"}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Distillation:
+    """Generated text that a model has learnt from."""
+
+    teacher: str  # the language model that wrote it
+    prompts: str | None = None  # the path of their file, or None for the built-in ones
+    public_start: str | None = None  # the name of the shipped model that brought it in
+
+    def __str__(self) -> str:
+        prompts = f"the prompts in {self.prompts}" if self.prompts else "fedpriv's built-in prompts"
+        text = f"text that {self.teacher} generated from {prompts}"
+        if self.public_start is None:
+            return f"The model was pretrained on {text}."
+        return f"The model began as the public start {self.public_start}, which learnt from {text}."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,8 +53,11 @@ class Manifest:
     on_devices: bool = False
     pretraining: bool = False  # its own rounds use public data alone, and are not charged
     # "devices", "closed-early", "public", "unnamed-public" (data without user ids), "partition",
-    # "test-overlap" and "unnamed-test", if they are true of this run or of one that it builds on.
+    # "test-overlap", "unnamed-test" and "generated", if they are true of this run or of one that it
+    # builds on.
     caveats: list[str] = field(default_factory=list)
+    # The teachers behind this run's model, including those of the runs that it started from.
+    distillations: list[Distillation] = field(default_factory=list)
     # Each data set on the Hub as it was named, and as hf:name@commit.
     revisions: dict[str, str] = field(default_factory=dict)
     # What the model's form follows from besides the settings, such as the classes of images.

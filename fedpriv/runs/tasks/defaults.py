@@ -8,7 +8,7 @@ from fedpriv.runs.config.algorithm import unused_constants
 from fedpriv.runs.config.conflicts import refuse_conflicts
 from fedpriv.runs.config.fields import Trait
 from fedpriv.runs.config.layers import overlay
-from fedpriv.runs.config.settings import FIELDS, Settings, names_with
+from fedpriv.runs.config.settings import FIELDS, PRETRAINING_ONLY, Settings, names_with
 from fedpriv.runs.tasks.family import TaskFamily
 from fedpriv.runs.tasks.registry import FAMILIES, family_for
 
@@ -17,7 +17,11 @@ _ADAM_CLIENT_LR = 0.01
 
 
 def complete(
-    given: Mapping[str, Any], *, own_task: bool = False, after_public: bool = False
+    given: Mapping[str, Any],
+    *,
+    own_task: bool = False,
+    after_public: bool = False,
+    pretraining: bool = False,
 ) -> Settings:
     """Return the settings of a new run, refusing any that it would not use.
 
@@ -26,6 +30,11 @@ def complete(
     """
     family = family_for(given, own_task=own_task)
     _refuse_unused(given, family)
+    if not pretraining and any(map(given.get, PRETRAINING_ONLY)):
+        raise InputError(
+            "Only 'fedpriv pretrain' takes a teacher and its settings. Run that first, leave them "
+            "out here, and give its folder as `init`."
+        )
     base: dict[str, Any] = {"epsilon": _DEFAULT_EPSILON}
     if given.get("clipping") in ("adaptive", "none"):
         base["clip_every_batch"] = False

@@ -53,6 +53,8 @@ def users_to_analyze(
     elif nonprivate and private is not None:
         owners = np.arange(len(private.data))
         return AnalysisUsers(_Whole(owners=owners, keys=NO_KEYS, named=True, task=private), count)
+    elif settings.teacher.teacher is not None:
+        users = reader.read_generated(folder)
     elif settings.public.names_public or manifest.pretraining:
         public = at_revisions(settings.public.public_data, manifest)
         users = reader.open(sources, public, pretraining=manifest.pretraining).public_users()

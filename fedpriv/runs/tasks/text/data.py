@@ -17,6 +17,7 @@ from fedpriv.nextword.metrics import count_top1, first_users
 from fedpriv.nextword.sequences import UserSequences
 from fedpriv.nextword.task import NextWordTask, Score
 from fedpriv.runs.config.settings import Settings
+from fedpriv.runs.store.folder import RunFolder
 from fedpriv.runs.store.manifest import Manifest
 from fedpriv.runs.store.public_ids import Keys
 from fedpriv.runs.store.run_store import RunStore
@@ -40,6 +41,8 @@ def open_text(run: RunStore, model: TextModel, dataset: Any, on_rows: OnRows) ->
     public_sources = pinned(run, settings.public.public_data, None)
     encoder = model.settle_encoder(run, sources, on_rows)
     reader = TextReader(model, encoder, on_rows)
+    if settings.teacher.teacher is not None and run.folder is not None:
+        return _AllPublic(reader, reader.read_generated(run.folder))
     return reader.open(sources, public_sources, pretraining=run.manifest.pretraining)
 
 
@@ -61,6 +64,11 @@ class TextReader:
         """Return all the text of these sources, which need no authors."""
         store = self.read(sources, replace(options, public=True))
         return public_passages(store, np.arange(len(store)), len(self.encoder), self.model, score)
+
+    def read_generated(self, folder: RunFolder) -> PublicUsers:
+        """Return the text that a run's teacher wrote, with each prompt as an author."""
+        options = ReadOptions(user_column="user", text_column="text")
+        return self.read_public([str(folder.generated)], options)
 
     def open(
         self, sources: Sequence[Any], public_sources: Sequence[str], *, pretraining: bool

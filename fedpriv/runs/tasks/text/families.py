@@ -14,10 +14,12 @@ from fedpriv.runs.config.groups import (
     HoldoutSettings,
     PublicSettings,
     ReadingSettings,
+    TeacherSettings,
 )
 from fedpriv.runs.config.layers import overlay
 from fedpriv.runs.config.settings import HOOK_SETTINGS, Settings
 from fedpriv.runs.store.folder import RunFolder
+from fedpriv.runs.store.public_start import read_public_start
 from fedpriv.runs.store.run_store import RunStore
 from fedpriv.runs.tasks.family import (
     AnalysisUsers,
@@ -146,6 +148,7 @@ class LstmFamily(NextWordFamily):
         _SHARED_SETTINGS
         | {"vocabulary", "vocabulary_size", "vocabulary_epsilon", "language"}
         | {"embedding_size", "state_size", "input_scale", "initialization", "sampled_softmax"}
+        | {"public_start", *TeacherSettings.names()}
     )
     has_secret_phrases = True
     predicts_words = True
@@ -158,6 +161,8 @@ class LstmFamily(NextWordFamily):
     def defaults(self, given: Mapping[str, Any], *, after_public: bool) -> dict[str, Any]:
         values = super().defaults(given, after_public=after_public)
         if values["preset"] == "quick":
+            if given.get("public_start"):
+                values, after_public = values | read_public_start().settings, True
             values |= _quick_rates(Settings.from_flat(overlay(values, given)), after_public)
         if given.get("vocabulary", "public") not in NAMED_VOCABULARIES:
             del values["vocabulary_size"]  # a file is used whole
@@ -167,11 +172,13 @@ class LstmFamily(NextWordFamily):
 
     def check(self, settings: Settings) -> None:
         require_language(settings.text.language)
+        if settings.start.public_start:
+            _require_public_starts_form(settings)
         # The words are not known yet, so this is the least that the model can be.
         lstm_shape(settings.architecture, vocabulary=1).require_trainable()
 
     def tuned_values(self, given: Mapping[str, Any], *, private: bool) -> dict[str, Any] | None:
-        changes = {"data", "init", *HOOK_SETTINGS, *PublicSettings.names()}
+        changes = {"data", "init", "public_start", *HOOK_SETTINGS, *PublicSettings.names()}
         settings = Settings.from_flat(given)
         if given.keys() & changes or settings.architecture.preset not in (None, "quick"):
             return None
@@ -210,6 +217,17 @@ class PretrainedFamily(NextWordFamily):
         if given.get("lora_rank") is None:
             values["server_lr"] = presets.WHOLE_MODEL_SERVER_LR
         return values
+
+
+def _require_public_starts_form(settings: Settings) -> None:
+    fixed = read_public_start().settings
+    for name, value in settings.flat(fixed).items():
+        if value != fixed[name]:
+            raise InputError(
+                f"`public_start` is a model whose `{name}` is {fixed[name]!r}, but this run's is "
+                f"{value!r}. Keep the quick `preset` and its value, or make a start of your own "
+                "with 'fedpriv pretrain' and give it as `init`."
+            )
 
 
 def _quick_rates(settings: Settings, after_public: bool) -> dict[str, Any]:

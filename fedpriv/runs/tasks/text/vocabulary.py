@@ -1,4 +1,4 @@
-"""The LSTM's vocabulary: a public list, a file, another run's, or words found privately."""
+"""The LSTM's vocabulary: a public list, a file, an earlier model's, or words found privately."""
 
 import tempfile
 from collections.abc import Iterable, Sequence
@@ -21,6 +21,7 @@ from fedpriv.privacy.set_union import SetUnion
 from fedpriv.runs.config.constants import run_delta, run_size
 from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.store.folder import RunFolder
+from fedpriv.runs.store.public_start import read_public_start
 from fedpriv.runs.store.run_store import RunStore, Status
 from fedpriv.runs.store.scope import charges_to_import, scope_of
 from fedpriv.runs.tasks.family import OnRows
@@ -48,6 +49,8 @@ def _new_vocabulary(run: RunStore, sources: Sequence[Any], on_rows: OnRows) -> V
     settings = run.settings
     if settings.start.init is not None:
         return load_words(RunFolder(settings.start.init).vocabulary, settings.text.language)
+    if settings.start.public_start:
+        return Vocabulary(read_public_start(run.folder).words, settings.text.language)
     if settings.text.vocabulary == "private":
         scope = scope_of(run.manifest, diagnostics=False)
         charge = partial(run.ledger.charge, run=run.manifest.id, scope=scope)
