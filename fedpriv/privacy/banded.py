@@ -73,7 +73,7 @@ class BandedNoise(Mechanism):
     @property
     def column(self) -> NDArray[np.float64]:
         """C's first column. It is normalised here, so no stored value can raise the sensitivity."""
-        return np.array(self.coefficients) / math.hypot(*self.coefficients)
+        return np.asarray(np.divide(self.coefficients, math.hypot(*self.coefficients)))
 
     def group_rate(self, sampling_rate: float) -> float:
         """Return the chance that a member of a step's group is sampled."""
@@ -106,14 +106,16 @@ class BandedNoise(Mechanism):
 
     def summed_noise(self, rounds: int) -> float:
         """Return what is left of the noise once later rounds have cancelled their part."""
-        return summed_noise(self.column, [1.0], fitted_rounds(rounds))
+        return summed_noise(self.column, np.ones(1), fitted_rounds(rounds))
 
     def round_costs(
         self, sampling_rate: float, noise_multiplier: float, first_step: int, rounds: int
     ) -> Counter[tuple[float, ...]]:
         """Return one release for each of these steps that begins a cycle."""
         cycles = (first_step + rounds - 1) // self.bands - (first_step - 1) // self.bands
-        return +Counter({(self.group_rate(sampling_rate), noise_multiplier): cycles})
+        if cycles == 0:
+            return Counter()
+        return Counter({(self.group_rate(sampling_rate), noise_multiplier): cycles})
 
     @classmethod
     def largest_cohort(cls, users: int, options: Mapping[str, Any]) -> int:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 Vector = NDArray[np.float64]
 
@@ -17,7 +17,7 @@ _MOST_FITTED_ROUNDS = 10_000  # which bounds the time of a fit; longer runs get 
 _DECIMALS = 6  # of stored parameters
 
 
-def summed_noise(numerator: ArrayLike, denominator: ArrayLike, rounds: int) -> float:
+def summed_noise(numerator: Vector, denominator: Vector, rounds: int) -> float:
     """Return the root mean square, over the rounds, of the running sum of C^-1 g for unit g.
 
     C's first column is the power series of `numerator` / `denominator`.
@@ -49,7 +49,7 @@ def fit_bands(bands: int, rounds: int) -> tuple[float, ...]:
 
     # The column is a running product of ratios below 1. It then falls, so C^-1 stays bounded.
     def column(log_ratios: Vector) -> Vector:
-        return np.exp(np.concatenate([[0.0], np.cumsum(log_ratios)]))
+        return np.exp(np.insert(np.cumsum(log_ratios), 0, 0))
 
     def loss(log_ratios: Vector) -> tuple[float, Vector]:
         c = column(log_ratios)
@@ -108,5 +108,5 @@ def fit_buffers(
     return _rounded(decays), _rounded(scales)
 
 
-def _rounded(values: ArrayLike) -> tuple[float, ...]:
-    return tuple(np.round(values, _DECIMALS).tolist())
+def _rounded(values: Iterable[float]) -> tuple[float, ...]:
+    return tuple(round(float(value), _DECIMALS) for value in values)
