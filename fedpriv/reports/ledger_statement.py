@@ -4,14 +4,47 @@ A ledger knows its releases and their caveats. It knows neither the model, nor t
 nor where they trained, and the statement says so.
 """
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from fedpriv.accounting.charge import Charge
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.accounting.total import Total
 from fedpriv.reports.statement import Statement, assumptions, not_covered, statement_fields, unit
 
 DEFAULT_DELTA = 1e-6
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Setting:
+    """What a statement says of the place where its releases were made."""
+
+    holder: str  # which data are one user's
+    trust_model: str
+    assumptions: tuple[str, ...] = ()
+    not_covered: tuple[str, ...] = ()
+
+
+_ON_NODES = _Setting(
+    holder="everything on one Flower node, or in a simulation under one user id",
+    trust_model=(
+        "The server is trusted, with its SuperLink. Under the Flower strategy it sees who was "
+        "sampled and each node's trained model, before any clipping or noise. The ledger does "
+        "not say whether the nodes were simulated; machines that simulate them see their "
+        "data too. The guarantee holds against anyone who sees only every round's model."
+    ),
+    assumptions=("Whether a node is connected, and replies in time, depends on no other user.",),
+    not_covered=(
+        "Anything else that the app sent, logged or published, such as its nodes' metrics.",
+    ),
+)
+_ON_ONE_MACHINE = _Setting(
+    holder="all of the data under one user id",
+    trust_model=(
+        "The machine that made the releases is trusted. It read all of the users' data. The "
+        "guarantee holds against anyone who sees only what was released."
+    ),
+)
 
 
 def ledger_statement(ledger: Ledger, delta: float | None, path: Path | None = None) -> Statement:
@@ -27,26 +60,30 @@ def ledger_statement(ledger: Ledger, delta: float | None, path: Path | None = No
         )
     total, runs = Total.of(ledger, delta), {charge.run for charge in charges}
     has_total = ledger.cap is not None or len(runs) > 1
+    setting = _setting(charges)
     return Statement(
         **statement_fields(charges, ledger.costs(), total.guarantee, caveats, None, None),
         run_id=runs.pop() if len(runs) == 1 else None,
         model_sha256=None,
-        unit=unit(caveats, "everything on one Flower node, or in a simulation under one user id"),
+        unit=unit(caveats, setting.holder),
         shared_ledger=asdict(total) if has_total else None,
         shared_ledger_path=None if path is None else str(path),
-        trust_model=(
-            "The server is trusted, with its SuperLink. Under the Flower strategy it sees who was "
-            "sampled and each node's trained model, before any clipping or noise. The ledger does "
-            "not say whether the nodes were simulated; machines that simulate them see their "
-            "data too. The guarantee holds against anyone who sees only every round's model."
-        ),
+        trust_model=setting.trust_model,
         assumptions=[
             "The model came from these releases alone. A ledger does not identify its model.",
             *assumptions(charges, caveats, "the ledger does not show how they were found"),
-            "Whether a node is connected, and replies in time, depends on no other user.",
+            *setting.assumptions,
         ],
-        not_covered=[
-            "Anything else that the app sent, logged or published, such as its nodes' metrics.",
-            *not_covered(caveats),
-        ],
+        not_covered=[*setting.not_covered, *not_covered(caveats)],
     )
+
+
+def _setting(charges: list[Charge]) -> _Setting:
+    """Return where the releases may have been made. Only rounds involve any nodes."""
+    are_rounds = {charge.release.kind == "round" for charge in charges}
+    if False not in are_rounds:
+        return _ON_NODES
+    if True not in are_rounds:
+        return _ON_ONE_MACHINE
+    others = " The machines that made the releases other than rounds read all of the users' data."
+    return replace(_ON_NODES, trust_model=_ON_NODES.trust_model + others)

@@ -1,10 +1,11 @@
-"""The statement of a ledger that only the Flower strategy has written to."""
+"""The statement of a ledger without a run, such as the Flower strategy's or a word-pair table's."""
 
 import json
 
 import pytest
 
 import fedpriv
+from fedpriv.privacy.word_pairs import PairCounter
 
 RUN = {"users": 200, "users_per_round": 10, "noise_multiplier": 1.5}
 
@@ -24,6 +25,16 @@ def test_it_gives_the_planned_epsilon_and_says_what_a_ledger_cannot_know(cli):
     assert "before any clipping or noise" in made["trust_model"]
     assert "number of users, which a ledger does not record" in made["summary"]
     assert "none was counted" not in " ".join(made["assumptions"])
+
+
+def test_only_a_ledger_with_rounds_speaks_of_flower_and_its_nodes():
+    ledger = fedpriv.Ledger()
+    ledger.charge(PairCounter(noise_multiplier=2).release)
+    table = fedpriv.statement(ledger)
+    assert [word for word in ("Flower", "SuperLink", "node") if word in str(table)] == []
+    assert "read all of the users' data" in table.trust_model
+    both = fedpriv.statement(charged(ledger, 1)).trust_model
+    assert ("Flower" in both, "read all of the users' data" in both) == (True, True)
 
 
 def test_delta_is_the_caps_or_a_labelled_default():
