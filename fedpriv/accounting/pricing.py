@@ -81,6 +81,9 @@ class Pricing:
         first = self.first.get(history, release)
         if (release.constants, release.clip_norm) != (first.constants, first.clip_norm):
             return True
+        # With another divisor, this step's noise would not hide the earlier steps' updates.
+        if not math.isclose(release.noise_std, first.noise_std):
+            return True
         return release.sampling_rate == 0 and step > self.next_steps.get(history, 0)
 
     def add(self, release: Release) -> tuple[float, ...]:

@@ -1,6 +1,7 @@
-"""Noticing that users who have no ids have changed places."""
+"""Noticing that a task's users would get other keys than they had earlier in a run."""
 
 import hashlib
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 import numpy as np
@@ -9,19 +10,35 @@ from torch.utils._pytree import tree_leaves
 
 from fedpriv.training.task import Task
 from fedpriv.training.user_data import count_examples, take_batch
+from fedpriv.training.users import normal_id
 
 
 def order_digest(task: Task) -> str:
-    """Return a hash of each user's size and first and last example, or "" if users have ids.
+    """Return what must stay the same for each user to keep their key, or "" if they always do.
 
-    It comes from private data, so it may be kept only with a mechanism's secrets.
+    For users without ids that is a hash of each one's size and first and last example. It comes
+    from private data, so it may be kept only with a mechanism's secrets.
     """
+    if isinstance(task.data, Mapping):
+        return _spelling(task.data)
     if any(task.user_key(user) != user for user in range(len(task.data))):
         return ""
     digest = _digest(task, with_examples=True)
     if digest != _digest(task, with_examples=True):  # augmented by another generator
         return _digest(task, with_examples=False)
     return digest
+
+
+def _spelling(ids: Collection[object]) -> str:
+    """Return how the ids are written. A key is a hash of that, so 7, 7.0 and "7" have three.
+
+    Plain integers, and plain strings, have one spelling each, so such users may come and go.
+    """
+    if all(type(user) is int for user in ids):
+        return "integers"
+    if all(type(user) is str and user == normal_id(user) for user in ids):
+        return "strings"
+    return hashlib.sha256(ascii(sorted(map(repr, ids))).encode()).hexdigest()
 
 
 def _digest(task: Task, *, with_examples: bool) -> str:

@@ -5,6 +5,7 @@ import random
 import shutil
 from functools import partial
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -82,6 +83,25 @@ def test_users_without_ids_must_keep_their_places(crash_before_round, tmp_path, 
     assert steps(simulate(data, **settings, resume=True).ledger) == list(range(6))
 
 
+@pytest.mark.parametrize("respell", [float, str, np.int64])
+def test_ids_that_are_spelt_anew_do_not_move_users_between_groups(
+    crash_before_round, tmp_path, respell
+):
+    data, settings = dict(enumerate(USERS.values())), RUN | {"users": 12, "out": tmp_path / "run"}
+    assert crash_before_round(2, lambda: simulate(data, **settings))
+    with pytest.raises(fedpriv.InputError, match="their ids have changed"):
+        simulate({respell(user): data[user] for user in data}, **settings, resume=True)
+    del data[0]
+    assert steps(simulate(data, **settings, resume=True).ledger) == list(range(6))
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_a_run_that_diverges_leaves_no_secrets(state, tmp_path):
+    with pytest.raises(fedpriv.InputError, match="not finite after round 1"):
+        simulate(**RUN, server_lr=1e38, clip_norm=1e6, out=tmp_path / "run")
+    assert not list(state.iterdir())
+
+
 @pytest.mark.parametrize("draw", [partial(torch.rand, ()), random.random], ids=["torch", "other"])
 def test_examples_that_are_augmented_at_random_keep_their_order(draw):
     class Augmented(torch.utils.data.Dataset):
@@ -156,10 +176,11 @@ def test_a_fork_pays_for_its_parents_whole_cycles_and_for_its_own(tmp_path):
     assert (steps(fork.ledger), cycles(fork.ledger)) == ([0, 1, 2, 3, 0], 3)
 
 
-def test_edited_constants_do_not_continue_a_history(crash_before_round, tmp_path):
+@pytest.mark.parametrize("edit", [{"coefficients": [1, 0, 0]}, {"total_weight": 1200}])
+def test_edited_constants_do_not_continue_a_history(crash_before_round, tmp_path, edit):
     assert crash_before_round(2, lambda: simulate(**RUN, out=tmp_path / "run"))
     manifest = json.loads((path := tmp_path / "run/run.json").read_text())
-    manifest["resolved"]["coefficients"] = [1, 0, 0]
+    manifest["resolved"] |= edit
     path.write_text(json.dumps(manifest))
     with pytest.raises(fedpriv.InputError, match="does not follow"):
         simulate(**RUN, out=tmp_path / "run", resume=True)

@@ -117,6 +117,7 @@ class PrivateRounds:
         if constants.noise_multiplier == 0 or not self._setup.clients.stops_on_divergence:
             return
         if not all(np.isfinite(array).all() for array in state.arrays.values()):
+            self._setup.secrets.delete()  # the run can never go on, so nothing else would
             raise DivergenceError(
                 f"The model is not finite after round {state.round}, so further rounds would be "
                 "charged for nothing. Start a new run with a lower `server_lr` or `clip_norm`."

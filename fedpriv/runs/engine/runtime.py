@@ -51,7 +51,7 @@ class Clients(ABC):
         """Return the grid, once it is known that its nodes can train."""
 
     def order_digest(self) -> str:
-        """Return what tells whether users without ids keep their places, or "" if they have ids."""
+        """Return what tells whether the users have kept their keys, or "" if they always do."""
         return ""
 
     def observe(self, opened: OpenRound, average: Update) -> None:

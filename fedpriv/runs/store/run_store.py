@@ -92,7 +92,7 @@ class RunStore:
     ) -> SecretStore:
         """Return where the mechanism's secrets stay; on disk they go into `folder`.
 
-        `order` gives a digest of the users' order, if their places stand for their ids.
+        `order` gives a digest that changes if the users' keys may have.
         """
         return SecretStore(Secrets(id=self.manifest.id))
 

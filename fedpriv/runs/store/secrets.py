@@ -33,8 +33,8 @@ class SecretFile(SecretStore):
 
     It continues the secrets that the run's last charge left, or else starts a new history. A file
     that is lost, damaged, older than the ledger or written by another copy of the run cannot be
-    continued: it would forget who has taken part. One that was made for another `order` of
-    users without ids is refused, since it would take one user for another.
+    continued: it would forget who has taken part. One that was made for another `order`, in
+    which the users had other keys, is refused, since it would take one user for another.
 
     Each of the secrets' vectors has a file of its own beside the main one, so a round writes only
     the vector that it made.
@@ -102,12 +102,13 @@ class SecretFile(SecretStore):
         versions = [*earlier, _links(steps[-1], checksums, order)]
         if not any(metadata == expected | version for version in versions):
             return None
-        if order != self._order:
+        if order not in ("", self._order):
             raise InputError(
-                "The task's users have no ids, and their order or their data have changed since "
-                "this run began, so their turns cannot be told apart. Restore the order; or "
-                f"delete {self._path} to go on with a new mechanism, which costs more privacy. "
-                "Data in a dictionary by user id avoid this."
+                "The task's users cannot be matched to those that this run began with, so their "
+                "turns would be miscounted. Either their ids have changed, as from 7 to 7.0 or "
+                "'7'; or they have no ids, and their order or their data have changed. Restore "
+                f"the data; or delete {self._path} to go on with a new mechanism, which costs "
+                "more privacy. A dictionary whose keys are plain strings avoids this."
             )
         self._checksums = checksums
         return secrets
