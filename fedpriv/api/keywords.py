@@ -61,7 +61,7 @@ class SettingKeywords(TypedDict, total=False):
     state_size: int | None
     unroll: int | None
     input_scale: float | None
-    initialization: Literal["pytorch", "short-memory"] | str | None
+    initialization: Literal["pytorch", "short-memory", "bigram"] | str | None
     init: PathName | None
     init_round: int | None
     public_start: bool | None

@@ -5,6 +5,7 @@ from torch import nn
 from torch.nn import functional
 
 from fedpriv.data.vocabulary import PADDING
+from fedpriv.nextword.initialization import INITIALIZATIONS
 from fedpriv.nextword.shape import ModelShape
 
 
@@ -18,12 +19,8 @@ class WordLSTM(nn.Module):
         self.embedding = nn.Parameter(functional.normalize(rows, dim=1))
         self.lstm = nn.LSTM(shape.embedding, shape.state, batch_first=True)
         self.projection = nn.Linear(shape.state, shape.embedding)
-        if initialization == "short-memory":
-            # Nearly closed forget gates make the state a code of the last word, and a larger
-            # projection lets that code reach the logits from the first round on.
-            with torch.no_grad():
-                self.lstm.get_parameter("bias_hh_l0")[shape.state : 2 * shape.state] -= 2
-                self.projection.weight *= 6
+        with torch.no_grad():
+            INITIALIZATIONS[initialization](self)
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         """Map word ids [sequences, time] to next-word logits [sequences, time, vocabulary]."""

@@ -71,7 +71,7 @@ class ComparisonPlan:
     def cells(self) -> Iterator[Cell]:
         """Yield each variant at each of its levels."""
         for name, changes in self.variants.items():
-            given = overlay(self.shared, changes)
+            given = self._shared_preset(changes) | overlay(self.shared, changes)
             if changes.keys() & NOISE_SETTINGS:
                 yield Cell(
                     variant=name, level="", given=given, has_task_object=self.has_task_object
@@ -86,6 +86,13 @@ class ComparisonPlan:
                     given=overlay(own, level),
                     has_task_object=self.has_task_object,
                 )
+
+    def _shared_preset(self, changes: Values) -> Values:
+        """Return the preset that keeps a variant's mechanism from changing its model too."""
+        family = family_for(overlay(self.shared, changes), own_task=self.has_task_object)
+        if "mechanism" not in changes or not family.presets:
+            return {}
+        return {"preset": family.default_preset(self.shared)}
 
 
 def read_plan(

@@ -204,7 +204,9 @@ class ArchitectureSettings(Group):
     shared_traits = Trait.OF_TASK | Trait.FOR_NODES
 
     preset: str | None = setting(
-        None, "A named set of defaults. Default: quick, or fine-tune for a Hugging Face model."
+        None,
+        "A named set of defaults. Default: quick; accurate for a new LSTM with banded noise; "
+        "fine-tune for a Hugging Face model.",
     )
     task: str | None = setting(None, "Your own Task, as module:name or file.py:name.", Trait.PATH)
     model: str | None = setting(
@@ -234,10 +236,10 @@ class ArchitectureSettings(Group):
     input_scale: Positive = setting(
         1.0, "Factor on the embeddings that enter the LSTM.", Trait.INHERITED
     )
-    initialization: Literal["pytorch", "short-memory"] = setting(
+    initialization: Literal["pytorch", "short-memory", "bigram"] = setting(
         "pytorch",
-        "The LSTM's first weights. short-memory starts near a bigram model, and learns in fewer "
-        "rounds.",
+        "The LSTM's first weights. short-memory learns in fewer rounds. bigram starts as an empty "
+        "table of word pairs, which stands noise best, and needs a wide embedding.",
         Trait.NOT_CARRIED_OVER,
     )
 

@@ -145,8 +145,12 @@ class TaskFamily(ABC):
 
         `after_public` says that `init` names a model that has learnt from public data.
         """
-        preset = given.get("preset", next(iter(self.presets)))
+        preset = given.get("preset", self.default_preset(given))
         return {"preset": preset, **self.presets[preset]}
+
+    def default_preset(self, given: Mapping[str, Any]) -> str:
+        """Return the preset of a run that names none."""
+        return next(iter(self.presets))
 
     def check(self, settings: Settings) -> None:
         """Refuse settings that this family cannot train with, before any data are read."""

@@ -33,7 +33,7 @@ from fedpriv.runs.tasks.family import (
 from fedpriv.runs.tasks.survey import Survey
 from fedpriv.runs.tasks.text import presets
 from fedpriv.runs.tasks.text.corpus import listed_vocabulary, read_options, survey, tokens_per_round
-from fedpriv.runs.tasks.text.lstm_shape import lstm_shape
+from fedpriv.runs.tasks.text.lstm_shape import lstm_shape, require_room_for_bigrams
 
 if TYPE_CHECKING:
     from fedpriv.runs.tasks.text.models import TextModel
@@ -143,7 +143,11 @@ class LstmFamily(NextWordFamily):
     """The paper's LSTM on a vocabulary of words."""
 
     title = "the LSTM"
-    presets = {"quick": presets.QUICK, "paper": presets.PAPER}  # noqa: RUF012
+    presets = {  # noqa: RUF012
+        "quick": presets.QUICK,
+        "accurate": presets.ACCURATE,
+        "paper": presets.PAPER,
+    }
     settings = (
         _SHARED_SETTINGS
         | {"vocabulary", "vocabulary_size", "vocabulary_epsilon", "language"}
@@ -158,12 +162,19 @@ class LstmFamily(NextWordFamily):
 
         return Lstm(settings)
 
+    def default_preset(self, given: Mapping[str, Any]) -> str:
+        if "init" in given:  # which has fixed the model
+            return "quick"
+        return presets.FOR_MECHANISM.get(given.get("mechanism", ""), "quick")
+
     def defaults(self, given: Mapping[str, Any], *, after_public: bool) -> dict[str, Any]:
         values = super().defaults(given, after_public=after_public)
-        if values["preset"] == "quick":
+        if rates := _RATES.get(values["preset"]):
             if given.get("public_start"):
                 values, after_public = values | read_public_start().settings, True
-            values |= _quick_rates(Settings.from_flat(overlay(values, given)), after_public)
+            settings = Settings.from_flat(overlay(values, given))
+            trains_first = settings.public.trains_public_first(settings.public.names_public)
+            values |= rates(settings, after_public or trains_first)
         if given.get("vocabulary", "public") not in NAMED_VOCABULARIES:
             del values["vocabulary_size"]  # a file is used whole
         if "weight_cap" in values and "tokens_per_user" in given:
@@ -174,6 +185,8 @@ class LstmFamily(NextWordFamily):
         require_language(settings.text.language)
         if settings.start.public_start:
             _require_public_starts_form(settings)
+        if settings.architecture.initialization == "bigram":
+            require_room_for_bigrams(settings.architecture)
         # The words are not known yet, so this is the least that the model can be.
         lstm_shape(settings.architecture, vocabulary=1).require_trainable()
 
@@ -238,7 +251,20 @@ def _quick_rates(settings: Settings, after_public: bool) -> dict[str, Any]:
         return values | presets.QUICK_CORRELATED
     values["public_server_lr"] = presets.QUICK_TUNED[algorithm, False]["server_lr"]
     has_noise = 0 not in (privacy.noise_multiplier, privacy.noise_std)
-    if has_noise and (after_public or public.trains_public_first(public.names_public)):
+    if has_noise and after_public:
         source = "own users" if public.public_users else "other"
         values["server_lr"] = presets.QUICK_AFTER_PUBLIC[source]
     return values
+
+
+def _accurate_rates(settings: Settings, after_public: bool) -> dict[str, Any]:
+    """Return the accurate preset's learning rates, which depend on the algorithm and on ε."""
+    largest = presets.ACCURATE_LARGEST_EPSILON
+    per_epsilon = presets.ACCURATE_LR_PER_EPSILON["after public" if after_public else "untrained"]
+    return {
+        "client_lr": presets.ACCURATE_CLIENT_LR[settings.training.algorithm],
+        "server_lr": round(per_epsilon * min(settings.privacy.epsilon or largest, largest), 12),
+    }
+
+
+_RATES = {"quick": _quick_rates, "accurate": _accurate_rates}

@@ -4,6 +4,7 @@ import json
 from typing import Any
 
 from fedpriv.data.vocabulary import Vocabulary
+from fedpriv.errors import InputError
 from fedpriv.nextword.shape import ModelShape
 from fedpriv.runs.config.groups import ArchitectureSettings
 
@@ -20,6 +21,15 @@ def lstm_shape(architecture: ArchitectureSettings, vocabulary: int) -> ModelShap
         unroll=architecture.unroll,
         input_scale=architecture.input_scale,
     )
+
+
+def require_room_for_bigrams(architecture: ArchitectureSettings) -> None:
+    """Refuse an embedding that cannot hold the three parts of the bigram start."""
+    if architecture.embedding_size < 3:
+        raise InputError(
+            "The bigram `initialization` needs an `embedding_size` of at least 3. Raise that, or "
+            "set `initialization` to short-memory."
+        )
 
 
 def describe_model(

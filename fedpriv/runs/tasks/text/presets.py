@@ -50,6 +50,30 @@ QUICK_AFTER_PUBLIC = {"own users": 0.003, "other": 0.007}
 # Correlated noise is large in each round and cancels over several, which suits momentum, not Adam.
 QUICK_CORRELATED = {"server_optimizer": "momentum", "server_lr": 4.0, "clip_norm": 0.25}
 
+# What beats a private table of word pairs on a thousand users. Most of the gain is the bigram
+# start's, whose codes need the wider embedding. Tuned as `QUICK` was.
+ACCURATE = {
+    "vocabulary_size": 1000,
+    "embedding_size": 96,
+    "state_size": 64,
+    "input_scale": 4.0,
+    "initialization": "bigram",
+    "rounds": 150,
+    "eval_every": 25,
+    "batch_size": 16,
+    "clip_norm": 0.25,
+    "server_optimizer": "momentum",
+    "server_lr_decay": 0.3,
+    "server_momentum": 0.6,
+    "public_server_lr": 3.0,
+}
+ACCURATE_CLIENT_LR = {"fedavg": 0.1, "fedsgd": 1.0}
+# Its server's best rate is about in proportion to ε, since a lower ε brings more noise.
+ACCURATE_LR_PER_EPSILON = {"untrained": 0.18, "after public": 0.07}
+ACCURATE_LARGEST_EPSILON = 8.0  # the rate grows no further, and is that for noise given otherwise
+# Whoever asks for banded noise wants accuracy more than a short run.
+FOR_MECHANISM = {"banded": "accurate"}
+
 # A pretrained model, for a few minutes on a CPU. Adam's step does not depend on the gradient's
 # scale, and every update is clipped, so the same values suit different models.
 FINE_TUNE = {
