@@ -35,9 +35,15 @@ def pretrain(
     ] = None,
     rounds: Annotated[
         int | None,
-        Option(min=1, metavar="N", help="Default: until the validation loss stops improving."),
+        Option(
+            min=1,
+            metavar="N",
+            help="Default: until the validation loss stops improving; with a teacher, one pass.",
+        ),
     ] = None,
-    users_per_round: Annotated[int | None, Option(min=1, metavar="N", help="Default: 30.")] = None,
+    users_per_round: Annotated[
+        int | None, Option(min=1, metavar="N", help="Default: 30, or 8 with a teacher.")
+    ] = None,
     server_lr: Annotated[float | None, Option(help="The server's learning rate.")] = None,
     json: Json = False,
     **flags: Any,

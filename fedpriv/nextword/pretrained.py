@@ -15,7 +15,7 @@ from torch import nn
 from fedpriv.data.vocabulary import FIRST_WORD, SENTENCE_START, Packed, pack_ids
 from fedpriv.errors import InputError
 
-_WORD_STARTS = ("\u0120", "\u2581")  # how byte-level and SentencePiece tokenisers spell a space
+WORD_STARTS = ("\u0120", "\u2581")  # how byte-level and SentencePiece tokenisers spell a space
 # A relative change in the logits that counts as none: mixtures of experts round by the batch.
 _ROUNDING = 1e-4
 
@@ -79,7 +79,7 @@ class Subwords:
             return None
         text = str(self._tokenizer.decode([word - FIRST_WORD])).strip()
         token = self._tokenizer.convert_ids_to_tokens(word - FIRST_WORD)
-        return text if token.startswith(_WORD_STARTS) and text[:1].isalnum() else None
+        return text if token.startswith(WORD_STARTS) and text[:1].isalnum() else None
 
     def save_pretrained(self, folder: Path) -> None:
         """Write the tokeniser's own files."""

@@ -47,7 +47,7 @@ class UserSequences(Sequence[Pair]):
     def __getitem__(self, user: int | slice) -> Pair | list[Pair]:
         if isinstance(user, slice):
             return [self[index] for index in range(len(self))[user]]
-        return cut_sequences(self._words(user), self._unroll)
+        return self._sequences(user)
 
     def batches(self, user: int, recipe: Recipe, rng: np.random.Generator) -> list[Pair]:
         """Return the sequences of each of the user's steps."""
@@ -65,6 +65,9 @@ class UserSequences(Sequence[Pair]):
     def key(self, user: int) -> int:
         """Return the hash of the user's id."""
         return int(self.store.keys[self._users[user]])
+
+    def _sequences(self, user: int) -> Pair:
+        return cut_sequences(self._words(user), self._unroll)
 
     def _words(self, user: int) -> NDArray[Any]:
         return self.store.words(int(self._users[user]))[: self._tokens_per_user]
@@ -96,3 +99,35 @@ class Passages(UserSequences):
     def _words(self, user: int) -> NDArray[Any]:
         words = self.store.words(int(self._users[user]))
         return words[self._starts[user] :][: self._tokens_per_user]
+
+
+class RetargetedPassages(Passages):
+    """Passages whose targets are not their own words.
+
+    `targets` has an array [words, versions] for each of the store's users, and `versions` says
+    which column each passage takes.
+    """
+
+    def __init__(
+        self,
+        store: TokenStore,
+        users: NDArray[np.intp],
+        starts: NDArray[np.intp],
+        tokens_per_user: int,
+        unroll: int,
+        targets: Sequence[NDArray[np.int32]],
+        versions: NDArray[np.intp],
+    ) -> None:
+        super().__init__(store, users, starts, tokens_per_user, unroll)
+        self._targets, self._versions = targets, versions
+
+    def key(self, user: int) -> int:
+        """Return a number that identifies the passage and its version."""
+        return super().key(user) ^ (int(self._versions[user]) << 32)
+
+    def _sequences(self, user: int) -> Pair:
+        inputs, targets = super()._sequences(user)
+        others = self._targets[self._users[user]][self._starts[user] :, self._versions[user]]
+        words = self.tokens(user)
+        targets.flat[:words] = others[:words]
+        return inputs, targets

@@ -6,13 +6,14 @@ import re
 import warnings
 from collections.abc import Iterator, Sequence
 from itertools import cycle
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
 
+from fedpriv.data.tokens import BREAK, tokenize
 from fedpriv.errors import InputError
-from fedpriv.nextword.pretrained import load_network, loading
+from fedpriv.nextword.pretrained import WORD_STARTS, load_network, loading
 
 # Small models drift off the subject in longer continuations, and each token costs more.
 _CONTINUATIONS, _NEW_TOKENS = 64, 56
@@ -21,41 +22,76 @@ _MOST_DIVERGENCE = 0.5  # nats a token, between the 8-bit network and the real o
 _SPEAKER = re.compile(r"^\w[\w ]{0,19}:(?= |$)", re.MULTILINE)
 
 
+class Generated(NamedTuple):
+    """Lines of text, and the teacher's distribution at each of their words.
+
+    An entry of `draws` has the word's own first token, and then independent draws of what the
+    teacher might have begun it with, with spaces between. It is empty if no space led the word.
+    """
+
+    text: str
+    draws: list[str]
+
+
+class _Step(NamedTuple):
+    token: int
+    draws: list[int]
+
+
 class Teacher:
     """Continues prompts line by line, on the CPU."""
 
-    def __init__(self, name: str, prompts: Sequence[str]) -> None:
+    def __init__(self, name: str, prompts: Sequence[str], language: str) -> None:
         """Load the model, and refuse it if it cannot continue these prompts."""
         with loading(name, "teacher") as library:
             self._tokenizer = library.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-        self._network = load_network(name, "teacher")
-        self._require_room(name, prompts)
-        self._network = _quantized(self._network, torch.tensor([self._opened(prompts[0])]))
+        self._language, self._network = language, load_network(name, "teacher")
         arguments = inspect.signature(self._network.forward).parameters
         self._cache_name = "cache" if "cache" in arguments else "past_key_values"
         if self._cache_name not in arguments:
             raise InputError(f"{name} keeps no attention cache; give a transformer as `teacher`.")
-        spellings = self._tokenizer.batch_decode([[i] for i in range(len(self._tokenizer))])
-        self._line_ends = {i for i, spelt in enumerate(spellings) if "\n" in spelt}
+        self._require_room(name, prompts)
+        self._network = _quantized(self._network, torch.tensor([self._opened(prompts[0])]))
+        ids = list(range(len(self._tokenizer)))
+        spellings = self._tokenizer.batch_decode([[i] for i in ids])
+        self._line_ends = {i for i in ids if "\n" in spellings[i]}
         self._line_ends |= set(self._tokenizer.all_special_ids)
+        self._word_starts: dict[int, str] = {
+            i: spellings[i].strip()
+            for i, token in enumerate(self._tokenizer.convert_ids_to_tokens(ids))
+            if (token or "").startswith(WORD_STARTS) and re.fullmatch(r" ?[^\W_]\S*", spellings[i])
+        }
+        self._starts_word = torch.tensor([i in self._word_starts for i in ids])
 
-    def continuations(self, prompt: str, seed: int) -> list[str]:
+    def continuations(self, prompt: str, seed: int, draws: int) -> Generated:
         """Return a batch of sampled continuations, without the prompt or the speakers' names.
 
         If the prompt's lines begin with speakers ("Ana: ..."), they go on taking turns.
         """
-        generator = torch.Generator().manual_seed(seed)
+        # Each has its own stream, so that the text does not depend on the number of draws.
+        for_text, for_draws = (torch.Generator().manual_seed(s) for s in (seed, seed + 2**31))
         openings = self._openings(prompt)
         drafts = [_Draft(openings, self._line_ends) for _ in range(_CONTINUATIONS)]
         logits, cache = self._forward([self._opened(prompt)], None)
         cache.reorder_cache(torch.zeros(len(drafts), dtype=torch.long))  # one copy for each
         logits = logits.expand(len(drafts), -1)
         for left in reversed(range(_NEW_TOKENS)):
-            sampled = _sample(logits, generator)
-            tokens = [[draft.take(token)] for draft, token in zip(drafts, sampled, strict=True)]
+            best, tokens = _likeliest(logits)
+            sampled = _sample(best / _TEMPERATURE, tokens, 1, for_text)
+            # The targets keep the teacher's own temperature, and need no more precision than this.
+            of_words = best.half().float().masked_fill(~self._starts_word[tokens], -1e4)
+            drawn = _sample(of_words, tokens, draws, for_draws)
+            steps = (_Step(token, others) for [token], others in zip(sampled, drawn, strict=True))
+            following = [[draft.take(step)] for draft, step in zip(drafts, steps, strict=True)]
             if left:
-                logits, cache = self._forward(tokens, cache)
-        return [self._text(draft) for draft in drafts]
+                logits, cache = self._forward(following, cache)
+        lines = [
+            self._line(steps, is_whole=steps is not draft.lines[-1])
+            for draft in drafts
+            for steps in draft.lines
+        ]
+        text = "\n".join(line.text for line in lines if line.text)
+        return Generated(text, [entry for line in lines for entry in line.draws])
 
     def _openings(self, prompt: str) -> list[list[int]]:
         """Return the tokens that begin the next lines in turn: a line break, and any speaker."""
@@ -79,37 +115,56 @@ class Teacher:
         output = self._network(torch.tensor(tokens), use_cache=True, **{self._cache_name: cache})
         return output.logits[:, -1, : len(self._tokenizer)], output[self._cache_name]
 
-    def _text(self, draft: "_Draft") -> str:
-        *whole, last = (self._tokenizer.decode(line).strip() for line in draft.lines)
-        last = last.rpartition(" ")[0]  # its last word may be cut short
-        return "\n".join(line for line in (*whole, last) if line)
+    def _line(self, steps: list[_Step], *, is_whole: bool) -> Generated:
+        tokens = [step.token for step in steps]
+        text = self._tokenizer.decode(tokens).strip()
+        if not is_whole:
+            text = text.rpartition(" ")[0]  # its last word may be cut short
+        by_word = {}
+        for place, step in enumerate(steps):
+            if step.token in self._word_starts:
+                word = self._count_words(self._tokenizer.decode(tokens[:place]))
+                by_word[word] = " ".join(self._word_starts[t] for t in (step.token, *step.draws))
+        return Generated(text, [by_word.get(word, "") for word in range(self._count_words(text))])
+
+    def _count_words(self, text: str) -> int:
+        return sum(token != BREAK for token in tokenize(text, self._language))
 
 
 class _Draft:
     """One continuation. Where the teacher ends a line, it is given the next line's opening."""
 
     def __init__(self, openings: list[list[int]], line_ends: set[int]) -> None:
-        self.lines: list[list[int]] = [[]]
+        self.lines: list[list[_Step]] = [[]]
         self._openings, self._line_ends = cycle(openings[1:] + openings[:1]), line_ends
         self._forced: Iterator[int] = iter(())
 
-    def take(self, sampled: int) -> int:
+    def take(self, step: _Step) -> int:
         """Return the token that the teacher reads next."""
         if (forced := next(self._forced, None)) is not None:
             return forced
-        if sampled not in self._line_ends:
-            self.lines[-1].append(sampled)
-            return sampled
+        if step.token not in self._line_ends:
+            self.lines[-1].append(step)
+            return step.token
         self.lines.append([])
         self._forced = iter(next(self._openings))
-        return next(self._forced, sampled)  # some tokenisers drop line breaks
+        return next(self._forced, step.token)  # some tokenisers drop line breaks
 
 
-def _sample(logits: torch.Tensor, generator: torch.Generator) -> list[int]:
+def _likeliest(logits: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     best, tokens = logits.topk(min(_TOP_K, logits.shape[1]))
-    choices = torch.multinomial((best / _TEMPERATURE).softmax(1), 1, generator=generator)
-    sampled: list[int] = tokens.gather(1, choices).flatten().tolist()
-    return sampled
+    return best, tokens
+
+
+def _sample(
+    logits: torch.Tensor, tokens: torch.Tensor, count: int, generator: torch.Generator
+) -> list[list[int]]:
+    """Return so many independent draws from each row's tokens."""
+    choices = torch.multinomial(
+        logits.softmax(1), count, replacement=count > 1, generator=generator
+    )
+    drawn: list[list[int]] = tokens.gather(1, choices).tolist()
+    return drawn
 
 
 @torch.no_grad()

@@ -26,6 +26,11 @@ def test_the_shipped_model_is_small():
     assert SHIPPED.stat().st_size < 1_000_000
 
 
+def test_the_shipped_model_has_the_quick_presets_form():
+    fixed = read_public_start().settings
+    assert complete({}).flat(fixed) == fixed, "Rebuild it as fedpriv/models/NOTICE.md says."
+
+
 def test_it_knows_english_without_transformers_or_a_word_list(started, monkeypatch):
     for module in ("transformers", "wordfreq"):
         monkeypatch.setitem(sys.modules, module, None)

@@ -3,6 +3,7 @@
 import json
 import runpy
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -11,16 +12,23 @@ import torch
 import transformers
 
 import fedpriv
+from fedpriv.data.vocabulary import Vocabulary
 from fedpriv.nextword import teacher as teachers
 from fedpriv.nextword.teacher import Teacher
+from fedpriv.runs.public import generation
 from fedpriv.runs.public.prompts import BUILT_IN, read_prompts
 from fedpriv.runs.public.rounds import PublicRounds
 from fedpriv.runs.store import public_start
 from fedpriv.runs.store.folder import RunFolder
+from fedpriv.runs.store.generated import DRAWS, Batch, append_batch
+from fedpriv.runs.tasks.defaults import complete
+from fedpriv.runs.tasks.text.data import TextReader
+from fedpriv.runs.tasks.text.models import Lstm
 
 pytestmark = pytest.mark.usefixtures("blank_figures", "small_batches")
 
-WORDS = ["\n", "Ana:", "Ben:", "what", "is", "your", "name", "i", "want", "to", "go", "home"]
+WORDS = ["what", "is", "your", "name", "i", "want", "to", "go", "home", "don"]
+TOKENS = ["?", "\n", "Ana:", "Ben:", "'t", *(f"\u2581{word}" for word in WORDS)]
 CHAT = "Ana: what is your name\nBen: i want to go home"
 
 
@@ -32,11 +40,12 @@ def small_batches(monkeypatch):
 
 @pytest.fixture(scope="module")
 def llama(tmp_path_factory):
-    folder, ids = tmp_path_factory.mktemp("llama"), {w: i for i, w in enumerate(["?", *WORDS])}
+    folder, ids = tmp_path_factory.mktemp("llama"), {token: i for i, token in enumerate(TOKENS)}
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel(ids, "?"))
-    words.pre_tokenizer = tokenizers.pre_tokenizers.Split(
-        tokenizers.Regex(r"\n|\S+"), "removed", True
-    )
+    words.normalizer = tokenizers.normalizers.Replace(" ", "\u2581")
+    pieces = tokenizers.Regex("\n|\u2581?[^\n\u2581]+")
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Split(pieces, "isolated")
+    words.decoder = tokenizers.decoders.Metaspace()
     transformers.TokenizersBackend(tokenizer_object=words, eos_token="?").save_pretrained(folder)
     torch.manual_seed(0)
     sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
@@ -75,26 +84,56 @@ def test_the_model_learns_the_teachers_words(distil, cli):
 
 
 def test_speakers_take_turns_and_stay_out_of_the_text(llama, monkeypatch):
-    script = iter(["go", "home", "\n", "is", "i", "want", "?", "is", "to", "go", *["name"] * 6])
-    monkeypatch.setattr(teachers, "_sample", lambda *_: [["?", *WORDS].index(next(script))] * 8)
-    teacher, read = Teacher(llama, [CHAT]), []
+    teacher, read = Teacher(llama, [CHAT], "en"), []
+    said = ["go", "home", "\n", "is", "i", "want", "?", "is", "to", "go", "don", "'t", *["go"] * 4]
+    script = (TOKENS.index(f"\u2581{word}" if word in WORDS else word) for word in said)
+    likeliest = lambda _: (torch.zeros(8, 1), torch.full((8, 1), next(script)))  # noqa: E731
+    monkeypatch.setattr(teachers, "_likeliest", likeliest)
     forward = teacher._forward
     monkeypatch.setattr(teacher, "_forward", lambda t, c: read.extend(t[0]) or forward(t, c))
-    text = teacher.continuations(CHAT, seed=0)[0]
-    assert text == "go home\ni want\nto go name name name name name"
-    assert [WORDS[i - 1] for i in read if i in (2, 3)] == ["Ana:", "Ben:", "Ana:", "Ben:", "Ana:"]
+    text, draws = teacher.continuations(CHAT, seed=0, draws=1)
+    assert text == "\n".join(["go home\ni want\nto go don't go go go"] * 8)
+    assert draws[:7] == ["go go", "home home", "i i", "want want", "to to", "go go", "don don"]
+    assert [TOKENS[i] for i in read if ":" in TOKENS[i]] == ["Ana:", "Ben:", "Ana:", "Ben:", "Ana:"]
+
+
+def test_the_targets_are_the_drawn_tokens_completed_to_words(tmp_path):
+    def entry(own, *drawn):
+        return " ".join([own, *drawn * (DRAWS // len(drawn))])
+
+    folder, words = RunFolder(tmp_path), Vocabulary(["i", "don't", "go", "you", "stay"])
+    draws = [entry("I", "You"), entry("don", "go", "zebra"), "", entry("go", "don")]
+    for user, text, own in (("a", "I don't. Stay go", draws), ("b", "you go", [])):
+        append_batch(
+            folder.generated, Batch(generated_by="", user=user, words=1, text=text, draws=own)
+        )
+    users = TextReader(Lstm(complete({"unroll": 4})), words, lambda _: None).read_generated(folder)
+    passages = users.everyone().data
+    found = Counter(tuple(map(words.spell, targets[0].tolist())) for _, targets in passages)
+    assert found[("you", "go", None, None)] == DRAWS  # without draws, and padded
+    assert {targets[:3] for targets in found if targets[2]} == {
+        ("you", "go", "stay"),
+        ("you", None, "stay"),
+    }
+    assert {targets[3] for targets in found if targets[2]} == {"don't", None}  # or "don" by itself
+    assert len({inputs.tobytes() for inputs, _ in passages}) == 2
+
+
+def test_by_default_the_rounds_take_each_draw_once():
+    settings = complete({"teacher": "any", "teacher_words": 1600}, pretraining=True)
+    assert settings.public.public_rounds == 1600 * 16 // (8 * 320)
 
 
 def test_a_network_that_8_bits_would_spoil_is_left_as_it_is(llama, monkeypatch):
-    assert type(Teacher(llama, [CHAT])._network.lm_head) is not torch.nn.Linear
+    assert type(Teacher(llama, [CHAT], "en")._network.lm_head) is not torch.nn.Linear
     monkeypatch.setattr(teachers, "_MOST_DIVERGENCE", -1.0)
-    assert type(Teacher(llama, [CHAT])._network.lm_head) is torch.nn.Linear
+    assert type(Teacher(llama, [CHAT], "en")._network.lm_head) is torch.nn.Linear
 
 
 def test_a_crash_during_generation_resumes_to_the_same_model(distil, cli, crash, tmp_path):
     (prompts := tmp_path / "mine.txt").write_text("what is\ni want to\n")
     distil(teacher_prompts=prompts, out="whole")
-    assert crash(Teacher, "_text", 12, lambda: distil(teacher_prompts=prompts))
+    assert crash(generation, "append_batch", 2, lambda: distil(teacher_prompts=prompts))
     with Path("taught/generated.jsonl").open("a") as file:
         file.write('{"version": 1, "gen')
     prompts.unlink()

@@ -21,6 +21,7 @@ from fedpriv.runs.config.schedule import Phase
 from fedpriv.training.hooks.spec import CLIENT_OPTIMIZERS
 
 NAMED_VOCABULARIES = ("public", "private")  # anything else is a path
+_TEACHER_WORDS = 250_000
 _HOOK = Trait.HOOK | Trait.PATH
 
 
@@ -442,8 +443,13 @@ class TeacherSettings(Group):
         Trait.PATH,
     )
     teacher_words: Count | None = setting(
-        None, "About how many words the teacher generates. Default: 250,000.", le=10**8
+        None, f"About how many words it generates. Default: {_TEACHER_WORDS:,}.", le=5_000_000
     )
+
+    @property
+    def words(self) -> int:
+        """The number of words after which generation stops."""
+        return self.teacher_words or _TEACHER_WORDS
 
 
 class OutageSettings(Group):

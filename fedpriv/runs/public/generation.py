@@ -4,30 +4,31 @@ The text grows by a line of generated.jsonl for each batch. A batch depends only
 an interrupted run goes on to write the same text.
 """
 
-import json
 from pathlib import Path
-from typing import Any
 
-from fedpriv.data.tokens import BREAK, tokenize
-from fedpriv.durable import append_to_file, replace_file
+from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
 from fedpriv.runs.config.algorithm import hooks_of, server_optimizer_of
 from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.output.progress import Display
 from fedpriv.runs.public.prompts import BUILT_IN, read_prompts
-from fedpriv.runs.store.documents import to_json
 from fedpriv.runs.store.folder import RunFolder
+from fedpriv.runs.store.generated import (
+    DRAWS,
+    Batch,
+    append_batch,
+    drop_unfinished_batch,
+    read_batches,
+)
 from fedpriv.runs.tasks.text.corpus import listed_vocabulary
-
-_VERSION = 1  # of each line
-_DEFAULT_WORDS = 250_000
 
 
 def generate_text(settings: Settings, folder: RunFolder, display: Display) -> None:
     """Fill the folder's generated.jsonl up to the number of words that the settings ask for."""
-    name, wanted = str(settings.teacher.teacher), settings.teacher.teacher_words or _DEFAULT_WORDS
-    batches = stored_batches(folder)
-    words = sum(batch["words"] for batch in batches)
+    name, wanted = str(settings.teacher.teacher), settings.teacher.words
+    batches = read_batches(folder.generated)
+    drop_unfinished_batch(folder.generated)
+    words = sum(batch.words for batch in batches)
     if words >= wanted:
         return
     _check_training(settings)
@@ -35,44 +36,22 @@ def generate_text(settings: Settings, folder: RunFolder, display: Display) -> No
     display.stage("Loading the teacher")
     from fedpriv.nextword.teacher import Teacher
 
-    teacher = Teacher(name, prompts)
+    teacher = Teacher(name, prompts, settings.text.language)
     display.say(f"{name} writes {wanted:,} words, from {len(prompts):,} prompts")
-    if folder.generated.exists():  # without a line that a crash has cut short
-        replace_file(folder.generated, b"".join(map(_line, batches)))
     number, show = len(batches), display.advancing("Generated words", words, wanted)
     while words < wanted:
         prompt = number % len(prompts)
-        text = "\n".join(teacher.continuations(prompts[prompt], seed=number))
-        count = sum(token != BREAK for token in tokenize(text, settings.text.language))
-        if count == 0:
+        text, draws = teacher.continuations(prompts[prompt], seed=number, draws=DRAWS)
+        if not draws:
             raise InputError(
                 f"{name} wrote no word after prompt {prompt + 1:,}; give another `teacher`, or "
                 "other `teacher_prompts`."
             )
-        batch = {"version": _VERSION, "generated_by": name, "words": count, "text": text}
-        append_to_file(folder.generated, _line(batch | {"user": f"teacher's prompt {prompt + 1}"}))
-        number, words = number + 1, words + count
+        author = f"teacher's prompt {prompt + 1}"
+        batch = Batch(generated_by=name, user=author, words=len(draws), text=text, draws=draws)
+        append_batch(folder.generated, batch)
+        number, words = number + 1, words + batch.words
         show(min(words, wanted))
-
-
-def stored_batches(folder: RunFolder) -> list[dict[str, Any]]:
-    """Return the batches that were written whole."""
-    path = folder.generated
-    lines = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
-    try:
-        batches = [json.loads(line) for line in lines]
-        if all(batch["version"] == _VERSION and batch["words"] > 0 for batch in batches):
-            return batches
-    except (ValueError, KeyError, TypeError):
-        pass
-    raise InputError(
-        f"{path} is damaged, or from a later fedpriv. Restore it from a copy, or delete it to have "
-        "the teacher write it again."
-    )
-
-
-def _line(batch: dict[str, Any]) -> bytes:
-    return to_json(batch).encode() + b"\n"
 
 
 def _prompts(settings: Settings, folder: RunFolder) -> list[str]:

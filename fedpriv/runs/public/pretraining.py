@@ -18,10 +18,11 @@ from fedpriv.runs.engine.simulated import workers_for
 from fedpriv.runs.output.disclosures import public_notes
 from fedpriv.runs.output.progress import Display
 from fedpriv.runs.public.earlier_runs import check_earlier_runs
-from fedpriv.runs.public.generation import generate_text, stored_batches
+from fedpriv.runs.public.generation import generate_text
 from fedpriv.runs.public.rounds import PublicRounds
 from fedpriv.runs.store.first_state import starting_point
 from fedpriv.runs.store.folder import RunFolder
+from fedpriv.runs.store.generated import read_batches
 from fedpriv.runs.store.model_file import load_model
 from fedpriv.runs.store.public_ids import Keys, known_public, require_apart, store_keys
 from fedpriv.runs.store.run_store import FolderStore, RunStore, Status
@@ -118,10 +119,10 @@ def _complete(
     for step in run_rounds(run, rounds, model):
         display.round_done(step.state.round, None, step.scores)
     scores = rounds.evaluate(model)
-    batches = [] if run.folder is None else stored_batches(run.folder)
+    batches = [] if run.folder is None else read_batches(run.folder.generated)
     summary = {
         "teacher": run.settings.teacher.teacher,
-        "generated_words": sum(batch["words"] for batch in batches) if batches else None,
+        "generated_words": sum(batch.words for batch in batches) if batches else None,
         "public_users": rounds.users,
         "users_per_round": rounds.cohorts.size,
         "rounds": run.checkpoint.round,

@@ -45,6 +45,7 @@ def users_to_analyze(
         with suppress(InputError):  # a pretraining run may have left no user private
             private = reader.open(sources, [], pretraining=False).private_task()
     count = None if private is None else len(private.data)
+    users: PublicUsers
     if "data" in given:
         reading = {name: given[name] for name in given.keys() & ReadingSettings.names() - {"data"}}
         if not reading.keys() & _COLUMNS:

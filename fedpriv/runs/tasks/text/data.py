@@ -18,6 +18,7 @@ from fedpriv.nextword.sequences import UserSequences
 from fedpriv.nextword.task import NextWordTask, Score
 from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.store.folder import RunFolder
+from fedpriv.runs.store.generated import read_batches
 from fedpriv.runs.store.manifest import Manifest
 from fedpriv.runs.store.public_ids import Keys
 from fedpriv.runs.store.run_store import RunStore
@@ -26,7 +27,8 @@ from fedpriv.runs.tasks.public_users import PublicUsers
 from fedpriv.runs.tasks.revisions import at_revisions, pinned
 from fedpriv.runs.tasks.text.corpus import read_options, scored_users, training_users
 from fedpriv.runs.tasks.text.models import TextModel
-from fedpriv.runs.tasks.text.passages import public_passages, scorer
+from fedpriv.runs.tasks.text.passages import PublicPassages, public_passages, scorer
+from fedpriv.runs.tasks.text.soft_targets import with_soft_targets
 from fedpriv.training.per_user import HeldOutUsers
 from fedpriv.training.task import Task
 
@@ -60,7 +62,7 @@ class TextReader:
 
     def read_public(
         self, sources: Sequence[Any], options: ReadOptions, score: Score | None = None
-    ) -> PublicUsers:
+    ) -> PublicPassages:
         """Return all the text of these sources, which need no authors."""
         store = self.read(sources, replace(options, public=True))
         return public_passages(store, np.arange(len(store)), len(self.encoder), self.model, score)
@@ -68,7 +70,9 @@ class TextReader:
     def read_generated(self, folder: RunFolder) -> PublicUsers:
         """Return the text that a run's teacher wrote, with each prompt as an author."""
         options = ReadOptions(user_column="user", text_column="text")
-        return self.read_public([str(folder.generated)], options)
+        batches = read_batches(folder.generated)
+        plain = self.read_public([str(folder.generated)], options)
+        return with_soft_targets(plain, batches, self.encoder)
 
     def open(
         self, sources: Sequence[Any], public_sources: Sequence[str], *, pretraining: bool

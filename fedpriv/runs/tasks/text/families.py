@@ -1,5 +1,6 @@
 """The two next-word families, which share their data and their metrics."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
@@ -19,6 +20,7 @@ from fedpriv.runs.config.groups import (
 from fedpriv.runs.config.layers import overlay
 from fedpriv.runs.config.settings import HOOK_SETTINGS, Settings
 from fedpriv.runs.store.folder import RunFolder
+from fedpriv.runs.store.generated import DRAWS
 from fedpriv.runs.store.public_start import read_public_start
 from fedpriv.runs.store.run_store import RunStore
 from fedpriv.runs.tasks.family import (
@@ -175,6 +177,9 @@ class LstmFamily(NextWordFamily):
             settings = Settings.from_flat(overlay(values, given))
             trains_first = settings.public.trains_public_first(settings.public.names_public)
             values |= rates(settings, after_public or trains_first)
+        distils = "teacher" in given and given.get("algorithm") != "fedavg"
+        if distils and values["preset"] == "quick":
+            values |= _quick_distilling(given)
         if given.get("vocabulary", "public") not in NAMED_VOCABULARIES:
             del values["vocabulary_size"]  # a file is used whole
         if "weight_cap" in values and "tokens_per_user" in given:
@@ -230,6 +235,16 @@ class PretrainedFamily(NextWordFamily):
         if given.get("lora_rank") is None:
             values["server_lr"] = presets.WHOLE_MODEL_SERVER_LR
         return values
+
+
+def _quick_distilling(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the recipe for a teacher's text, with rounds enough to train on each draw once."""
+    values: dict[str, Any] = dict(presets.QUICK_DISTILLING)
+    if "public_patience" not in given:
+        settings = Settings.from_flat(overlay(values, given))
+        words_a_round = settings.public.public_users_per_round * settings.text.tokens_per_user
+        values["public_rounds"] = math.ceil(settings.teacher.words * DRAWS / words_a_round)
+    return values
 
 
 def _require_public_starts_form(settings: Settings) -> None:

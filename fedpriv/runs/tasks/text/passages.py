@@ -37,10 +37,15 @@ class PublicPassages(PublicUsers):
     def select(self, entries: Entries) -> Task:
         """Return the task on some passages, which are also scored on if nothing else is."""
         settings = self.model.settings
-        lengths = (settings.text.tokens_per_user, settings.architecture.unroll)
-        passages = Passages(self.store, self.authors[entries], self.starts[entries], *lengths)
+        passages = self.passages(
+            entries, settings.text.tokens_per_user, settings.architecture.unroll
+        )
         score = self.score or scorer(passages, settings.text)
         return self.model.task(passages, score, self.vocabulary)
+
+    def passages(self, entries: Entries, tokens: int, unroll: int) -> Passages:
+        """Return these entries' sequences."""
+        return Passages(self.store, self.authors[entries], self.starts[entries], tokens, unroll)
 
 
 def public_passages(
@@ -49,7 +54,7 @@ def public_passages(
     vocabulary: int,
     model: TextModel,
     score: Score | None,
-) -> PublicUsers:
+) -> PublicPassages:
     """Return all of these users' words, since nothing calls for a limit on a public user's."""
     if len(users) == 0:
         raise InputError("No user falls into the share `public_users`; raise it.")

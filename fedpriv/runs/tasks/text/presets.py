@@ -50,6 +50,22 @@ QUICK_AFTER_PUBLIC = {"own users": 0.003, "other": 0.007}
 # Correlated noise is large in each round and cancels over several, which suits momentum, not Adam.
 QUICK_CORRELATED = {"server_optimizer": "momentum", "server_lr": 4.0, "clip_norm": 0.25}
 
+# Learning from a teacher's text. Nothing is noised, so many small steps on plain gradients do best.
+QUICK_DISTILLING = {
+    "algorithm": "fedsgd",
+    "tokens_per_user": 320,
+    "public_users_per_round": 8,
+    "client_lr": 2.7,
+    "clip_norm": 0.0833,
+    "server_optimizer": "adam",
+    "public_server_lr": 0.02,
+    "server_lr_decay": 0.5,
+    "server_momentum": 0.6,
+    "held_out": 0.05,
+    "eval_tokens": 20_000,
+    "eval_every": 100,
+}
+
 # What beats a private table of word pairs on a thousand users. Most of the gain is the bigram
 # start's, whose codes need the wider embedding. Tuned as `QUICK` was.
 ACCURATE = {
