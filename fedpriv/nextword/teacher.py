@@ -51,7 +51,7 @@ class Teacher:
         if self._cache_name not in arguments:
             raise InputError(f"{name} keeps no attention cache; give a transformer as `teacher`.")
         self._require_room(name, prompts)
-        self._network = _quantized(self._network, torch.tensor([self._opened(prompts[0])]))
+        self._fast_network = self._quantized(self._opened(prompts[0]))
         ids = list(range(len(self._tokenizer)))
         spellings = self._tokenizer.batch_decode([[i] for i in ids])
         self._line_ends = {i for i in ids if "\n" in spellings[i]}
@@ -72,11 +72,12 @@ class Teacher:
         for_text, for_draws = (torch.Generator().manual_seed(s) for s in (seed, seed + 2**31))
         openings = self._openings(prompt)
         drafts = [_Draft(openings, self._line_ends) for _ in range(_CONTINUATIONS)]
-        logits, cache = self._forward([self._opened(prompt)], None)
+        # A text's first token has huge activations, which would leave the rest too few of 8 bits.
+        logits, cache = self._forward(self._network, [self._opened(prompt)], None)
         cache.reorder_cache(torch.zeros(len(drafts), dtype=torch.long))  # one copy for each
-        logits = logits.expand(len(drafts), -1)
+        logits = logits[:, -1:].expand(len(drafts), -1, -1)
         for left in reversed(range(_NEW_TOKENS)):
-            best, tokens = _likeliest(logits)
+            best, tokens = _likeliest(logits[:, -1])
             sampled = _sample(best / _TEMPERATURE, tokens, 1, for_text)
             # The targets keep the teacher's own temperature, and need no more precision than this.
             of_words = best.half().float().masked_fill(~self._starts_word[tokens], -1e4)
@@ -84,7 +85,7 @@ class Teacher:
             steps = (_Step(token, others) for [token], others in zip(sampled, drawn, strict=True))
             following = [[draft.take(step)] for draft, step in zip(drafts, steps, strict=True)]
             if left:
-                logits, cache = self._forward(following, cache)
+                logits, cache = self._forward(self._fast_network, following, cache)
         lines = [
             self._line(steps, is_whole=steps is not draft.lines[-1])
             for draft in drafts
@@ -111,9 +112,34 @@ class Teacher:
                 )
 
     @torch.no_grad()
-    def _forward(self, tokens: list[list[int]], cache: Any) -> tuple[torch.Tensor, Any]:
-        output = self._network(torch.tensor(tokens), use_cache=True, **{self._cache_name: cache})
-        return output.logits[:, -1, : len(self._tokenizer)], output[self._cache_name]
+    def _forward(
+        self, network: nn.Module, tokens: list[list[int]], cache: Any
+    ) -> tuple[torch.Tensor, Any]:
+        output = network(torch.tensor(tokens), use_cache=True, **{self._cache_name: cache})
+        return output.logits[..., : len(self._tokenizer)], output[self._cache_name]
+
+    def _quantized(self, probe: list[int]) -> Any:
+        """Return the network with 8-bit linear layers, which write nearly twice as fast.
+
+        It stays as it is if this PyTorch or this architecture has no such layers, or if they would
+        change its predictions on the second half of the probe too much.
+        """
+
+        def predictions(network: nn.Module) -> torch.Tensor:
+            half = (len(probe) + 1) // 2
+            cache = self._forward(self._network, [probe[:half]], None)[1]
+            return self._forward(network, [probe[half:]], cache)[0][0].log_softmax(1)
+
+        try:
+            with warnings.catch_warnings(action="ignore"):  # PyTorch is moving it to torchao
+                from torch.ao.quantization import per_channel_dynamic_qconfig, quantize_dynamic
+
+                small = quantize_dynamic(self._network, {nn.Linear: per_channel_dynamic_qconfig})
+            rounded, exact = predictions(small), predictions(self._network)
+        except (ImportError, RuntimeError, AttributeError, TypeError):
+            return self._network
+        divergence = nn.functional.kl_div(rounded, exact, reduction="batchmean", log_target=True)
+        return small if divergence < _MOST_DIVERGENCE else self._network
 
     def _line(self, steps: list[_Step], *, is_whole: bool) -> Generated:
         tokens = [step.token for step in steps]
@@ -165,23 +191,3 @@ def _sample(
     )
     drawn: list[list[int]] = tokens.gather(1, choices).tolist()
     return drawn
-
-
-@torch.no_grad()
-def _quantized(network: nn.Module, probe: torch.Tensor) -> nn.Module:
-    """Return the network with 8-bit linear layers, which write nearly twice as fast.
-
-    It stays as it is if this PyTorch or this architecture has no such layers, or if they would
-    change its predictions on the probe too much.
-    """
-    try:
-        with warnings.catch_warnings(action="ignore"):  # PyTorch is moving this to another package
-            from torch.ao.quantization import per_channel_dynamic_qconfig, quantize_dynamic
-
-            small: nn.Module = quantize_dynamic(network, {nn.Linear: per_channel_dynamic_qconfig})
-        rounded = small(probe).logits[0].log_softmax(1)
-    except (ImportError, RuntimeError, AttributeError, TypeError):
-        return network
-    exact = network(probe).logits[0].log_softmax(1)
-    divergence = nn.functional.kl_div(rounded, exact, reduction="batchmean", log_target=True)
-    return small if divergence < _MOST_DIVERGENCE else network

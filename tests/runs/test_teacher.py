@@ -78,7 +78,8 @@ def test_the_teacher_writes_until_there_are_enough_words_and_its_text_is_labelle
 
 
 def test_the_model_learns_the_teachers_words(distil, cli):
-    distil(rounds=30, server_lr=0.1)
+    facts = json.loads(distil(rounds=40, embedding_size=32)[1])
+    assert facts["perplexity"] < 30  # guessing among all of the words has 303
     suggestions = json.loads(cli("predict", "taught", "thank you", "--json")[1])["suggestions"]
     assert suggestions[0] in WORDS
 
@@ -90,7 +91,7 @@ def test_speakers_take_turns_and_stay_out_of_the_text(llama, monkeypatch):
     likeliest = lambda _: (torch.zeros(8, 1), torch.full((8, 1), next(script)))  # noqa: E731
     monkeypatch.setattr(teachers, "_likeliest", likeliest)
     forward = teacher._forward
-    monkeypatch.setattr(teacher, "_forward", lambda t, c: read.extend(t[0]) or forward(t, c))
+    monkeypatch.setattr(teacher, "_forward", lambda n, t, c: read.extend(t[0]) or forward(n, t, c))
     text, draws = teacher.continuations(CHAT, seed=0, draws=1)
     assert text == "\n".join(["go home\ni want\nto go don't go go go"] * 8)
     assert draws[:7] == ["go go", "home home", "i i", "want want", "to to", "go go", "don don"]
@@ -125,9 +126,9 @@ def test_by_default_the_rounds_take_each_draw_once():
 
 
 def test_a_network_that_8_bits_would_spoil_is_left_as_it_is(llama, monkeypatch):
-    assert type(Teacher(llama, [CHAT], "en")._network.lm_head) is not torch.nn.Linear
+    assert type(Teacher(llama, [CHAT], "en")._fast_network.lm_head) is not torch.nn.Linear
     monkeypatch.setattr(teachers, "_MOST_DIVERGENCE", -1.0)
-    assert type(Teacher(llama, [CHAT], "en")._network.lm_head) is torch.nn.Linear
+    assert type(Teacher(llama, [CHAT], "en")._fast_network.lm_head) is torch.nn.Linear
 
 
 def test_a_crash_during_generation_resumes_to_the_same_model(distil, cli, crash, tmp_path):

@@ -28,7 +28,7 @@ def read_prompts(path: Path, encoding: str | None = None) -> list[str]:
         raise InputError(f"{path} has over {_LONGEST_FILE:,} characters; give fewer prompts.")
     if re.search("[\0\udc80-\udcff]", text):
         raise InputError(f"{path} is not text, or is in another `encoding`. {remedy}")
-    text = "\n".join(line.strip() for line in text.splitlines()).strip()
+    text = "\n".join(" ".join(line.split()) for line in text.splitlines()).strip()
     if not text:
         raise InputError(f"{path} is empty. {remedy}")
     prompts = re.split(r"\n{2,}", text) if "\n\n" in text else text.split("\n")
