@@ -9,6 +9,7 @@ the commands that contain one of them, so that the tests do not repeat the other
 import inspect
 import json
 import os
+import runpy
 import sys
 import tempfile
 import zipfile
@@ -25,6 +26,9 @@ import fedpriv
 from fedpriv.cli.main import app
 from fedpriv.deploy.device_folder import DeviceFolder
 from fedpriv.runs.engine.private_rounds import PrivateRounds
+from fedpriv.runs.store import public_start
+from fedpriv.runs.store.folder import RunFolder
+from fedpriv.runs.tasks.text.families import LstmFamily
 
 PHRASES = ["what is your name", "i want to go home", "thank you very much", "how are you today"]
 MODEL = "--vocabulary=words.txt --embedding-size=4 --state-size=4 --seed=0 --workers=0 --quiet"
@@ -63,6 +67,8 @@ USES = {
     "statement images": ["epsilon", "caveats"],
     "statement sampled": ["epsilon", "delta"],
     "predict pretrained thank": ["suggestions"],
+    "pretrain --resume --workers=0 --out=taught": ["generated_words", "perplexity"],
+    "simulate --resume --workers=0 --out=started": SCORED,
     "report comparison": [],
     "compare --resume --workers=0 --out=comparison": [],
     "deploy status server": ["address", "devices"],
@@ -115,6 +121,30 @@ def _write_files():
     for line in FINISHED:
         _command(line)
     DeviceFolder(Path("device")).admit(TURN)
+    _write_distilled()
+
+
+def _write_distilled():
+    """Leave a pretraining on made-up teacher's text, and a run from a public start, untrained."""
+    text = "\n".join(PHRASES * 4)
+    draws = [" ".join([word, *[word, "you"] * 8]) for word in text.split()]
+    teacher = mock.Mock(**{"return_value.continuations.return_value": (text, draws)})
+    # A path in the start's metadata would not survive the move to another folder.
+    model, run = (f.replace("--vocabulary=words.txt", "--vocabulary-size=99") for f in (MODEL, RUN))
+    distil = f"pretrain {model} --teacher=made-up --teacher-words=200 --tokens-per-user=20"
+    stop = {"side_effect": KeyboardInterrupt}
+    with mock.patch("fedpriv.nextword.teacher.Teacher", teacher):
+        _command(f"{distil} --out=packed")
+        with mock.patch.object(LstmFamily, "open_data", **stop), suppress(click.Abort):
+            _command(f"{distil} --out=taught")
+    pack = runpy.run_path(Path(__file__).parents[2] / "experiments/pack_public_start.py")["pack"]
+    (start := Path("packed/start.safetensors")).write_bytes(pack(RunFolder("packed")))
+    with (
+        mock.patch.object(public_start, "SHIPPED", start),
+        mock.patch.object(LstmFamily, "open_data", **stop),
+        suppress(click.Abort),
+    ):
+        _command(f"simulate {run} --noise-multiplier=1 --public-start --out=started")
 
 
 def _pack(folder, archive):
