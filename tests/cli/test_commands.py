@@ -31,6 +31,7 @@ def test_an_infinite_epsilon_is_null_in_json(cli):
         "delta": 1e-9,
         "accountant": "rdp",
         "mechanism": "poisson",
+        "bands": None,
         "min_separation": None,
         "max_participations": None,
         "private": False,

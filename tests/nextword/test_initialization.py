@@ -70,9 +70,11 @@ def test_a_new_model_with_banded_noise_gets_the_accurate_preset(given, preset):
         ({"noise_multiplier": 0}, 1.44),
         ({"epsilon": 2, "public_start": True}, 0.14),
         ({"epsilon": 2, "public_users": 0.1}, 0.14),
+        ({"preset": "quick", "mechanism": "ftrl"}, 4),
+        ({"preset": "quick", "mechanism": "ftrl", "public_start": True}, 0.7),
     ],
 )
-def test_its_server_slows_down_for_a_small_budget_and_after_public_data(given, rate):
+def test_the_server_slows_down_for_a_small_budget_and_after_public_data(given, rate):
     assert complete({"preset": "accurate", **given}).training.server_lr == rate
 
 

@@ -262,11 +262,12 @@ def _quick_rates(settings: Settings, after_public: bool) -> dict[str, Any]:
     """Return the quick preset's learning rates and clip norm, which depend on the kind of run."""
     algorithm, privacy, public = settings.training.algorithm, settings.privacy, settings.public
     values = dict(presets.QUICK_TUNED[algorithm, True])
+    can_be_spoilt = after_public and 0 not in (privacy.noise_multiplier, privacy.noise_std)
     if mechanism_named(privacy.mechanism).correlated_noise:
-        return values | presets.QUICK_CORRELATED
+        values |= presets.QUICK_CORRELATED
+        return values | presets.QUICK_CORRELATED_AFTER_PUBLIC if can_be_spoilt else values
     values["public_server_lr"] = presets.QUICK_TUNED[algorithm, False]["server_lr"]
-    has_noise = 0 not in (privacy.noise_multiplier, privacy.noise_std)
-    if has_noise and after_public:
+    if can_be_spoilt:
         source = "own users" if public.public_users else "other"
         values["server_lr"] = presets.QUICK_AFTER_PUBLIC[source]
     return values

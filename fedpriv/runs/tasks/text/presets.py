@@ -49,6 +49,7 @@ QUICK_TUNED: dict[tuple[str, bool], dict[str, Any]] = {
 QUICK_AFTER_PUBLIC = {"own users": 0.003, "other": 0.007}
 # Correlated noise is large in each round and cancels over several, which suits momentum, not Adam.
 QUICK_CORRELATED = {"server_optimizer": "momentum", "server_lr": 4.0, "clip_norm": 0.25}
+QUICK_CORRELATED_AFTER_PUBLIC = {"server_lr": 0.7, "public_server_lr": 4.0}
 
 # Learning from a teacher's text. Nothing is noised, so many small steps on plain gradients do best.
 QUICK_DISTILLING = {
