@@ -199,7 +199,7 @@ class Wide(nn.Linear):
     [
         ({}, 300_000),
         ({"server_optimizer": "adam"}, 1_000_000),
-        ({"mechanism": "ftrl"}, 2_000_000),  # which is enough for all but its secrets
+        ({"mechanism": "ftrl"}, 1_500_000),  # which is enough for all but its secrets
         ({"mechanism": "banded", "bands": 2}, 1_500_000),
     ],
 )
