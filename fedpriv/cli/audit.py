@@ -31,6 +31,7 @@ _CHECKS = {
     "shift": ("One user's shift", "one user moves the model too far"),
     "clipping": ("  in the clipped sum", "updates are clipped too weakly"),
     "sampling": ("Sampling rate", "users are sampled too often"),
+    "separation": ("Rounds between turns", "a user's turns are too close together"),
 }
 _FAULTS = {name: meaning for name, (_, meaning) in _CHECKS.items()} | {
     "attack": "the attack found more than the claim allows",

@@ -280,14 +280,26 @@ def test_the_smallest_fault_is_caught_and_a_third_of_it_is_not(task, monkeypatch
             assert audit(PRIVATE | {"seed": 1}, task)["verdict"] == verdict
 
 
-def test_a_refuted_audit_names_the_fault_and_fails(cli, flags, monkeypatch, tmp_path):
+@pytest.fixture
+def task_file(tmp_path):
     (tmp_path / "audited.py").write_text(
         "import torch, fedpriv\n"
         "data = list(torch.ones(20, 4, 500))\n"
         "task = fedpriv.Task(lambda: torch.nn.Linear(500, 1), data, lambda net, x: net(x).mean())"
     )
+    return "audited.py:task"
+
+
+@pytest.mark.parametrize("more", [{"mechanism": "banded", "bands": 2}, {"mechanism": "ftrl"}])
+def test_the_command_shows_the_checks_of_every_mechanism(cli, flags, task_file, more):
+    status, out, _ = cli("audit", *flags(PRIVATE | more | {"task": task_file, "out": "audit"}))
+    assert status == 0
+    assert "Rounds between turns 1 1.000" in " ".join(out.split())
+
+
+def test_a_refuted_audit_names_the_fault_and_fails(cli, flags, monkeypatch, tmp_path, task_file):
     noise_times(0.8)(monkeypatch)
-    status, out, _ = cli("audit", *flags(PRIVATE | {"task": "audited.py:task", "out": "audit"}))
+    status, out, _ = cli("audit", *flags(PRIVATE | {"task": task_file, "out": "audit"}))
     noise = json.loads((tmp_path / "audit/audit.json").read_text())["checks"]["noise"]
     assert (status, "REFUTED: there is too little noise" in out) == (1, True)
     row = f"Noise 1 {noise['measured']:.3f} {noise['smallest_fault']:.3f} FAILED"
