@@ -280,14 +280,16 @@ def test_the_smallest_fault_is_caught_and_a_third_of_it_is_not(task, monkeypatch
             assert audit(PRIVATE | {"seed": 1}, task)["verdict"] == verdict
 
 
-@pytest.fixture
-def task_file(tmp_path):
-    (tmp_path / "audited.py").write_text(
+@pytest.fixture(scope="session")
+def task_file(tmp_path_factory):
+    """One file for all tests, since a process imports only one module of a name."""
+    path = tmp_path_factory.mktemp("audit") / "audited.py"
+    path.write_text(
         "import torch, fedpriv\n"
         "data = list(torch.ones(20, 4, 500))\n"
         "task = fedpriv.Task(lambda: torch.nn.Linear(500, 1), data, lambda net, x: net(x).mean())"
     )
-    return "audited.py:task"
+    return f"{path}:task"
 
 
 @pytest.mark.parametrize("more", [{"mechanism": "banded", "bands": 2}, {"mechanism": "ftrl"}])
