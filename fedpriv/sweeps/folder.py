@@ -6,22 +6,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
-from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
-from fedpriv.reports.figures import render
-from fedpriv.reports.page import Report, html_page
-from fedpriv.reports.panels import Charts
+from fedpriv.reports.files import PAGE_FILE, write_report_files
+from fedpriv.reports.page import Report
 from fedpriv.reports.results import Table
 from fedpriv.reports.runs import StoredRun
 from fedpriv.reports.series import Series
-from fedpriv.reports.tables import curves_csv, word_pairs_csv
 from fedpriv.reports.word_pairs import StoredWordPairs, WordPairSeries
 from fedpriv.runs.store.documents import read_document, write_document
 from fedpriv.runs.store.folder import RunFolder
 from fedpriv.sweeps import INDEX_FILE
 from fedpriv.sweeps.plan import ComparisonPlan
-
-_IMAGE_FORMATS = ("png", "svg", "pdf")
 
 
 @dataclass(frozen=True)
@@ -63,7 +58,7 @@ class SweepFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path)
         self.index = self.path / INDEX_FILE
-        self.page = self.path / "report.html"
+        self.page = self.path / PAGE_FILE
 
     def run_folder(self, kind: str, number: int, label: str) -> RunFolder:
         """Return the folder of a run or a trial. Its number alone identifies it."""
@@ -101,19 +96,7 @@ class SweepFolder:
 
     def write_results(self, plan: ComparisonPlan, report: Report) -> None:
         """Write the table, the figures and the page."""
-        replace_file(self.path / "curves.csv", curves_csv(report.series))
-        if report.word_pairs:
-            replace_file(self.path / "word-pairs.csv", word_pairs_csv(report.word_pairs))
-        charts = Charts(report.series, report.word_pairs)
-        panels = charts.panels()
-        figures = {f"figures/{panel.name}": [panel] for panel in panels}
-        if panels:
-            (self.path / "figures").mkdir(exist_ok=True)
-            figures["curves"] = charts.main_panels()
-        for name, shown in figures.items():
-            for kind, image in render(charts, shown, _IMAGE_FORMATS).items():
-                replace_file(self.path / f"{name}.{kind}", image)
-        replace_file(self.page, html_page(report))
+        write_report_files(self.path, report)
         series = [self._stored_series(one) for one in report.series]
         word_pairs = [self._stored_word_pairs(one) for one in report.word_pairs]
         self.write_plan(plan, _Results(series, list(report.notes), report.tuning, word_pairs))

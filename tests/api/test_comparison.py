@@ -6,7 +6,6 @@ import pytest
 
 import fedpriv
 from fedpriv.runs.output import per_user_plot, plot
-from fedpriv.sweeps import folder
 
 QUICK = {"rounds": 2, "users_per_round": 10, "accountant": "rdp", "workers": 0, "quiet": True}
 ONCE = {"noise_multiplier": 1, "seeds": 1, "baseline": False}
@@ -16,7 +15,7 @@ ONCE = {"noise_multiplier": 1, "seeds": 1, "baseline": False}
 def _no_image_files(monkeypatch):
     monkeypatch.setattr(plot, "plot_run", lambda *_: b"")
     monkeypatch.setattr(per_user_plot, "plot_per_user", lambda *_: b"")
-    monkeypatch.setattr(folder, "render", lambda *_: {})
+    monkeypatch.setattr("fedpriv.reports.files.render", lambda *_: {})
     monkeypatch.setattr("fedpriv.reports.page.render", lambda *_: {"svg": b""})
 
 

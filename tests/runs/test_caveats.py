@@ -10,7 +10,6 @@ import pytest
 
 import fedpriv
 from fedpriv.errors import InputWarning
-from fedpriv.sweeps import folder
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::fedpriv.errors.InputWarning"),
@@ -21,7 +20,7 @@ SHARED = {"ledger": "shared.jsonl", "ledger_cap": 50, "delta": 1e-3, "users": 50
 
 @pytest.fixture(autouse=True)
 def _no_figures(monkeypatch):
-    monkeypatch.setattr(folder, "render", lambda *_: {})
+    monkeypatch.setattr("fedpriv.reports.files.render", lambda *_: {})
     monkeypatch.setattr("fedpriv.reports.page.render", lambda *_: {"svg": b""})
 
 

@@ -8,14 +8,13 @@ import pytest
 
 import fedpriv
 from fedpriv.errors import InputWarning
-from fedpriv.sweeps import folder
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
 
 
 @pytest.fixture(autouse=True)
 def _no_figures(monkeypatch):
-    monkeypatch.setattr(folder, "render", lambda *_: {})
+    monkeypatch.setattr("fedpriv.reports.files.render", lambda *_: {})
     monkeypatch.setattr("fedpriv.reports.page.render", lambda *_: {"svg": b""})
 
 

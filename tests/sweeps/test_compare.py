@@ -19,7 +19,7 @@ def _no_plot_for_each_run(monkeypatch):
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr(folder, "render", lambda *_: {})
+    monkeypatch.setattr("fedpriv.reports.files.render", lambda *_: {})
     monkeypatch.setattr("fedpriv.reports.page.render", lambda *_: {"svg": b""})
 
 

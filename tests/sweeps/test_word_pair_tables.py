@@ -19,7 +19,7 @@ COMPATIBILITY = Path(__file__).parents[1] / "compatibility"
 
 @pytest.fixture
 def settings(tiny, tmp_path, monkeypatch):
-    monkeypatch.setattr("fedpriv.sweeps.folder.render", lambda *_: {})
+    monkeypatch.setattr("fedpriv.reports.files.render", lambda *_: {})
     monkeypatch.setattr("fedpriv.reports.page.render", lambda *_: {"svg": b""})
     values = {name: value for name, value in tiny.items() if name != "noise_multiplier"}
     # With everyone in the one round, no accountant has any work to do.

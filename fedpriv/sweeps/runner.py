@@ -1,0 +1,65 @@
+"""Making or continuing one run of a comparison, on the workers that all of them share."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+
+from fedpriv.federation.workers.launch import Workers
+from fedpriv.reports.runs import StoredRun
+from fedpriv.runs.config.settings import PATH_SETTINGS
+from fedpriv.runs.engine.runtime import Runtime
+from fedpriv.runs.opening import open_run
+from fedpriv.runs.output.progress import Display, format_scores
+from fedpriv.runs.simulation import inputs_for
+from fedpriv.runs.store.folder import RunFolder
+from fedpriv.runs.store.run_store import RunStore
+from fedpriv.runs.tasks.family import Inputs
+from fedpriv.runs.train import train
+from fedpriv.sweeps.plan import Values
+
+
+@dataclass(frozen=True, kw_only=True)
+class Runner:
+    """What the runs and the tuning trials of a comparison have in common."""
+
+    transient: Values  # the settings that are not stored, such as the number of workers
+    inputs: Inputs
+    has_task_object: bool
+    workers: Workers
+    display: Display
+
+    def open(self, given: Values) -> AbstractContextManager[RunStore]:
+        """Open the run that these settings describe."""
+        return open_run(given, own_task=self.has_task_object)
+
+    def inputs_of(self, run: RunStore) -> Inputs:
+        """Return the objects that a run trains with."""
+        return inputs_for(run.settings, self.inputs)
+
+    def run(
+        self,
+        folder: RunFolder,
+        given: Values,
+        heading: str,
+        label: str,
+        runtime: Runtime | None = None,
+    ) -> StoredRun:
+        """Return a finished run, making or continuing it if need be."""
+        earlier = folder.summary.exists()
+        if not earlier:
+            self.display.heading = heading
+            where = {"out": str(folder.path), "resume": folder.path.exists()}
+            with self.open(given | self.transient | where) as run:
+                train(run, self.inputs_of(run), runtime, self.display, self.workers)
+        else:
+            self._reopen(folder, given)
+        stored = StoredRun.read(folder)
+        outcome = "finished earlier" if earlier else format_scores(stored.scores, most=1)
+        self.display.announce(f"{heading}  {label}: {stored.guarantee}  {outcome}".rstrip())
+        return stored
+
+    def _reopen(self, folder: RunFolder, given: Values) -> None:
+        """Check that a finished run's shared ledger still has it, and note any new paths."""
+        paths = {name: given[name] for name in PATH_SETTINGS if name in given}
+        with self.open(paths | {"out": str(folder.path), "resume": True}) as run:
+            len(run.ledger)  # opening it makes the check
+            run.keep_new_paths()
