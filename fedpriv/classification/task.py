@@ -89,8 +89,10 @@ class ClassificationTask(Task):
         training: Any = users
         super().__init__(model, training, objective.loss, evaluate)
         self.users = users
-        scored: Any = test_users
-        self.held_out = HeldOutUsers(scored, objective.count_correct) if scored else None
+        if test_users:
+            scored: Any = test_users
+            keys = list(map(test_users.key, range(len(test_users))))
+            self.held_out = HeldOutUsers(scored, objective.count_correct, keys)
 
     def user_size(self, user: int) -> int:
         """Return the user's number of images or characters."""

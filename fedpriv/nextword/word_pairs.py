@@ -50,9 +50,14 @@ class WordPairTable:
 
     def top1(self, test_set: Pair) -> float:
         """Return the share of the targets that it suggests. As for a model, unknown ones count."""
-        inputs, targets = test_set
+        right, total = self.count_top1(test_set)
+        return right / total
+
+    def count_top1(self, sequences: Pair) -> tuple[int, int]:
+        """Return how many of the targets it suggests, and how many there are."""
+        inputs, targets = sequences
         suggested = self.following[_within(inputs, len(self.following))]
-        return int((suggested == targets).sum()) / int((targets != PADDING).sum())
+        return int((suggested == targets).sum()), int((targets != PADDING).sum())
 
 
 def _cells(inputs: NDArray[Any], targets: NDArray[Any], words: int) -> NDArray[np.intp]:

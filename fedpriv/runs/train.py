@@ -60,7 +60,7 @@ def train(
             _try_evaluation(setup)
             scores = _private_rounds(setup, state, display)
         display.stage("Scoring each user")
-        per_user = measure_users(setup.task, setup.model, run.settings)
+        per_user = measure_users(setup.task, setup.model, run.settings, run.folder)
         if personalized := personalized_scores(per_user):
             run.save_late_scores(personalized)
     setup.secrets.delete()

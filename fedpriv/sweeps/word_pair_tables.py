@@ -23,6 +23,7 @@ from fedpriv.reports.word_pairs import (
     WordPairSeries,
     word_pair_label,
 )
+from fedpriv.runs.output.held_out_counts import HeldOutCounts
 from fedpriv.runs.output.progress import Display, format_scores
 from fedpriv.runs.simulation import inputs_for
 from fedpriv.runs.store.documents import write_document
@@ -115,6 +116,9 @@ class WordPairTables:
             words=data.words,
             top1=table.top1(data.test_set),
         )
+        held_out = data.held_out
+        if counts := HeldOutCounts.of(map(table.count_top1, held_out.users), held_out.keys):
+            counts.write(path)
         write_document(path / SCORES_FILE, scores)
 
 

@@ -22,6 +22,7 @@ class HeldOutUsers:
 
     users: Sequence[Any]  # each in the form of a training user's data
     count_correct: Callable[[Any, Any], Count]  # of (model, batch)
+    keys: Sequence[int] = ()  # the hashes of their ids
 
     def count(self, model: nn.Module, data: Any) -> Count:
         """Return how many of the model's predictions on some data are right, and of how many."""

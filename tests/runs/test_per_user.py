@@ -6,6 +6,7 @@ from torch import nn
 
 import fedpriv
 from fedpriv.runs.config.settings import Settings
+from fedpriv.runs.output.held_out_counts import HeldOutCounts
 from fedpriv.runs.output.per_user import measure_users
 from fedpriv.training.per_user import HeldOutUsers
 
@@ -34,6 +35,15 @@ def test_percentiles_count_each_user_once_whatever_their_size():
     assert found["accuracy"] == 2 / 203
 
 
+def test_counts_tell_other_users_from_other_results():
+    def test_set(counts, keys):
+        return HeldOutCounts.of(counts, keys).test_set
+
+    assert test_set([(1, 4), (2, 5)], [7, 8]) == test_set([(0, 4), (5, 5)], [7, 8])
+    assert test_set([(1, 4), (2, 5)], [7, 8]) != test_set([(1, 4), (2, 5)], [7, 9])
+    assert test_set([(1, 4), (2, 5)], [7, 8]) != test_set([(1, 4), (2, 6)], [7, 8])
+
+
 def test_each_user_personalises_a_copy_of_their_own_without_clipping_or_transform():
     task, model = task_with_labels([1] * 6, [0] * 2, [1] * 4, [0]), constant_guess()
     given = {"personalize_epochs": 2, "personalize_lr": 5, "clip_norm": 1e-3}
@@ -58,6 +68,9 @@ def test_a_text_run_reports_its_users_and_personalising_costs_nothing(cli, tiny,
     assert summary["per_user"]["accuracy"] == pytest.approx(summary["top1"])
     assert (summary["epsilon"], summary["top1"]) == (plain.epsilon, plain.metrics["top1"])
     assert (tmp_path / "run/per_user.png").read_bytes().startswith(b"\x89PNG")
+    counts = HeldOutCounts.read(tmp_path / "run")
+    assert sum(counts.right) / sum(counts.total) == pytest.approx(summary["top1"])
+    assert len(counts.total) == summary["per_user"]["users"]
     cli("report", "run")
     page = (tmp_path / "run/report.html").read_text()
     assert f"{summary['metrics']['after_personalizing']:.2%}" in page

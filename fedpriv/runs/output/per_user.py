@@ -11,6 +11,8 @@ from torch import nn
 from fedpriv.labelled_lines import Row
 from fedpriv.runs.config.algorithm import hooks_of, recipe_of
 from fedpriv.runs.config.settings import Settings
+from fedpriv.runs.output.held_out_counts import HeldOutCounts
+from fedpriv.runs.store.folder import RunFolder
 from fedpriv.runs.tasks.registry import PERSONALIZATION
 from fedpriv.training.evaluation import evaluate_on
 from fedpriv.training.per_user import Count, HeldOutUsers
@@ -20,11 +22,19 @@ from fedpriv.training.task import Task
 _RATE_SHARE = 0.3  # no clip reins these steps in, so the rounds' own rate overshoots
 
 
-def measure_users(task: Task, model: nn.Module, settings: Settings) -> dict[str, Any] | None:
-    """Return the summary's `per_user`, or None if the task has no held-out users."""
+def measure_users(
+    task: Task, model: nn.Module, settings: Settings, folder: RunFolder | None = None
+) -> dict[str, Any] | None:
+    """Return the summary's `per_user`, or None if the task has no held-out users.
+
+    Each user's counts are stored in the `folder`.
+    """
     if (held_out := task.held_out) is None:
         return None
-    per_user = evaluate_on(settings.running.device, partial(_spread_of, held_out), model)
+    counts = evaluate_on(settings.running.device, partial(_counts_of, held_out), model)
+    if folder is not None and (scored := HeldOutCounts.of(counts, held_out.keys)):
+        scored.write(folder.path)
+    per_user = _spread(counts)
     epochs, training = settings.holdout.personalize_epochs, settings.training
     if per_user is None or not epochs:
         return per_user
@@ -61,8 +71,8 @@ def _describe(spread: Mapping[str, Any]) -> str:
     return "median {median:.1%}, 10th to 90th percentile {p10:.1%} to {p90:.1%}".format(**spread)
 
 
-def _spread_of(held_out: HeldOutUsers, model: nn.Module) -> dict[str, Any] | None:
-    return _spread(held_out.count(model, data) for data in held_out.users)
+def _counts_of(held_out: HeldOutUsers, model: nn.Module) -> list[Count]:
+    return [held_out.count(model, data) for data in held_out.users]
 
 
 def _spread(counts: Iterable[Count]) -> dict[str, Any] | None:

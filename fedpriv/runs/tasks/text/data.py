@@ -176,9 +176,15 @@ def private_text_task(store: TokenStore, vocabulary: int, model: TextModel) -> N
     lengths = (settings.text.tokens_per_user, settings.architecture.unroll)
     users = UserSequences(store, training_users(store, settings), *lengths)
     task = model.task(users, held_out_scorer(store, settings), vocabulary)
-    scored = first_users(scored_sequences(store, settings), settings.text.eval_tokens)
-    task.held_out = HeldOutUsers(scored, count_top1)
+    task.held_out = held_out_users(store, settings)
     return task
+
+
+def held_out_users(store: TokenStore, settings: Settings) -> HeldOutUsers:
+    """Return the users of `held_out_scorer`'s test set, one by one."""
+    sequences = scored_sequences(store, settings)
+    scored = first_users(sequences, settings.text.eval_tokens)
+    return HeldOutUsers(scored, count_top1, list(map(sequences.key, range(len(scored)))))
 
 
 def held_out_scorer(store: TokenStore, settings: Settings) -> Score | None:

@@ -15,7 +15,8 @@ from fedpriv.runs.store.folder import RunFolder
 from fedpriv.runs.tasks.family import OnRows
 from fedpriv.runs.tasks.revisions import at_revisions
 from fedpriv.runs.tasks.text.corpus import read_options, training_users
-from fedpriv.runs.tasks.text.data import scored_sequences
+from fedpriv.runs.tasks.text.data import held_out_users, scored_sequences
+from fedpriv.training.per_user import HeldOutUsers
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +25,7 @@ class WordPairData:
 
     users: UserSequences
     test_set: Pair
+    held_out: HeldOutUsers  # the test set again, user by user
     words: int  # how many of the vocabulary's first words the table covers
 
     @classmethod
@@ -47,6 +49,7 @@ class WordPairData:
         return cls(
             users=UserSequences(store, users, TOKENS_PER_USER, settings.architecture.unroll),
             test_set=test_set,
+            held_out=held_out_users(store, settings),
             words=min(len(vocabulary.words), MOST_WORDS),
         )
 
