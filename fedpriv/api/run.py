@@ -16,6 +16,7 @@ from fedpriv.reports.series import Series
 from fedpriv.reports.statement import Statement, make_statement
 from fedpriv.runs.output.export import export_model
 from fedpriv.runs.store.folder import RunFolder
+from fedpriv.runs.store.identity import read_identity
 from fedpriv.runs.tasks.family import StoredModel
 from fedpriv.runs.tasks.own_task import trained_model
 from fedpriv.runs.tasks.registry import family_of
@@ -138,6 +139,7 @@ def stored_run(stored: StoredRun, task: "Task | str | None", *, is_temporary: bo
         raise InputError(f"{stored.folder.path} trained {stored.family.title}; leave out `task`.")
     out = None if is_temporary else stored.folder.path
     summary = stored.summary | {
+        **read_identity(stored.folder, stored.manifest).facts(),
         "algorithm": stored.settings.training.algorithm,
         "users": stored.constants.users,
         "users_per_round": stored.constants.users_per_round,

@@ -4,7 +4,6 @@ import hashlib
 import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import asdict, dataclass
-from importlib.metadata import version
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -32,6 +31,7 @@ from fedpriv.reports.runs import StoredRun
 from fedpriv.reports.statement_text import NEIGHBOURS, statement_sections, statement_text
 from fedpriv.runs.output.disclosures import run_caveats
 from fedpriv.runs.store.scope import scoped_charges
+from fedpriv.versions import package_version
 
 _OTHER_DELTAS = (1e-3, 1e-5, 1e-7, 1e-9)
 _OTHER_RELEASES = {"vocabulary": "set-union", "word_pairs": "gaussian", "basis": "none"}
@@ -119,7 +119,7 @@ def statement_fields(
     if not charges and own is None:
         summary = "Nothing has been charged to this ledger, so it vouches for no trained model."
     return {
-        "version": version("fedpriv"),
+        "version": package_version(),
         "summary": summary,
         "private": gives_privacy(spent.epsilon, caveats),
         **vars(spent),

@@ -16,6 +16,13 @@ OWN = {"rounds": 3, "users_per_round": 10, "noise_multiplier": 1, "accountant": 
 CALLS = itertools.count(1)
 
 
+IDENTITY = ("run_id", "model_sha256")
+
+
+def anonymous(summary):
+    return {key: value for key, value in summary.items() if key not in IDENTITY}
+
+
 def weights(run):
     return torch.cat([parameter.detach().flatten() for parameter in run.model.parameters()])
 
@@ -89,7 +96,7 @@ def test_with_declared_constants_one_user_changes_neither_divisor_nor_noise(regr
     settings |= {"rounds": 1, "seed": 0, "batch_size": 500}
     without = fedpriv.simulate(regression(data=data), **settings)
     with_giant = fedpriv.simulate(regression(data={"giant": giant} | data), **settings)
-    assert without.summary == with_giant.summary
+    assert anonymous(without.summary) == anonymous(with_giant.summary)
     assert 0.049 < (weights(with_giant) - weights(without)).norm() <= 1 / 20
     assert not any("assumed public" in note for note in without.summary["notes"])
 
@@ -119,9 +126,11 @@ def test_held_out_users_never_touch_the_model(tiny, corpus, tmp_path):
 
 def test_no_file_or_line_of_output_depends_on_the_cohorts(regression, tmp_path, capfd):
     def visible(name, data):
-        fedpriv.simulate(regression(data=data), **OWN, out=tmp_path / name)
+        run = fedpriv.simulate(regression(data=data), **OWN, out=tmp_path / name)
         files = {path.name: path for path in (tmp_path / name).iterdir()}
         texts = [files[n].read_text() for n in ("metrics.jsonl", "summary.json", "config.toml")]
+        for key in IDENTITY:
+            texts = [text.replace(run.summary[key], "") for text in texts]
         releases = [charge.release for charge in fedpriv.Ledger(files["ledger.jsonl"])]
         return sorted(files), [t.replace(name, "") for t in texts], releases, capfd.readouterr()
 
@@ -165,7 +174,7 @@ def test_a_factory_that_returns_one_object_passes_nothing_to_the_next_run(regres
 def test_a_runs_configuration_repeats_it_with_the_same_disclosures(regression, tmp_path):
     first = fedpriv.simulate(regression(), **OWN, out=tmp_path)
     again = fedpriv.simulate(regression(), config=tmp_path / "config.toml", workers=0)
-    assert again.summary == first.summary | {"out": None}
+    assert anonymous(again.summary) == anonymous(first.summary) | {"out": None}
 
 
 def test_the_saved_model_loads_into_the_users_class(regression, tmp_path):

@@ -49,7 +49,9 @@ def closing_summary(run: Run) -> str:
         folder = RunFolder(run.out)
         rows += family_of(folder.read_manifest()).closing_rows(facts, folder)
     rows += per_user_rows(facts.get("per_user"))
+    rows.append(("Run", f"{facts['run_id']}, fedpriv {facts['version'] or 'of unknown version'}"))
     if run.out is not None:
+        rows.append(("SHA-256", f"{facts['model_sha256']} (model.safetensors)"))
         rows += [("Saved in", str(run.out)), ("Plot", str(RunFolder(run.out).plot))]
     return format_result(rows, facts["notes"])
 

@@ -59,6 +59,7 @@ def finish(
     if privacy.ledger is not None:
         shared = Total.of(Ledger(privacy.ledger), spent.delta, privacy.accountant)
     summary: dict[str, Any] = {
+        **run.identity(model).facts(),
         "algorithm": settings.training.algorithm,
         "users": constants.users,
         "users_per_round": int(cohort) if cohort.is_integer() else cohort,

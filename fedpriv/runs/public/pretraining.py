@@ -121,6 +121,7 @@ def _complete(
     scores = rounds.evaluate(model)
     batches = [] if run.folder is None else read_batches(run.folder.generated)
     summary = {
+        **run.identity(model).facts(),
         "teacher": run.settings.teacher.teacher,
         "generated_words": sum(batch.words for batch in batches) if batches else None,
         "public_users": rounds.users,

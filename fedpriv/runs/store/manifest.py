@@ -11,6 +11,7 @@ from fedpriv.runs.config.constants import Constants
 from fedpriv.runs.config.fields import Trait
 from fedpriv.runs.config.groups import BenchmarkSettings, ImageSettings, TeacherSettings
 from fedpriv.runs.config.settings import FIELDS, NOISE_SETTINGS, STORED, Settings, names_with
+from fedpriv.versions import library_versions, package_version, running_source
 
 # They came later, so a run that was stored without them never read them.
 _LATER_SETTINGS = BenchmarkSettings.names() | ImageSettings.names() | {"network", "alphabet"}
@@ -31,6 +32,31 @@ class Distillation:
         if self.public_start is None:
             return f"The model was pretrained on {text}."
         return f"The model began as the public start {self.public_start}, which learnt from {text}."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Software:
+    """The code that trained a run, from one of its rounds on."""
+
+    first_round: int = 1
+    version: str | None = None  # of fedpriv; None for a release that did not record it
+    source: str | None = None  # a hash of fedpriv's source files
+    libraries: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def running(cls, first_round: int = 1) -> "Software":
+        """Return the code of this process."""
+        return cls(
+            first_round=first_round,
+            version=package_version(),
+            source=running_source(),
+            libraries=library_versions(),
+        )
+
+    def __str__(self) -> str:
+        if self.version is None:
+            return "a fedpriv that did not record its version"
+        return f"fedpriv {self.version} (source {self.source})"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +90,8 @@ class Manifest:
     model_facts: dict[str, Any] | None = None
     # One hash of all the users in its test data, which tells whether two runs had the same.
     test_digest: str | None = None
+    # What trained its rounds, with a further entry whenever other code resumed it.
+    software: list[Software] = field(default_factory=list)
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @cached_property

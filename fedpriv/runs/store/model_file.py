@@ -1,5 +1,6 @@
 """model.safetensors: the whole model, with its frozen weights and buffers. It is no pickle."""
 
+import hashlib
 from pathlib import Path
 
 import safetensors
@@ -18,12 +19,21 @@ _INDICES, _VALUES = ".sparse_indices", ".sparse_values"
 
 def save_model(path: Path, model: nn.Module) -> None:
     """Write the whole state dictionary, as `load_state_dict` takes it if no tensor is sparse."""
+    replace_file(path, _file_content(model))
+
+
+def model_sha256(model: nn.Module) -> str:
+    """Return the hash of the file that `save_model` writes."""
+    return hashlib.sha256(_file_content(model)).hexdigest()
+
+
+def _file_content(model: nn.Module) -> bytes:
     dense, sparse = _tensors(model)
     for name, tensor in sparse.items():
         entries = tensor.to_sparse().coalesce()
         dense |= {name + _INDICES: entries.indices(), name + _VALUES: entries.values()}
     tensors = {name: t.detach().to("cpu", copy=True).contiguous() for name, t in dense.items()}
-    replace_file(path, safetensors.torch.save(tensors, {"format": "pt"}))
+    return safetensors.torch.save(tensors, {"format": "pt"})
 
 
 def load_model(path: Path, model: nn.Module) -> None:

@@ -19,7 +19,8 @@ from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.store.checkpoint import Checkpoint
 from fedpriv.runs.store.documents import to_json, write_json
 from fedpriv.runs.store.folder import RunFolder
-from fedpriv.runs.store.manifest import Manifest
+from fedpriv.runs.store.identity import RunIdentity, changed_model, file_sha256, read_summary
+from fedpriv.runs.store.manifest import Manifest, Software
 from fedpriv.runs.store.records import append_record, read_records, write_records
 from fedpriv.runs.store.secrets import SecretFile
 from fedpriv.runs.store.shared_ledger import open_shared_ledger
@@ -100,7 +101,7 @@ class RunStore:
         """Store what resuming needs, and then the constants that mark the run as started."""
         self.checkpoint = self._as_checkpoint(state, None)
         self._write_start(model)
-        self.record(resolved=resolved)
+        self.record(resolved=resolved, software=[Software.running()])
         self.save_manifest()
 
     def resume(self, model: "nn.Module") -> None:
@@ -115,6 +116,7 @@ class RunStore:
     ) -> None:
         """Make a round the latest. `model` has its weights, if the round was evaluated."""
         line = json.loads(to_json(record))  # as it will be read back
+        self._note_software(state.round)
         self.checkpoint = self._as_checkpoint(state, line)
         self._write_round(line, model)
         self.history.append(line)
@@ -127,10 +129,23 @@ class RunStore:
         if self.history:
             self.history[-1] |= json.loads(to_json(scores))
 
+    def identity(self, model: "nn.Module") -> RunIdentity:
+        """Return what traces this model, as `finish` will store it, back to the run."""
+        from fedpriv.runs.store.model_file import model_sha256
+
+        return RunIdentity.of(self.manifest, model_sha256(model), self.checkpoint.coordinates)
+
     def finish(
         self, model: "nn.Module", summary: Mapping[str, Any], plot: Callable[[], bytes]
     ) -> None:
         """Store the results. `plot` is called only if there is a folder to put it in."""
+
+    def _note_software(self, number: int) -> None:
+        """Record that other code than before has trained this round, if so."""
+        known, now = self.manifest.software or [Software()], Software.running(number)
+        if replace(known[-1], first_round=number) != now:
+            self.record(software=[*(each for each in known if each.first_round < number), now])
+            self.save_manifest()
 
     def _as_checkpoint(self, state: ServerState, record: dict[str, Any] | None) -> Checkpoint:
         values = {part.name: getattr(state, part.name) for part in fields(ServerState)}
@@ -174,13 +189,17 @@ class FolderStore(RunStore):
         return SecretFile(folder, mechanism.name, self.manifest.id, self.ledger, order())
 
     def resume(self, model: "nn.Module") -> None:
-        from fedpriv.runs.store.model_file import restore_model
+        from fedpriv.runs.store.model_file import model_sha256, restore_model
 
         checkpoint = Checkpoint.load(self.folder.checkpoint)
         # An older checkpoint may have been restored. The rounds logged after it were released too.
         later = max(self.folder.logged_rounds() - checkpoint.round, 0)
         self.folder.require_charges(self.ledger, checkpoint.charges + later)
         restore_model(self.folder.model, checkpoint.arrays, model)
+        # Finishing again must not vouch for frozen weights that were changed since.
+        recorded = read_summary(self.folder).get("model_sha256")
+        if recorded not in (None, file_sha256(self.folder.model), model_sha256(model)):
+            raise changed_model(self.folder, recorded)
         logged = read_records(self.folder.metrics)
         self.checkpoint = checkpoint
         self.history = [line for line in logged if line["round"] < checkpoint.round]
