@@ -21,7 +21,7 @@ from fedpriv.deploy.device_folder import DeviceFolder
 from fedpriv.deploy.running import run_on_devices
 from fedpriv.deploy.server_folder import ServerFolder
 from fedpriv.deploy.services import ending, free_port
-from fedpriv.runs.output.export import export_model
+from fedpriv.runs.export.folder import export_model
 from fedpriv.runs.store.documents import write_document
 from fedpriv.runs.store.folder import RunFolder
 from fedpriv.runs.store.records import read_records

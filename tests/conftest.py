@@ -111,6 +111,13 @@ def blank_figures(monkeypatch):
     monkeypatch.setattr(Figure, "savefig", lambda _, stream, **__: stream.write(b"blank"))
 
 
+@pytest.fixture
+def no_report_figures(monkeypatch):
+    """Lay out none of a report's figures either."""
+    monkeypatch.setattr("fedpriv.reports.files.render", lambda *_: {})
+    monkeypatch.setattr("fedpriv.reports.page.render", lambda *_: {"svg": b""})
+
+
 class Crash(BaseException):
     """Stands for kill -9: no handler of ordinary exceptions sees it."""
 

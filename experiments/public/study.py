@@ -19,6 +19,7 @@ from fedpriv.data.holdout import user_key
 from fedpriv.data.origin import ReadOptions
 from fedpriv.data.prepare import prepare
 from fedpriv.data.sources import read_chitchat
+from fedpriv.reports.report import View
 from fedpriv.runs.config.layers import gather
 from fedpriv.runs.opening import open_run
 from fedpriv.runs.output.progress import Display
@@ -41,7 +42,7 @@ def compare(name: str, out: Path, flags: dict[str, Any]) -> Runs:
     """Run one of this folder's comparisons."""
     asked, transient = read_plan(Path(__file__).with_name(f"{name}.toml"), flags)
     with open_sweep(asked, folder := SweepFolder(out / name), resume=False) as plan:
-        report = run_sweep(plan, folder, transient)
+        report = run_sweep(plan, folder, transient, View())
     return {one.variant: [run.folder for run in one.runs.values()] for one in report.series}
 
 

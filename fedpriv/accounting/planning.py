@@ -44,6 +44,19 @@ class Plan:
     neighbours: str = ADD_OR_REMOVE
     at_limit: bool = False  # the solved value is the boldest that is searched, and leaves budget
 
+    @property
+    def size(self) -> RunSize:
+        """Its users, cohort and rounds."""
+        return RunSize(self.users, self.users_per_round, self.rounds)
+
+    def fitted_mechanism(self) -> Mechanism:
+        """Return the mechanism that such a run would have."""
+        own = {
+            name: getattr(self, name) for name in ("min_separation", "max_participations", "bands")
+        }
+        options = given_options(self.mechanism, own)
+        return mechanism_named(self.mechanism).for_run(self.size, options)
+
 
 def plan(
     *,
@@ -171,7 +184,8 @@ def _check(users: int, given: dict[str, float | None]) -> None:
     if len(known) != len(given) - 1:
         raise InputError(
             "Give exactly three of `users_per_round`, `noise_multiplier`, `rounds` and `epsilon`; "
-            f"the fourth is solved for. You gave {len(known)}."
+            f"the fourth is solved for. You gave {len(known)}. The command 'fedpriv plan' also "
+            "takes `epsilon` alone, and then lists options."
         )
     limits = {"users_per_round": users, "noise_multiplier": _MOST_NOISE, "rounds": MOST_ROUNDS}
     for name, value in known.items():

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.api.run import Run, stored_run
 from fedpriv.errors import InputError, require_number
-from fedpriv.reports.ledger_statement import ledger_statement
 from fedpriv.reports.runs import StoredRun
-from fedpriv.reports.statement import Statement, make_statement
+from fedpriv.reports.statements.ledger_statement import ledger_statement
+from fedpriv.reports.statements.statement import Statement, make_statement
 from fedpriv.runs.store.folder import RunFolder
 from fedpriv.sweeps import INDEX_FILE
 

@@ -11,12 +11,12 @@ from fedpriv.accounting.ledger import Ledger
 from fedpriv.api.temporary import temporary_folder
 from fedpriv.errors import InputError, require_count, shown
 from fedpriv.reports.notebook import run_html
+from fedpriv.reports.report import Report
 from fedpriv.reports.runs import StoredRun
 from fedpriv.reports.series import Series
-from fedpriv.reports.statement import Statement, make_statement
-from fedpriv.runs.output.export import export_model
+from fedpriv.reports.statements.statement import Statement, make_statement
+from fedpriv.runs.export.folder import export_model
 from fedpriv.runs.store.folder import RunFolder
-from fedpriv.runs.store.identity import read_identity
 from fedpriv.runs.tasks.family import StoredModel
 from fedpriv.runs.tasks.own_task import trained_model
 from fedpriv.runs.tasks.registry import family_of
@@ -85,17 +85,21 @@ class Run:
 
     def plot(self) -> "Figure":
         """Return a matplotlib figure of the main score and of ε, round by round."""
-        from fedpriv.reports.figures import overview  # matplotlib is slow to load
-        from fedpriv.reports.panels import Charts
+        from fedpriv.reports.charts.figures import overview  # matplotlib is slow to load
+        from fedpriv.reports.charts.panels import panels_of
 
         name = "this run" if self.out is None else self.out.name
-        charts = Charts([Series(variant=name, runs={0: StoredRun.read(self._folder)})])
-        return overview(charts, [p for p in charts.main_panels() if p.name.endswith("-rounds")])
+        series = Series(variant=name, runs={0: StoredRun.read(self._folder)})
+        panels = panels_of(Report(title=name, series=[series]))
+        return overview([panel for panel in panels if panel.name.endswith("-rounds")])
 
-    def export(self, out: str | os.PathLike[str]) -> Path:
-        """Write the model and a description of its privacy into a new folder, and return that."""
+    def export(self, out: str | os.PathLike[str], *, measure: bool = True) -> Path:
+        """Write the model and a description of its privacy into a new folder, and return that.
+
+        With `measure`, each ONNX file is scored on the run's test data, if they can be read again.
+        """
         path = Path(out).expanduser().absolute()
-        export_model(self._folder, path)
+        export_model(self._folder, path, measure=measure)
         return path
 
     @cached_property
@@ -139,7 +143,7 @@ def stored_run(stored: StoredRun, task: "Task | str | None", *, is_temporary: bo
         raise InputError(f"{stored.folder.path} trained {stored.family.title}; leave out `task`.")
     out = None if is_temporary else stored.folder.path
     summary = stored.summary | {
-        **read_identity(stored.folder, stored.manifest).facts(),
+        **stored.identity.facts(),
         "algorithm": stored.settings.training.algorithm,
         "users": stored.constants.users,
         "users_per_round": stored.constants.users_per_round,

@@ -19,6 +19,7 @@ from fedpriv.cli.audit import audit
 from fedpriv.cli.compare import compare
 from fedpriv.cli.data import data
 from fedpriv.cli.export import export
+from fedpriv.cli.forecast import forecast
 from fedpriv.cli.plan import plan
 from fedpriv.cli.predict import predict
 from fedpriv.cli.pretrain import pretrain
@@ -28,7 +29,8 @@ from fedpriv.cli.statement import statement
 from fedpriv.errors import InputError, InputWarning, printable
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
-for command in (simulate, pretrain, compare, report, statement, audit, plan, data, predict, export):
+_TRAINING = (simulate, pretrain, compare, plan, forecast)
+for command in (*_TRAINING, report, statement, audit, data, predict, export):
     app.command()(command)
 app.add_typer(analyze.app, name="analyze")
 app.add_typer(deploy.app, name="deploy")

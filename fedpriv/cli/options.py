@@ -21,6 +21,17 @@ from fedpriv.runs.store.documents import to_json
 from fedpriv.runs.tasks.registry import presets
 
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+MetricName = Annotated[
+    str | None,
+    typer.Option(help="The score to compare by, such as perplexity. Default: the accuracy."),
+]
+Reach = Annotated[
+    float | None,
+    typer.Option(
+        help="Report the rounds, computation and ε that this score takes, such as 0.1 for 10%. "
+        "Default: a score that every variant reaches."
+    ),
+]
 Command = Callable[..., None]
 _MOST_DIGITS = 30
 

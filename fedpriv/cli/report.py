@@ -1,18 +1,19 @@
 """`fedpriv report`."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from fedpriv.cli.options import Json, answer
+from fedpriv.cli.options import Json, MetricName, Reach, answer
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
 from fedpriv.runs.store.folder import RunFolder
 
 if TYPE_CHECKING:
-    from fedpriv.reports.page import Report
+    from fedpriv.reports.report import Report
 
 
 def report(
@@ -20,13 +21,16 @@ def report(
     out: Annotated[
         Path | None, Option(help="The page. Default: report.html, in the folder if there is one.")
     ] = None,
+    metric: MetricName = None,
+    reach: Reach = None,
     json: Json = False,
 ) -> None:
     """Write one self-contained HTML page for one or several runs."""
     from fedpriv.reports.page import GENERATOR, html_page
+    from fedpriv.reports.report import View
 
     folders = list(dict.fromkeys(Path(os.path.normpath(run.absolute())) for run in runs))
-    content = _read(folders)
+    content = replace(_read(folders), view=View(metric=metric, reach=reach))
     page = (out or (folders[0] if len(folders) == 1 else Path())).absolute()
     if page.is_dir():
         page /= "report.html"
@@ -41,7 +45,7 @@ def report(
 
 
 def _read(folders: list[Path]) -> "Report":
-    from fedpriv.reports.page import report_of_runs
+    from fedpriv.reports.report import report_of_runs
     from fedpriv.sweeps.folder import SweepFolder
 
     sweeps = [sweep for sweep in map(SweepFolder, folders) if sweep.index.is_file()]

@@ -19,7 +19,7 @@ def statement(
 ) -> None:
     """Print the privacy statement of RUN, from its ledger."""
     from fedpriv.api import loading
-    from fedpriv.reports.statement_text import statement_text
+    from fedpriv.reports.statements.statement_text import statement_text
 
     made = loading.statement(run, delta=delta)
     answer(json, asdict(made), statement_text(made, f"Privacy statement of {run}"))

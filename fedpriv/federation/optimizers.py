@@ -33,6 +33,7 @@ class BuiltInOptimizer(ServerOptimizer):
     settings: ClassVar[tuple[str, ...]]
     default_lr: ClassVar[float] = 1.0
     default_floor: ClassVar[float] = 1e-3
+    normalizes: ClassVar[bool] = False  # its steps keep their size when all updates are scaled
 
     server_lr: float
     momentum: float
@@ -68,6 +69,7 @@ class Adam(BuiltInOptimizer):
 
     kind, default_lr, default_floor = "adam", 0.01, 1e-8
     settings = ("server_lr", "server_momentum", "server_beta2", "server_floor")
+    normalizes = True
 
     def step(
         self, update: Update, model: Arrays, state: Arrays, lr_factor: float = 1.0
@@ -87,6 +89,8 @@ class Adam(BuiltInOptimizer):
 
 class _Adaptive(BuiltInOptimizer):
     """Algorithm 2 of Reddi et al. (2021), which has no bias correction. Its τ is `floor`."""
+
+    normalizes = True
 
     @abstractmethod
     def _second_moment(self, before: Update | float, square: Update) -> Update: ...

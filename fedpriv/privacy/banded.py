@@ -104,6 +104,16 @@ class BandedNoise(Mechanism):
             )
         return cls(bands=bands, coefficients=fit_bands(bands, fitted_rounds(size.rounds)))
 
+    def scaled_down(self, size: RunSize) -> Self:
+        """Return the same bands, if the smaller population has enough users for them."""
+        if self.bands > _most_bands(size):
+            raise InputError(
+                f"The projected run has {self.bands} bands, but {size.users:,} users make only "
+                f"{_most_bands(size):,} groups that can each fill a round of "
+                f"{size.users_per_round:,g}. Simulate a smaller cohort, or give more users."
+            )
+        return self
+
     def summed_noise(self, rounds: int) -> float:
         """Return what is left of the noise once later rounds have cancelled their part."""
         return summed_noise(self.column, np.ones(1), fitted_rounds(rounds))

@@ -158,6 +158,11 @@ class DpFtrl(Mechanism):
         noise = fitted.summed_noise(size.rounds) / published.summed_noise(size.rounds)
         return fitted if cost <= 1 and cost * noise < 1 else published
 
+    def scaled_down(self, size: RunSize) -> Self:
+        """Keep the noise, and take the limits with which fewer users can fill every cohort."""
+        own = self.for_run(size, {})
+        return replace(own, decays=self.decays, scales=self.scales)
+
     def summed_noise(self, rounds: int) -> float:
         """Return what is left of the noise once later rounds have cancelled their part."""
         return summed_noise(*as_fraction(*self.buffer_parameters), rounds)

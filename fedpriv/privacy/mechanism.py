@@ -98,7 +98,7 @@ class Mechanism(ABC):
     prepays_steps: ClassVar[bool] = False  # a step that an earlier one paid for has the rate 0
     correlated_noise: ClassVar[bool] = False  # presets then choose momentum for the server
     # Whether each round is a Poisson-sampled Gaussian mechanism of its own. Only then are adaptive
-    # clipping, schedules, other estimators and projected ε accounted for.
+    # clipping, schedules and other estimators accounted for.
     independent_rounds: ClassVar[bool] = False
     # Whether its costs owe nothing to secret cohorts but through their sampling rates. Only then
     # does a statement give an ε against someone who knows the cohorts.
@@ -119,6 +119,10 @@ class Mechanism(ABC):
     def alternatives(cls, size: RunSize, options: Mapping[str, Any]) -> list[Mapping[str, Any]]:
         """Return the options to choose among by `summed_noise`, the simplest first."""
         return [options]
+
+    def scaled_down(self, size: RunSize) -> Self:
+        """Return the mechanism for a smaller run that is to have this one's noise."""
+        return self
 
     def summed_noise(self, rounds: int) -> float:
         """Return the typical size of the noise's running sum, for a noise multiplier of 1."""

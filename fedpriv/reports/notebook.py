@@ -1,14 +1,22 @@
 """How a run and a comparison show in a notebook. No ε stands without what qualifies it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from fedpriv.accounting.accountants import Guarantee
 from fedpriv.accounting.caveats import is_void, protected_unit
+from fedpriv.labelled_lines import Table
+from fedpriv.reports.findings.conclusion import conclusion
 from fedpriv.reports.markup import fill
-from fedpriv.reports.results import Table, projection_notes, results_table, run_notes
-from fedpriv.reports.series import Series, format_score
-from fedpriv.reports.word_pairs import WordPairSeries
+from fedpriv.reports.report import Report
+from fedpriv.reports.results import (
+    overall_notes,
+    projection_notes,
+    results_caption,
+    results_table,
+    run_notes,
+)
+from fedpriv.reports.series import format_score
 from fedpriv.runs.tasks.registry import metric_named
 
 
@@ -38,13 +46,10 @@ def run_html(spent: Guarantee, summary: Mapping[str, Any]) -> str:
     return fill("cell.html", title="Run", lead="", table=Table([], rows), sections=sections)
 
 
-def comparison_html(
-    title: str, series: Sequence[Series], word_pairs: Sequence[WordPairSeries], notes: Sequence[str]
-) -> str:
-    """Return the table of results, with the notes on the whole and on the runs."""
-    seeds = max(len(one.runs) for one in series)
-    means = f"Scores are means over {seeds} runs, with the lowest and the highest in brackets."
-    sections = {"Notes": [*projection_notes(series), *notes, *run_notes(series)]}
-    lead = means if seeds > 1 else ""
-    table = results_table(series, word_pairs)
-    return fill("cell.html", title=title, lead=lead, table=table, sections=sections)
+def comparison_html(report: Report) -> str:
+    """Return the conclusion and the table of results, with the notes on the whole and the runs."""
+    series = report.series
+    sections = {"Notes": [*projection_notes(series), *overall_notes(report), *run_notes(series)]}
+    lead = " ".join([*conclusion(report), results_caption(report)]).strip()
+    table = results_table(report)
+    return fill("cell.html", title=report.title, lead=lead, table=table, sections=sections)

@@ -1,14 +1,18 @@
 """A comparison's numbers as tables for people."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from fedpriv.accounting.accountants import format_delta, format_epsilon, is_private
 from fedpriv.accounting.caveats import zero_out_titles
+from fedpriv.labelled_lines import Table
 from fedpriv.privacy.release import ZERO_OUT
-from fedpriv.reports.series import Series, Spread, format_score, metrics_of, trivial_guess
+from fedpriv.reports.findings.conclusion import conclusion, describe_intervals
+from fedpriv.reports.findings.intervals import Estimate
+from fedpriv.reports.findings.reach import reach_heading, reach_table
+from fedpriv.reports.report import Report
+from fedpriv.reports.series import Series, format_score, trivial_guess
 from fedpriv.reports.word_pairs import SCORE, WordPairSeries
 from fedpriv.runs.config.settings import FIELDS
 from fedpriv.runs.output.projected_epsilon import describe_projected_epsilon
@@ -18,19 +22,9 @@ from fedpriv.runs.tasks.registry import PERSONALIZATION
 _LIMITS = {"zero_out": "zero-out", "partition": "made-up users"}  # caveats that stand beside ε
 
 
-@dataclass(frozen=True)
-class Table:
-    """Cells of plain text."""
-
-    header: list[str]
-    rows: list[list[str]]
-
-
-def results_table(
-    series: Sequence[Series], word_pairs: Sequence[WordPairSeries], most_scores: int | None = None
-) -> Table:
+def results_table(report: Report, most_scores: int | None = None) -> Table:
     """Return each series' true ε, any projection beside it and its final scores, then baselines."""
-    metrics = metrics_of(series)
+    series, metrics, word_pairs = report.series, report.metrics, report.word_pairs
     scores = [name for name, metric in metrics.items() if not metric.is_baseline][:most_scores]
     scores += [name for name in metrics if name in PERSONALIZATION.keys() - scores]
     has_users = most_scores is None and any(one.first.per_user for one in series)
@@ -38,12 +32,12 @@ def results_table(
     rows = []
     for one in series:
         run = one.costliest
-        row = [one.label, _epsilon_cell(run.privacy)]
+        row = [one.label, epsilon_cell(run.privacy)]
         if projected:
             row.append(
                 format_epsilon(run.projection["projected_epsilon"]) if run.projection else ""
             )
-        row += [_spread(one, name, metrics[name], name == scores[0]) for name in scores]
+        row += [_score_cell(one, name, metrics[name], name == scores[0]) for name in scores]
         if has_users:
             row.append(_per_user_cell(one))
         rows.append([*row, format_delta(run.guarantee.delta)])
@@ -52,7 +46,7 @@ def results_table(
     if has_users:
         header.append("Users at the 10th, 50th, 90th percentile")
     header.append("True δ")
-    if word_pairs:
+    if word_pairs and SCORE in scores:
         baselines = _baselines(series, word_pairs, metrics[SCORE])
         rows += [[cells.get(column, "") for column in header] for cells in baselines]
     return Table(header, rows)
@@ -65,23 +59,34 @@ def _baselines(
     for one in word_pairs:
         yield {
             "Run": one.label,
-            "True ε": _epsilon_cell(one.costliest.privacy),
-            metric.title: _format_spread(one.top1, metric, with_range=len(one.tables) > 1),
+            "True ε": epsilon_cell(one.costliest.privacy),
+            metric.title: _format_estimate(one.sample.mean(), metric, with_interval=True),
             "True δ": format_delta(one.costliest.guarantee.delta),
         }
     if guess := trivial_guess(series):
         yield {"Run": guess[0].title, metric.title: format_score(*guess)}
 
 
-def results_text(
-    series: Sequence[Series], word_pairs: Sequence[WordPairSeries], notes: Sequence[str]
-) -> str:
-    """Return the table of the main score in aligned columns, above the notes."""
-    table = results_table(series, word_pairs, most_scores=1)
-    rows = [table.header, *table.rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-    return "\n".join([*lines, "", *(f"- {note}" for note in (*projection_notes(series), *notes))])
+def results_text(report: Report) -> str:
+    """Return the conclusion, the tables of the main score, and the notes."""
+    results = [results_table(report, most_scores=1).text(), results_caption(report)]
+    parts = ["\n".join(conclusion(report)), "\n".join(filter(None, results))]
+    if (reach := reach_table(report)).rows:
+        parts.append(f"{reach_heading(report)}:\n{reach.text()}")
+    notes = (*projection_notes(report.series), *overall_notes(report))
+    parts.append("\n".join(f"- {note}" for note in notes))
+    return "\n\n".join(filter(None, parts))
+
+
+def results_caption(report: Report) -> str:
+    """Return what the table's brackets hold, or "" if it has none."""
+    intervals = describe_intervals(report)
+    return f"Scores are means. In brackets: {intervals}." if intervals else ""
+
+
+def overall_notes(report: Report) -> list[str]:
+    """Return what a reader must know about the runs together."""
+    return [*relation_notes(report.series), *report.notes]
 
 
 def _per_user_cell(series: Series) -> str:
@@ -90,7 +95,7 @@ def _per_user_cell(series: Series) -> str:
     return ", ".join(f"{percentiles[rank]:.1%}" for rank in (10, 50, 90))
 
 
-def _epsilon_cell(privacy: Mapping[str, Any]) -> str:
+def epsilon_cell(privacy: Mapping[str, Any]) -> str:
     epsilon = format_epsilon(privacy["epsilon"])
     if not privacy["private"]:
         return f"{epsilon} (not private)"
@@ -172,14 +177,14 @@ def format_value(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _spread(series: Series, score: str, metric: Metric, with_range: bool) -> str:
+def _score_cell(series: Series, score: str, metric: Metric, with_interval: bool) -> str:
     if score not in series.first.scores:
         return ""
-    return _format_spread(series.final(score), metric, with_range and len(series.runs) > 1)
+    return _format_estimate(series.final(score), metric, with_interval)
 
 
-def _format_spread(final: Spread, metric: Metric, with_range: bool) -> str:
+def _format_estimate(final: Estimate, metric: Metric, with_interval: bool) -> str:
     show = partial(format_score, metric)
-    if not with_range:
-        return show(final.mean)
-    return f"{show(final.mean)} ({show(final.least)} to {show(final.most)})"
+    if not (with_interval and final.has_interval):
+        return show(final.value)
+    return f"{show(final.value)} ({show(final.low)} to {show(final.high)})"

@@ -1,6 +1,5 @@
 """A run folder as a report reads it."""
 
-import json
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,10 +11,12 @@ from fedpriv.errors import InputError
 from fedpriv.runs.config.constants import Constants
 from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.output.disclosures import disclosures, privacy_facts
+from fedpriv.runs.output.held_out_counts import HeldOutCounts
 from fedpriv.runs.output.projected_epsilon import projected_epsilon
 from fedpriv.runs.store.folder import RunFolder
+from fedpriv.runs.store.identity import RunIdentity, read_identity, read_summary
 from fedpriv.runs.store.manifest import Manifest
-from fedpriv.runs.store.records import RESERVED, read_records
+from fedpriv.runs.store.records import RESERVED, last_scores, read_records
 from fedpriv.runs.tasks.family import TaskFamily
 from fedpriv.runs.tasks.registry import family_of
 
@@ -88,17 +89,38 @@ class StoredRun:
     @property
     def scores(self) -> dict[str, float]:
         """The latest evaluation, in which a score that was not finite is NaN."""
-        evaluated = (line for line in reversed(self.history) if line.keys() - set(RESERVED))
-        last: dict[str, Any] = next(evaluated, {})
-        return {k: math.nan if v is None else v for k, v in last.items() if k not in RESERVED}
+        return last_scores(self.history)
 
     @cached_property
     def summary(self) -> dict[str, Any]:
         """The content of summary.json. An unfinished run has none."""
-        try:
-            return dict(json.loads(self.folder.summary.read_bytes()))
-        except (OSError, ValueError, TypeError):
-            return {}
+        return dict(read_summary(self.folder))
+
+    @cached_property
+    def identity(self) -> RunIdentity:
+        """Its id, the code that trained it and its model's hash."""
+        return read_identity(self.folder, self.manifest)
+
+    @property
+    def target_epsilon(self) -> float | None:
+        """Its budget: infinite without noise, and None if it was given its noise instead."""
+        return math.inf if self.constants.noise_multiplier == 0 else self.settings.privacy.epsilon
+
+    def epsilon_after(self, rounds: int) -> float:
+        """Return the ε that it had spent after so many rounds, or at its end if that came first."""
+        if not 0 < rounds < self.rounds:
+            return self.guarantee.epsilon
+        return self.curve("epsilon").get(rounds, math.inf)
+
+    @cached_property
+    def held_out_counts(self) -> HeldOutCounts | None:
+        """Each scored user's share of its final accuracy, if it has finished and stored them."""
+        return HeldOutCounts.read(self.folder.path)
+
+    @property
+    def scored_users(self) -> int | None:
+        """The number of users that it was scored on, if that is known."""
+        return None if self.per_user is None else int(self.per_user["users"])
 
     @property
     def per_user(self) -> dict[str, Any] | None:

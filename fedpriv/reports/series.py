@@ -3,29 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fedpriv.reports.findings.intervals import Estimate, Sample
 from fedpriv.reports.runs import StoredRun
 from fedpriv.runs.tasks.family import Metric
 from fedpriv.runs.tasks.registry import metric_named
-
-
-@dataclass(frozen=True)
-class Spread:
-    """The mean and the range over seeds."""
-
-    mean: float
-    least: float
-    most: float
-
-    @classmethod
-    def of(cls, scores: Sequence[float]) -> Self:
-        """Return the spread of one score of each seed."""
-        values = np.array(scores)
-        return cls(float(values.mean()), float(values.min()), float(values.max()))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,9 +41,21 @@ class Series:
         """The true ε of each run alone."""
         return self.costliest.guarantee.epsilon
 
-    def final(self, score: str) -> Spread:
-        """Return a score's spread at the end of the runs."""
-        return Spread.of([run.scores.get(score, math.nan) for run in self.runs.values()])
+    @property
+    def has_noise(self) -> bool:
+        """Whether its runs began with noise."""
+        return self.first.constants.noise_multiplier > 0
+
+    def sample(self, score: str) -> Sample:
+        """Return a score of each run at its end. Users' counts go only with the main score."""
+        runs = self.runs.values()
+        is_main = score == next(iter(self.first.family.metrics), None)
+        counts = [run.held_out_counts if is_main else None for run in runs]
+        return Sample.of([run.scores.get(score, math.nan) for run in runs], counts)
+
+    def final(self, score: str) -> Estimate:
+        """Return a score's mean at the end of the runs, with its interval."""
+        return self.sample(score).mean()
 
     def percentiles(self) -> NDArray[np.float64] | None:
         """Return the accuracy of each percentile of users, as the mean over the runs."""

@@ -9,7 +9,8 @@ from typing import Any, ClassVar, Self
 from fedpriv.accounting.accountants import Guarantee
 from fedpriv.accounting.caveats import common_neighbours, gives_privacy
 from fedpriv.accounting.ledger import Ledger
-from fedpriv.reports.series import Spread
+from fedpriv.reports.findings.intervals import Sample
+from fedpriv.runs.output.held_out_counts import HeldOutCounts
 from fedpriv.runs.store.documents import read_document
 from fedpriv.runs.store.folder import RunFolder
 
@@ -39,6 +40,7 @@ class StoredWordPairs:
     scores: WordPairScores
     ledger: Ledger
     guarantee: Guarantee
+    counts: HeldOutCounts | None  # None if an earlier release made it
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -46,7 +48,8 @@ class StoredWordPairs:
         scores = read_document(path / SCORES_FILE, WordPairScores, "Restore it from a copy.")
         ledger = RunFolder(path).existing_ledger(scores.charges)
         guarantee = ledger.guarantee(scores.delta, scores.accountant)
-        return cls(path=path, scores=scores, ledger=ledger, guarantee=guarantee)
+        counts = HeldOutCounts.read(path)
+        return cls(path=path, scores=scores, ledger=ledger, guarantee=guarantee, counts=counts)
 
     @property
     def privacy(self) -> dict[str, Any]:
@@ -84,9 +87,10 @@ class WordPairSeries:
         return word_pair_label(self.costliest.scores.target_epsilon or math.inf)
 
     @property
-    def top1(self) -> Spread:
-        """Its accuracy over the seeds."""
-        return Spread.of([table.scores.top1 for table in self.tables.values()])
+    def sample(self) -> Sample:
+        """The accuracy of each release."""
+        tables = self.tables.values()
+        return Sample.of([one.scores.top1 for one in tables], [one.counts for one in tables])
 
 
 def word_pair_label(budget: float) -> str:

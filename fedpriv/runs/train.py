@@ -48,7 +48,7 @@ def train(
         display = display or stack.enter_context(Display(running.quiet))
         if workers is None:
             workers = stack.enter_context(workers_for(running) if runtime is None else Workers(0))
-        setup, state, public, data = _set_up(run, inputs, runtime or Simulation(workers), display)
+        setup, state, public, data = set_up(run, inputs, runtime or Simulation(workers), display)
         run.keep_new_paths()
         run.ledger.require_room(setup.schedule.costs(setup.schedule.rounds_left))
         _announce(setup, display)
@@ -72,11 +72,11 @@ def planned_costs(
     run: RunStore, inputs: Inputs, display: Display, workers: Workers
 ) -> tuple[Costs, Constants]:
     """Return what a new run's rounds would cost, and its constants. It refuses as `train` does."""
-    setup, *_ = _set_up(run, inputs, Simulation(workers), display)
+    setup, *_ = set_up(run, inputs, Simulation(workers), display)
     return setup.schedule.costs(run.settings.training.rounds), setup.constants
 
 
-def _set_up(
+def set_up(
     run: RunStore, inputs: Inputs, runtime: Runtime, display: Display
 ) -> tuple[PrivateSetup, ServerState, PublicUse, TaskData]:
     """Read the data, build the model, try the users and fix the constants."""

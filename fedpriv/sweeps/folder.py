@@ -7,15 +7,16 @@ from pathlib import Path
 from typing import ClassVar
 
 from fedpriv.errors import InputError
+from fedpriv.labelled_lines import Table
 from fedpriv.reports.files import PAGE_FILE, write_report_files
-from fedpriv.reports.page import Report
-from fedpriv.reports.results import Table
+from fedpriv.reports.report import Report
 from fedpriv.reports.runs import StoredRun
 from fedpriv.reports.series import Series
 from fedpriv.reports.word_pairs import StoredWordPairs, WordPairSeries
 from fedpriv.runs.store.documents import read_document, write_document
 from fedpriv.runs.store.folder import RunFolder
 from fedpriv.sweeps import INDEX_FILE
+from fedpriv.sweeps.earlier_plans import migrated
 from fedpriv.sweeps.plan import ComparisonPlan
 
 
@@ -47,7 +48,7 @@ class _Index:
     """The content of comparison.json."""
 
     FORMAT: ClassVar[str] = "fedpriv-comparison"
-    VERSION: ClassVar[int] = 2  # version 1 has no word-pair tables, and reads as it is
+    VERSION: ClassVar[int] = 3  # `earlier_plans` completes the plans of versions 1 and 2
     plan: ComparisonPlan
     results: _Results | None = None
 
@@ -87,8 +88,14 @@ class SweepFolder:
                 empty.rmdir()
 
     def read_plan(self) -> ComparisonPlan:
-        """Return the plan that this comparison began with."""
-        return self._read().plan
+        """Return the plan that this comparison follows."""
+        plan = self._read().plan
+        return migrated(plan) if plan.pretuned is None else plan
+
+    def lacks_part_of(self, plan: ComparisonPlan) -> bool:
+        """Say whether a plan adds runs or word-pair tables to the stored one."""
+        stored = self.read_plan()
+        return plan.extent != stored.extent or bool(plan.word_pairs) != bool(stored.word_pairs)
 
     def write_plan(self, plan: ComparisonPlan, results: _Results | None = None) -> None:
         """Store the plan, and once every run has finished, where its results are."""
@@ -118,7 +125,7 @@ class SweepFolder:
             for one in results.word_pairs
         ]
         return Report(
-            title=self.read_plan().title,
+            title=self._read().plan.title,
             series=series,
             word_pairs=word_pairs,
             notes=results.notes,

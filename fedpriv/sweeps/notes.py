@@ -11,7 +11,7 @@ from fedpriv.reports.runs import StoredRun
 from fedpriv.reports.series import Series
 
 
-def sweep_notes(series: Sequence[Series], how_tuned: str) -> list[str]:
+def sweep_notes(series: Sequence[Series], how_tuned: Sequence[str]) -> list[str]:
     """Say what the runs' ε do not add up to, and how their settings were chosen."""
     runs = [run for one in series for run in one.runs.values()]
     alone = "Each ε is one run's alone, and the runs share their users. "
@@ -30,7 +30,7 @@ def sweep_notes(series: Sequence[Series], how_tuned: str) -> list[str]:
     if runs[0].settings.running.seed is not None:
         alone += " They are seeded, so no ε holds against someone who knows the seed."
     alone += _shared_total(runs)
-    notes = [alone, how_tuned]
+    notes = [alone, *how_tuned]
     if short := sum(run.rounds < run.settings.training.rounds for run in runs):
         notes.append(f"{short} of the runs ended early, having paid for rounds that were cut off.")
     return notes

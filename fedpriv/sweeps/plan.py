@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,13 +15,15 @@ from fedpriv.runs.config.toml_files import flatten, read_toml
 from fedpriv.runs.tasks.defaults import complete
 from fedpriv.runs.tasks.family import TaskFamily
 from fedpriv.runs.tasks.registry import family_for
+from fedpriv.sweeps.default_variants import CHOOSING_SETTINGS, DEFAULT_VARIANTS, default_variants
 
 Values = dict[str, Any]
 _Axis = list[tuple[str, Values]]  # named alternatives, each with its validated settings
 
 NO_NOISE: Values = {"noise_multiplier": 0.0}
-_OPTIONS = ("title", "epsilons", "seeds", "trials", "baseline", "word_pairs")
-_DEFAULT_EPSILONS, _DEFAULT_SEEDS = (2.0, 4.0, 8.0), 2
+_OPTIONS = ("title", "epsilons", "seeds", "trials", "baseline", "word_pairs", "all_variants")
+_DEFAULT_EPSILONS = (2.0, 4.0, 8.0)
+_DEFAULT_SEEDS, _DEFAULT_SEEDS_WITH_LEDGER = 3, 2
 _ALGORITHMS = {"fedavg": "FedAvg", "fedsgd": "FedSGD"}
 
 
@@ -32,6 +34,7 @@ class Cell:
     variant: str
     level: str
     given: Values  # the settings, but for the seed and what is tuned
+    noise: Values = field(default_factory=dict)  # the plan's level, unless the variant has its own
     has_task_object: bool = False  # as in its plan
 
     @property
@@ -55,8 +58,48 @@ class Cell:
 
 
 @dataclass(frozen=True, kw_only=True)
+class PlannedRun:
+    """One run of a cell."""
+
+    cell: Cell
+    seed: int  # which only numbers it, unless the comparison is seeded
+    number: int  # of its folder, for good
+
+    @property
+    def seeding(self) -> Values:
+        """The setting that seeds it, if the comparison is seeded."""
+        return {"seed": self.seed} if "seed" in self.cell.given else {}
+
+    @property
+    def label(self) -> str:
+        """The cell's label with the seed."""
+        return f"{self.cell.label}, {'seed' if self.seeding else 'repeat'} {self.seed}"
+
+
+@dataclass(frozen=True)
+class Extent:
+    """The variants, levels and seeds that a comparison had at some time."""
+
+    variants: list[str]
+    levels: list[Values]
+    seeds: int
+
+    def includes(self, cell: Cell) -> bool:
+        """Say whether the comparison had that cell then."""
+        return cell.variant in self.variants and (not cell.noise or cell.noise in self.levels)
+
+
+@dataclass(frozen=True)
+class Pretuned:
+    """A variant's learning rates and clip norm, as they were tuned beforehand for its preset."""
+
+    private: Values
+    noiseless: Values
+
+
+@dataclass(frozen=True, kw_only=True)
 class ComparisonPlan:
-    """The part of a comparison that cannot change once it has begun."""
+    """What a comparison runs. Once it has begun it can grow, but not change otherwise."""
 
     title: str
     shared: Values
@@ -64,28 +107,92 @@ class ComparisonPlan:
     levels: list[Values]  # of noise, for the variants that set none themselves
     seeds: int
     trials: int | None  # None leaves it to `tuning.trial_count`
-    own_variants: bool  # as against FedAvg and FedSGD
+    own_variants: bool  # whether it began with those, as against FedAvg and FedSGD
     has_task_object: bool = False  # a Python caller gave one, which no setting can name
     word_pairs: bool | None = False  # the table; None leaves it to `has_word_pairs`
+    earlier: list[Extent] = field(default_factory=list)  # before each extension, oldest first
+    began_in_version: int = 3  # of comparison.json, with 2 for any earlier one
+    # What the defaults were when it began, so that a later release continues it alike:
+    defaults: Values = field(default_factory=dict)  # the family's, which lie under `shared`
+    pretuned: dict[str, Pretuned] | None = None  # by variant; None until it has begun
+    default_trials: int | None = None  # None until it has begun
+
+    @property
+    def extent(self) -> Extent:
+        """Its variants, levels and seeds."""
+        return Extent(list(self.variants), self.levels, self.seeds)
 
     def cells(self) -> Iterator[Cell]:
         """Yield each variant at each of its levels."""
         for name, changes in self.variants.items():
             given = self._shared_preset(changes) | overlay(self.shared, changes)
+            if self._shares_preset(given):
+                given = self.defaults | given
+            cell = Cell(variant=name, level="", given=given, has_task_object=self.has_task_object)
             if changes.keys() & NOISE_SETTINGS:
-                yield Cell(
-                    variant=name, level="", given=given, has_task_object=self.has_task_object
-                )
+                yield cell
                 continue
             for level in self.levels:
                 label = _level_name(level) if len(self.levels) > 1 else ""
                 own = _noiseless(given) if label and level == NO_NOISE else given
-                yield Cell(
-                    variant=name,
-                    level=label,
-                    given=overlay(own, level),
-                    has_task_object=self.has_task_object,
-                )
+                yield replace(cell, level=label, given=overlay(own, level), noise=level)
+
+    def runs(self) -> Iterator[PlannedRun]:
+        """Yield the runs in the order in which they were added, so that their numbers last."""
+        cells, numbers = list(self.cells()), itertools.count(1)
+        first, planned = self.shared.get("seed", 0), [0] * len(cells)
+        for extent in (*self.earlier, self.extent):
+            for place, cell in enumerate(cells):
+                if extent.includes(cell):
+                    for repeat in range(planned[place], extent.seeds):
+                        yield PlannedRun(cell=cell, seed=first + repeat, number=next(numbers))
+                    planned[place] = extent.seeds
+
+    def runs_by_cell(self) -> list[tuple[Cell, list[PlannedRun]]]:
+        """Return each cell with its runs, in the order in which the cells were added."""
+        grouped: dict[str, list[PlannedRun]] = {}
+        for run in self.runs():
+            grouped.setdefault(run.cell.label, []).append(run)
+        return [(runs[0].cell, runs) for runs in grouped.values()]
+
+    def tuning_cells(self) -> list[Cell]:
+        """Return each variant at the middle budget and without noise, in the order of addition.
+
+        The middle is that of the budgets that the comparison began with.
+        """
+        extents = (*self.earlier, self.extent)
+        budgets = ([level for level in one.levels if any(level.values())] for one in extents)
+        middle = next((levels[len(levels) // 2] for levels in budgets if levels), None)
+        cells = [cell for cell in self.cells() if not cell.private or cell.noise in ({}, middle)]
+        return sorted(cells, key=lambda cell: [not one.includes(cell) for one in extents])
+
+    def preset_values(self, cell: Cell) -> Values | None:
+        """Return the values that were tuned beforehand for the cell, if there are any."""
+        pretuned = self._todays_pretuned() if self.pretuned is None else self.pretuned
+        if (values := pretuned.get(cell.variant)) is None:
+            return None
+        return values.private if cell.private else values.noiseless
+
+    def _todays_pretuned(self) -> dict[str, Pretuned]:
+        """Return the family's values for every default variant, since any may be added later."""
+        if self.own_variants:
+            return {}
+        family, found = family_for(self.shared, own_task=self.has_task_object), {}
+        for name, changes in DEFAULT_VARIANTS.items():
+            given = self.defaults | self.shared | changes
+            private, noiseless = (family.tuned_values(given, private=p) for p in (True, False))
+            if private and noiseless:
+                found[name] = Pretuned(private, noiseless)
+        return found
+
+    def _shares_preset(self, given: Values) -> bool:
+        """Say whether a variant trains the model that the `defaults` were meant for."""
+        family = family_for(given, own_task=self.has_task_object)
+        if family is not family_for(self.shared, own_task=self.has_task_object):
+            return False
+        if "preset" not in given or "preset" in self.shared:
+            return given.get("preset") == self.shared.get("preset")
+        return bool(family.presets) and given["preset"] == family.default_preset(self.shared)
 
     def _shared_preset(self, changes: Values) -> Values:
         """Return the preset that keeps a variant's mechanism from changing its model too."""
@@ -95,11 +202,27 @@ class ComparisonPlan:
         return {"preset": family.default_preset(self.shared)}
 
 
+@dataclass(frozen=True, kw_only=True)
+class Request(ComparisonPlan):
+    """The plan that a command describes, and which of its parts are not just the defaults."""
+
+    stated: frozenset[str]  # the options, and "variants"
+    named_levels: list[Values]
+    left_out: tuple[str, ...]  # the options that would add what a shared ledger was spared
+
+    def begun(self) -> ComparisonPlan:
+        """Return it as the plan of a new comparison, which keeps today's tuned values."""
+        parts = {part.name: getattr(self, part.name) for part in fields(ComparisonPlan)}
+        return replace(ComparisonPlan(**parts), pretuned=self._todays_pretuned())
+
+
 def read_plan(
     config: str | os.PathLike[str] | None,
     flags: Mapping[str, Any],
     own_variants: Mapping[str, Mapping[str, Any]] | None = None,
-) -> tuple[ComparisonPlan, Values]:
+    *,
+    has_task_object: bool = False,
+) -> tuple[Request, Values]:
     """Return the plan of a configuration and flags, and the settings that are not stored.
 
     `own_variants`, from a Python caller, replace the file's and override the flags.
@@ -138,23 +261,65 @@ def read_plan(
                 raise InputError(
                     f"Every variant in {source} sets its own noise; leave out `{name}`."
                 )
-    algorithms = [shared["algorithm"]] if "algorithm" in shared else list(_ALGORITHMS)
-    names = (_ALGORITHMS[algorithm] for algorithm in algorithms)
-    seeds, trials = options.get("seeds", _DEFAULT_SEEDS), options.get("trials")
+    request = _request(options, shared, named, has_task_object)
+    if named and config and not options.get("title"):
+        request = replace(request, title=path.stem)
+    return request, {name: value for name, value in shared.items() if name in TRANSIENT}
+
+
+def title_of(variants: Mapping[str, Values]) -> str:
+    """Return the title of a comparison that was given none."""
+    if variants.keys() <= DEFAULT_VARIANTS.keys():
+        return " against ".join(dict.fromkeys(name.partition(" (")[0] for name in variants))
+    return " against ".join(variants)
+
+
+def _request(
+    options: Values, settings: Values, named: dict[str, Values], has_task_object: bool
+) -> Request:
+    """Return what some options and settings ask for, with the `named` variants or the default."""
+    shared = {k: v for k, v in settings.items() if k not in TRANSIENT | NOISE_SETTINGS}
+    has_ledger = any("ledger" in layer for layer in (shared, *named.values()))
+    seeds = options.get("seeds", _DEFAULT_SEEDS_WITH_LEDGER if has_ledger else _DEFAULT_SEEDS)
     require_count("seeds", seeds)
-    require_count("trials", trials or 0, least=0)
-    title = path.stem if named and config else " against ".join(named or names)
-    plan = ComparisonPlan(
-        title=str(options.get("title") or title),
-        shared={k: v for k, v in shared.items() if k not in TRANSIENT | NOISE_SETTINGS},
-        variants=named or {_ALGORITHMS[name]: {"algorithm": name} for name in algorithms},
-        levels=_levels(options, {name: shared[name] for name in NOISE_SETTINGS & shared.keys()}),
+    require_count("trials", options.get("trials") or 0, least=0)
+    left_out = ["seeds"] if has_ledger and "seeds" not in options else []
+    all_variants = _switch(options, "all_variants", default=None)
+    variants, defaults, stated = named, {}, set(options)
+    if named and all_variants:
+        raise InputError("`all_variants` means the default ones; leave it out with your own.")
+    if named or all_variants or shared.keys() & CHOOSING_SETTINGS:
+        stated.add("variants")
+    if not named:
+        family = family_for(shared, own_task=has_task_object)
+        defaults = family.comparison_defaults(shared)
+        variants = default_variants(defaults | shared, family, all_variants=all_variants)
+        unspared = {name: v for name, v in (defaults | shared).items() if name != "ledger"}
+        if variants != default_variants(unspared, family, all_variants=all_variants):
+            left_out.append("all_variants")
+        shared = {name: value for name, value in shared.items() if name not in CHOOSING_SETTINGS}
+    noise = {name: settings[name] for name in NOISE_SETTINGS & settings.keys()}
+    levels = _levels(options, noise)
+    named_levels = _levels(options | {"baseline": False}, noise)
+    if not noise and "epsilons" not in options:
+        named_levels = []
+    if options.get("baseline") and NO_NOISE not in named_levels:
+        named_levels.append(NO_NOISE)
+    return Request(
+        title=str(options.get("title") or title_of(variants)),
+        shared=shared,
+        variants=variants,
+        levels=levels,
         seeds=seeds,
-        trials=trials,
+        trials=options.get("trials"),
         own_variants=bool(named),
+        has_task_object=has_task_object,
         word_pairs=_switch(options, "word_pairs", default=None),
+        defaults=defaults,
+        stated=frozenset(stated),
+        named_levels=named_levels,
+        left_out=tuple(left_out),
     )
-    return plan, {name: value for name, value in shared.items() if name in TRANSIENT}
 
 
 def _noiseless(given: Values) -> Values:

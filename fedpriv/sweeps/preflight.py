@@ -1,82 +1,105 @@
-"""Checking every run of a new comparison against its data and its ledger, before any is made.
+"""Checking the runs that a comparison has yet to make against their data and their ledger.
 
 Otherwise a late refusal would strand the runs before it, and the trials could use up a cap.
 """
 
 from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from fedpriv.accounting.accountants import Guarantee
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.errors import InputError
 from fedpriv.privacy.release import Costs
+from fedpriv.reports.word_pairs import SCORES_FILE
+from fedpriv.runs.train import planned_costs
 from fedpriv.sweeps import tuning
+from fedpriv.sweeps.folder import SweepFolder
 from fedpriv.sweeps.plan import Cell, ComparisonPlan, Values
-from fedpriv.sweeps.word_pair_plan import table_cost, table_noise
-
-_NEED_FILES = ("ledger", "ledger_cap", "snapshot_every")
+from fedpriv.sweeps.runner import Runner
+from fedpriv.sweeps.word_pair_plan import table_budget, table_cost, table_noise
 
 
 @dataclass(frozen=True)
-class DryRun:
-    """What a run's rounds would be charged, and the budget of a word-pair table beside it."""
+class Pending:
+    """So many runs, trials or tables with the same settings, none of which has begun."""
 
-    costs: Costs
-    table_budget: Guarantee | None
+    cell: Cell
+    given: Values
+    count: int
+    costs: Costs  # of each
 
 
-def check_plan(plan: ComparisonPlan, trials: int, dry_run: Callable[[Values], DryRun]) -> None:
-    """Refuse a plan with a run that `dry_run` refuses, or that a shared ledger's cap cuts short."""
+@dataclass(frozen=True)
+class Workload:
+    """All that a comparison has yet to begin."""
 
-    def tried(cell: Cell, tuned: bool) -> tuple[Values, DryRun]:
-        given = cell.given | (tuning.reserve(cell) if tuned else {})
-        fileless = {name: value for name, value in given.items() if name not in _NEED_FILES}
-        if given.get("vocabulary") != "private":
-            return given, dry_run(fileless)
-        # Even a dry run would have to pay for the words. A table's budget does not depend on them.
-        if not (plan.word_pairs and {"ledger", "epsilon"} <= given.keys()):
-            return given, DryRun({}, None)
-        fileless.pop("vocabulary_epsilon", None)
-        return given, replace(dry_run(fileless | {"vocabulary": "public"}), costs={})
+    runs: list[Pending]
+    trials: list[Pending]
+    tables: list[Pending]
 
+
+def check_plan(plan: ComparisonPlan, folder: SweepFolder, runner: Runner) -> Workload:
+    """Return what is left to do, refusing a run that would fail, or that a cap would cut short."""
+    trials = _trials(plan, folder, runner)
+    runs: list[Pending] = []
+    tables: dict[Guarantee, Pending] = {}
+    for cell, planned in plan.runs_by_cell():
+        given = cell.given | (tuning.reserve(cell) if trials else {})
+        try:
+            costs, budget = _tried(given, plan, runner)
+        except InputError as error:
+            if not (runs or trials):
+                raise
+            raise InputError(f"For {cell.label}: {error}") from None
+        places = [folder.run_folder("runs", run.number, run.label) for run in planned]
+        runs.append(Pending(cell, given, sum(not p.manifest.exists() for p in places), costs))
+        if budget is not None and budget not in tables:
+            missing = sum(not (folder.word_pair_folder(p) / SCORES_FILE).exists() for p in places)
+            tables[budget] = Pending(cell, given, missing, table_cost(table_noise(budget)))
+    everything = [*trials, *runs, *tables.values()]
+    for path in {one.given["ledger"] for one in everything if "ledger" in one.given}:
+        sharing = [one for one in everything if one.given.get("ledger") == path]
+        _require_room(Path(path), sharing, has_tables=bool(tables))
+    return Workload(runs, trials, list(tables.values()))
+
+
+def _trials(plan: ComparisonPlan, folder: SweepFolder, runner: Runner) -> list[Pending]:
+    each, trials = tuning.trial_count(plan), []
     try:
-        searches = [tried(cell, True) for cell in tuning.tuning_cells(plan) if trials]
+        for place, cell in enumerate(tuning.tuning_cells(plan) if each else []):
+            given = cell.given | tuning.reserve(cell)
+            numbers = range(place * each + 1, (place + 1) * each + 1)
+            begun = sum(folder.run_folder("tuning", n, "").manifest.exists() for n in numbers)
+            trials.append(Pending(cell, given, each - begun, _tried(given, plan, runner)[0]))
     except InputError:
         if plan.trials is not None:
             raise
-        searches = []  # tuning that nobody asked for is left out
-    planned = [(given, _times(run.costs, trials)) for given, run in searches]
-    tables: dict[Guarantee, Values] = {}
-    for cell in plan.cells():
-        try:
-            given, run = tried(cell, bool(searches))
-        except InputError as error:
-            if not planned:
-                raise
-            raise InputError(f"For {cell.label}: {error}") from None
-        planned.append((given, _times(run.costs, plan.seeds)))
-        if run.table_budget is not None:
-            tables[run.table_budget] = given
-    for budget, given in tables.items():
-        planned.append((given, _times(table_cost(table_noise(budget)), plan.seeds)))
-    for path in {given["ledger"] for given, _ in planned if "ledger" in given}:
-        sharing = [one for one in planned if one[0].get("ledger") == path]
-        _require_room(Path(path), sharing, has_tables=bool(tables))
+        return []  # tuning that nobody asked for is left out
+    return trials
 
 
-def _times(costs: Costs, repeats: int) -> Costs:
-    return {cost: count * repeats for cost, count in costs.items()}
+def _tried(given: Values, plan: ComparisonPlan, runner: Runner) -> tuple[Costs, Guarantee | None]:
+    """Return what a run's rounds would be charged, and the budget of a table beside it."""
+    # Even a dry run would have to pay for private words. A table's budget does not depend on them.
+    has_private_words = given.get("vocabulary") == "private"
+    if has_private_words and not (plan.word_pairs and {"ledger", "epsilon"} <= given.keys()):
+        return {}, None
+    with runner.open_unrecorded(given) as run:
+        costs, constants = planned_costs(run, runner.inputs_of(run), runner.display, runner.workers)
+        spent = run.ledger.costs() + Counter(costs)
+        budget = table_budget(run.settings, constants, spent) if plan.word_pairs else None
+    return {} if has_private_words else costs, budget
 
 
-def _require_room(path: Path, planned: list[tuple[Values, Costs]], *, has_tables: bool) -> None:
-    first = planned[0][0]
+def _require_room(path: Path, pending: list[Pending], *, has_tables: bool) -> None:
+    first = pending[0].given
     cap = (first["ledger_cap"], first["delta"]) if {"ledger_cap", "delta"} <= set(first) else None
     # A refused plan must not create the ledger, whose cap could never change.
     ledger = Ledger(path if path.is_file() else None, cap=cap)
+    costs = (Counter({step: n * one.count for step, n in one.costs.items()}) for one in pending)
     try:
-        ledger.require_room(sum((Counter(costs) for _, costs in planned), Counter()))
+        ledger.require_room(sum(costs, Counter()))
     except InputError as error:
         advice = (
             "That counts all of the comparison, so fewer `seeds`, `epsilons` or `trials` also help."

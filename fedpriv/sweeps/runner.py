@@ -1,12 +1,14 @@
 """Making or continuing one run of a comparison, on the workers that all of them share."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
 from fedpriv.federation.workers.launch import Workers
 from fedpriv.reports.runs import StoredRun
-from fedpriv.runs.config.settings import PATH_SETTINGS
+from fedpriv.runs.config.settings import PATH_SETTINGS, Settings
 from fedpriv.runs.engine.runtime import Runtime
+from fedpriv.runs.engine.simulated import workers_for
 from fedpriv.runs.opening import open_run
 from fedpriv.runs.output.progress import Display, format_scores
 from fedpriv.runs.simulation import inputs_for
@@ -14,7 +16,9 @@ from fedpriv.runs.store.folder import RunFolder
 from fedpriv.runs.store.run_store import RunStore
 from fedpriv.runs.tasks.family import Inputs
 from fedpriv.runs.train import train
-from fedpriv.sweeps.plan import Values
+from fedpriv.sweeps.plan import ComparisonPlan, Values
+
+_NEED_FILES = ("ledger", "ledger_cap", "snapshot_every")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +34,15 @@ class Runner:
     def open(self, given: Values) -> AbstractContextManager[RunStore]:
         """Open the run that these settings describe."""
         return open_run(given, own_task=self.has_task_object)
+
+    def open_unrecorded(self, given: Values) -> AbstractContextManager[RunStore]:
+        """Open a run that must release nothing: it has no folder, ledger or private vocabulary."""
+        kept = {name: value for name, value in given.items() if name not in _NEED_FILES}
+        if kept.get("vocabulary") == "private":
+            kept.pop("vocabulary_epsilon", None)
+            kept["vocabulary"] = "public"
+        where = self.transient.keys() & {"device", "backend"}
+        return self.open(kept | {name: self.transient[name] for name in where})
 
     def inputs_of(self, run: RunStore) -> Inputs:
         """Return the objects that a run trains with."""
@@ -63,3 +76,17 @@ class Runner:
         with self.open(paths | {"out": str(folder.path), "resume": True}) as run:
             len(run.ledger)  # opening it makes the check
             run.keep_new_paths()
+
+
+@contextmanager
+def open_runner(plan: ComparisonPlan, transient: Values, inputs: Inputs) -> Iterator[Runner]:
+    """Hold the workers and the display for the block."""
+    running = Settings.from_flat(transient).running
+    with Display(running.quiet) as display, workers_for(running) as workers:
+        yield Runner(
+            transient=transient,
+            inputs=inputs,
+            has_task_object=plan.has_task_object,
+            workers=workers,
+            display=display,
+        )

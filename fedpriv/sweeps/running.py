@@ -1,23 +1,15 @@
 """Making a comparison's runs, one after another on the same workers."""
 
-import itertools
-from collections import Counter
-
-from fedpriv.reports.page import Report
+from fedpriv.reports.report import Report, View
+from fedpriv.reports.runs import StoredRun
 from fedpriv.reports.series import Series
-from fedpriv.runs.config.settings import Settings
-from fedpriv.runs.engine.simulated import workers_for
-from fedpriv.runs.output.progress import Display
 from fedpriv.runs.tasks.family import Inputs
-from fedpriv.runs.train import planned_costs
-from fedpriv.sweeps import tuning
 from fedpriv.sweeps.folder import SweepFolder
 from fedpriv.sweeps.notes import sweep_notes
 from fedpriv.sweeps.plan import ComparisonPlan, Values
-from fedpriv.sweeps.preflight import DryRun, check_plan
-from fedpriv.sweeps.runner import Runner
+from fedpriv.sweeps.preflight import check_plan
+from fedpriv.sweeps.runner import Runner, open_runner
 from fedpriv.sweeps.trials import Tuner
-from fedpriv.sweeps.word_pair_plan import table_budget
 from fedpriv.sweeps.word_pair_tables import WordPairTables
 
 
@@ -25,72 +17,50 @@ def run_sweep(
     plan: ComparisonPlan,
     folder: SweepFolder,
     transient: Values,
+    view: View,
     inputs: Inputs | None = None,
     *,
     write_results: bool = True,
 ) -> Report:
     """Make the runs that are missing, and write the table, the figures and the page."""
-    running = Settings.from_flat(transient).running
-    workers = workers_for(running)
-    with Display(running.quiet) as display:
-        with workers:
-            runner = Runner(
-                transient=transient,
-                inputs=inputs or Inputs(),
-                has_task_object=plan.has_task_object,
-                workers=workers,
-                display=display,
-            )
-            report = _Sweep(plan, folder, runner).report()
+    view.check_families([cell.family for cell in plan.cells()])
+    with open_runner(plan, transient, inputs or Inputs()) as runner:
+        if not folder.has_begun() or folder.lacks_part_of(plan):
+            check_plan(plan, folder, runner)
+            folder.write_plan(plan)
+        report = _report(plan, folder, runner, view)
         if write_results:
-            display.heading = ""
-            display.stage("Drawing the figures")
+            runner.display.heading = ""
+            runner.display.stage("Drawing the figures")
             folder.write_results(plan, report)
     return report
 
 
-class _Sweep:
-    def __init__(self, plan: ComparisonPlan, folder: SweepFolder, runner: Runner) -> None:
-        self._plan, self._folder, self._runner = plan, folder, runner
-
-    def report(self) -> Report:
-        plan, cells, numbers = self._plan, list(self._plan.cells()), itertools.count(1)
-        if not self._folder.has_begun():
-            check_plan(plan, tuning.trial_count(plan), self._dry_run)
-        tuner, first = Tuner(plan, self._folder, self._runner), plan.shared.get("seed")
-        tuner.tune()
-        series = []
-        for cell in cells:
-            values = tuner.values_for(cell)
-            runs = {}
-            for seed in range(first or 0, (first or 0) + plan.seeds):
-                number = next(numbers)
-                label = f"{cell.label}, {'repeat' if first is None else 'seed'} {seed}"
-                given = values | cell.given | ({} if first is None else {"seed": seed})
-                heading = f"Run {number}/{len(cells) * plan.seeds}"
-                runs[seed] = self._runner.run(
-                    self._folder.run_folder("runs", number, label), given, heading, label
-                )
-            series.append(Series(variant=cell.variant, level=cell.level, runs=runs))
-        tables = WordPairTables(series, self._folder, self._runner.inputs, self._runner.display)
-        word_pairs = tables.release() if plan.word_pairs else []  # before any total is stated
-        notes = sweep_notes(series, tuner.note())
-        notes += tables.notes(word_pairs)
-        return Report(
-            title=plan.title, series=series, word_pairs=word_pairs, notes=notes, tuning=tuner.log
+def _report(plan: ComparisonPlan, folder: SweepFolder, runner: Runner, view: View) -> Report:
+    tuner = Tuner(plan, folder, runner)
+    tuner.tune()
+    planned = list(plan.runs())
+    made: dict[int, StoredRun] = {}
+    for run in planned:
+        place = folder.run_folder("runs", run.number, run.label)
+        given = tuner.values_for(run.cell) | run.cell.given | run.seeding
+        made[run.number] = runner.run(place, given, f"Run {run.number}/{len(planned)}", run.label)
+    by_label = {
+        cell.label: Series(
+            variant=cell.variant,
+            level=cell.level,
+            runs={run.seed: made[run.number] for run in runs},
         )
-
-    def _dry_run(self, given: Values) -> DryRun:
-        where = {
-            name: self._runner.transient[name]
-            for name in self._runner.transient.keys() & {"device", "backend"}
-        }
-        with self._runner.open(given | where) as run:
-            inputs = self._runner.inputs_of(run)
-            costs, constants = planned_costs(
-                run, inputs, self._runner.display, self._runner.workers
-            )
-            if not self._plan.word_pairs:
-                return DryRun(costs, None)
-            spent = run.ledger.costs() + Counter(costs)
-            return DryRun(costs, table_budget(run.settings, constants, spent))
+        for cell, runs in plan.runs_by_cell()
+    }
+    tables = WordPairTables(list(by_label.values()), folder, runner.inputs, runner.display)
+    word_pairs = tables.release() if plan.word_pairs else []  # before any total is stated
+    series = [by_label[cell.label] for cell in plan.cells()]
+    return Report(
+        title=plan.title,
+        series=series,
+        word_pairs=sorted(word_pairs, key=lambda one: one.epsilon),
+        notes=[*sweep_notes(series, tuner.notes()), *tables.notes(word_pairs)],
+        tuning=tuner.log(),
+        view=view,
+    )

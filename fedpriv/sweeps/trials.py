@@ -1,11 +1,13 @@
 """Running a comparison's tuning trials, and saying what they found."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 from functools import partial
 
-from fedpriv.errors import InputError
-from fedpriv.reports.results import Table, format_value
+from fedpriv.errors import InputError, warn
+from fedpriv.labelled_lines import Table
+from fedpriv.reports.results import format_value
 from fedpriv.reports.runs import StoredRun
 from fedpriv.runs.config.algorithm import recipe_of
 from fedpriv.runs.config.settings import ONLY_FINAL_SCORES
@@ -16,8 +18,20 @@ from fedpriv.sweeps import tuning
 from fedpriv.sweeps.folder import SweepFolder
 from fedpriv.sweeps.plan import Cell, ComparisonPlan, Values
 from fedpriv.sweeps.runner import Runner
+from fedpriv.sweeps.search.design import designed_search
+from fedpriv.sweeps.search.outcome import Found, Search
+from fedpriv.sweeps.search.stepwise import stepwise_search
 
 _TUNING_IS_EXTRA = "Tuning is not counted in any run's ε."
+_SEARCHES: dict[int, Search] = {2: stepwise_search, 3: designed_search}  # by `began_in_version`
+
+
+@dataclass(frozen=True)
+class _Trial:
+    cell: Cell
+    point: Values  # of the open knobs
+    knobs: Values  # all of them, as the run had them
+    run: StoredRun | None  # None if it diverged
 
 
 class Tuner:
@@ -25,54 +39,80 @@ class Tuner:
 
     def __init__(self, plan: ComparisonPlan, folder: SweepFolder, runner: Runner) -> None:
         self._plan, self._folder, self._runner = plan, folder, runner
-        self._trials = tuning.trial_count(plan)
-        self.log = Table(["Run", *tuning.KNOBS, "Score"], [])
-        self._varied: set[str] = set()  # the knobs that some trial has moved
-        self._scored_on: set[str] = set()  # what the trials were scored on, in words
-        self._tuned: dict[tuple[str, bool], Values] = {}
+        self._trials_each = tuning.trial_count(plan)
+        self._trials: list[_Trial] = []
+        self._found: dict[tuple[str, bool], Found] = {}
 
     def tune(self) -> None:
         """Make the trials that are missing."""
-        self._tuned = self._search()
-
-    def values_for(self, cell: Cell) -> Values:
-        """Return the settings that the trials, or else the preset, chose for a cell."""
-        found = self._tuned.get((cell.variant, cell.private))
-        values = found or tuning.preset_values(self._plan, cell) or {}
-        return values | (tuning.reserve(cell) if self._tuned else {})
-
-    def note(self) -> str:
-        """Say how the settings were chosen."""
-        trials = self._trials if self._tuned else 0
-        return f"{_how_tuned(self._plan, trials, self._varied, self._scored_on)} {_TUNING_IS_EXTRA}"
-
-    def _search(self) -> dict[tuple[str, bool], Values]:
-        cells = tuning.tuning_cells(self._plan) if self._trials else []
+        cells = tuning.tuning_cells(self._plan) if self._trials_each else []
+        search = _SEARCHES[self._plan.began_in_version]
         try:
-            return {
-                (cell.variant, cell.private): tuning.search(
-                    tuning.starting_point(cell),
-                    self._trials,
-                    partial(self._trial, cell, len(cells)),
-                )
-                for cell in cells
-            }
+            for cell in cells:
+                measure = partial(self._trial, cell, len(cells))
+                start = tuning.starting_point(cell)
+                found = search(cell.settings(), start, self._trials_each, measure)
+                self._found[cell.variant, cell.private] = found
         except InputError:
             # Tuning that nobody asked for must not stand in the way, as with too few users to
             # spare any. What is wrong with the runs themselves will show in the first of them.
-            if self._plan.trials is None and not self.log.rows:
-                return {}
-            raise
+            if self._plan.trials is not None or self._trials:
+                raise
+            self._found.clear()
+        for edge in self._edges():
+            warn(edge)
+
+    def values_for(self, cell: Cell) -> Values:
+        """Return the settings that the trials, or else the preset, chose for a cell."""
+        found = self._found.get((cell.variant, cell.private))
+        values = found.values if found else self._plan.preset_values(cell) or {}
+        return values | (tuning.reserve(cell) if self._found else {})
+
+    def notes(self) -> list[str]:
+        """Say how the settings were chosen, and where better ones may lie."""
+        varied = {
+            knob
+            for trial in self._trials
+            for knob, value in tuning.starting_point(trial.cell).items()
+            if trial.point[knob] != value
+        }
+        scored_on = {trial_scoring(trial.run) for trial in self._trials if trial.run}
+        how = _how_tuned(self._plan, self._trials_each if self._found else 0, varied, scored_on)
+        return [f"{how} {_TUNING_IS_EXTRA}", *self._edges()]
+
+    def log(self) -> Table:
+        """Return a row for each trial, in which those with the chosen settings are marked."""
+        title, rows = "Score", []
+        for trial in self._trials:
+            score = "diverged"
+            if trial.run is not None:
+                name = tuning.criterion(list(trial.run.scores))
+                title = metric_named(name, trial.run.scores).title
+                score = f"{trial.run.scores[name]:.4g}"
+            is_chosen = trial.point == self._found[trial.cell.variant, trial.cell.private].values
+            knobs = (format_value(trial.knobs.get(knob)) for knob in tuning.KNOBS)
+            rows.append([trial.cell.label, *knobs, score, "winner" if is_chosen else ""])
+        return Table(["Run", *tuning.KNOBS, title, "Chosen"], rows)
+
+    def _edges(self) -> Iterator[str]:
+        for (variant, private), found in self._found.items():
+            for knob, sides in found.edges.items():
+                yield (
+                    f"For {variant} {'with' if private else 'without'} noise, the best {knob}, "
+                    f"{found.values[knob]:g}, lies at the edge of the search: no "
+                    f"{' or '.join(sides)} one was tried. More trials may find a better one."
+                )
 
     def _trial(self, cell: Cell, cells: int, point: Values) -> float:
-        number, start = len(self.log.rows) + 1, tuning.starting_point(cell)
-        self._varied.update(name for name in point if point[name] != start[name])
+        number = len(self._trials) + 1
         given = cell.given | point | tuning.reserve(cell) | ONLY_FINAL_SCORES
+        if "seed" in given:  # or a repeat would give the same score, and measure nothing
+            given["seed"] += sum((one.cell, one.point) == (cell, point) for one in self._trials)
         settings = cell.settings()
         if cell.family.can_validate(settings, self._runner.inputs):
             given["score_on"] = "validation"
         folder = self._folder.run_folder("tuning", number, cell.label)
-        heading = f"Trial {number}/{cells * self._trials}"
+        heading = f"Trial {number}/{cells * self._trials_each}"
         # The trial before the first charge is exact, so it must not steer the search. Every
         # point therefore gets the same one, at the starting point.
         runtime = Simulation(
@@ -83,17 +123,11 @@ class Tuner:
                 folder, given, heading, f"{cell.label}, {format_value(point)}", runtime
             )
         except DivergenceError:  # the search has stepped too far
-            knobs = (format_value(given.get(knob)) for knob in tuning.KNOBS)
-            self.log.rows.append([cell.label, *knobs, "diverged"])
+            self._trials.append(_Trial(cell, point, given, None))
             return -math.inf
         if not run.scores:
             raise InputError("There is nothing to score the trials on; set `trials` to 0.")
-        self._scored_on.add(trial_scoring(run))
-        name = tuning.criterion(list(run.scores))
-        self.log.header[-1] = metric_named(name, run.scores).title
-        used = run.settings.flat()
-        knobs = (format_value(used[knob]) for knob in tuning.KNOBS)
-        self.log.rows.append([cell.label, *knobs, f"{run.scores[name]:.4g}"])
+        self._trials.append(_Trial(cell, point, run.settings.flat(tuning.KNOBS), run))
         return tuning.merit(run.scores)
 
 
@@ -112,23 +146,23 @@ def trial_scoring(trial: StoredRun) -> str:
 def _how_tuned(
     plan: ComparisonPlan, trials: int, varied: Collection[str], scored_on: Collection[str]
 ) -> str:
-    each = "variant" if plan.own_variants else "algorithm"
-    preset = {} if trials else tuning.preset_values(plan, next(plan.cells())) or {}
+    preset = {} if trials else plan.preset_values(next(plan.cells())) or {}
     knobs = [knob for knob in tuning.KNOBS if knob in {*varied, *preset} - plan.shared.keys()]
     if not knobs:
-        return f"Nothing was tuned here: each {each} has its given or default settings."
-    effort = f"Each {each} has its own {', '.join(knobs)}, from"
+        return "Nothing was tuned here: each variant has its given or default settings."
+    effort = f"Each variant has its own {', '.join(knobs)}, from"
     kinds = {cell.private for cell in plan.cells()}
     places = []
     if True in kinds:
         places.append("at the middle budget")
     if False in kinds:
         places.append("without noise")
-    levels = " and as many ".join(places)
     if trials:
+        levels = " and as many ".join(places)
         scored = ", or ".join(sorted(scored_on)) or "in vain, since all of them diverged"
         return f"{effort} {trials} trials {levels}, scored {scored}."
     return (
-        f"{effort} {tuning.TRIALS} trials {levels}, on this corpus's validation users. They "
-        "were made beforehand with the default settings; --trials repeats them for others."
+        f"{effort} equally many trials {' and '.join(places)}, on this corpus's validation "
+        "users. They were made beforehand with the default settings; --trials repeats them for "
+        "others."
     )

@@ -1,8 +1,7 @@
 """Giving each variant its own learning rates and clip norm, with the same effort."""
 
-import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 
 from fedpriv.errors import InputError
 from fedpriv.federation.optimizers import BUILT_IN
@@ -10,16 +9,9 @@ from fedpriv.runs.config.algorithm import unused_constants
 from fedpriv.runs.tasks.registry import metric_named
 from fedpriv.sweeps.plan import Cell, ComparisonPlan, Values
 
-KNOBS = {"client_lr": 3.0, "server_lr": 2.0, "clip_norm": 3.0}  # each with its first step
-TRIALS = 7  # the start, and a step each way for each knob
+KNOBS = ("client_lr", "server_lr", "clip_norm")
+TRIALS = 7  # enough for two of the search's axes
 _VALIDATION = 0.1
-
-
-def preset_values(plan: ComparisonPlan, cell: Cell) -> Values | None:
-    """Return the values that were tuned beforehand for the cell's preset, where they apply."""
-    if plan.own_variants:
-        return None
-    return cell.family.tuned_values(cell.given, private=cell.private)
 
 
 def trial_count(plan: ComparisonPlan) -> int:
@@ -31,17 +23,18 @@ def trial_count(plan: ComparisonPlan) -> int:
         return 0
     if plan.trials is not None:
         return plan.trials
-    untuned = not plan.own_variants and preset_values(plan, cells[0]) is None
+    if plan.default_trials is not None:
+        return plan.default_trials
+    untuned = not plan.own_variants and plan.preset_values(cells[0]) is None
     return TRIALS if untuned and len(plan.variants) > 1 else 0
 
 
 def tuning_cells(plan: ComparisonPlan) -> list[Cell]:
     """Return each variant at its middle budget and without noise, if anything is left to tune."""
-    groups: dict[tuple[str, bool], list[Cell]] = {}
-    for cell in plan.cells():
-        groups.setdefault((cell.variant, cell.private), []).append(cell)
-    middles = (cells[len(cells) // 2] for cells in groups.values())
-    return [cell for cell in middles if starting_point(cell)]
+    cells = [cell for cell in plan.tuning_cells() if starting_point(cell)]
+    if plan.earlier and not any(map(plan.earlier[0].includes, cells)):
+        return []  # its first runs have trained on the users who would score the trials
+    return cells
 
 
 def reserve(cell: Cell) -> Values:
@@ -72,33 +65,8 @@ def criterion(scores: Sequence[str]) -> str:
 def merit(scores: dict[str, float]) -> float:
     """Return a trial's score, with higher better and a diverged run the worst."""
     name = criterion(list(scores))
-    value = scores[name] if metric_named(name).higher_is_better else -scores[name]
+    metric = metric_named(name, scores)
+    value = scores[name] if metric.higher_is_better else -scores[name]
+    if metric.is_fraction:  # runs vary in proportion to their errors, not to their accuracy
+        value -= 1
     return -math.inf if math.isnan(value) else value
-
-
-def search(start: Values, trials: int, measure: Callable[[Values], float]) -> Values:
-    """Return the best of exactly `trials` points, by steps up or down along one knob at a time."""
-    best, best_merit, tried = start, measure(start), [start]
-    refinement = 1.0
-    while len(tried) < trials:
-        before = best
-        for name in start:
-            for point in itertools.islice(
-                _steps(best, name, refinement, tried), trials - len(tried)
-            ):
-                tried.append(point)
-                if (found := measure(point)) > best_merit:
-                    best, best_merit = point, found
-                    break
-        if best == before:
-            refinement /= 2
-        if refinement < 1e-3:  # every point that three digits can tell apart has been tried
-            break
-    return best
-
-
-def _steps(centre: Values, name: str, refinement: float, tried: list[Values]) -> Iterator[Values]:
-    for sign in (1, -1):
-        value = centre[name] * KNOBS[name] ** (sign * refinement)
-        if (point := centre | {name: float(f"{value:.3g}")}) not in tried:
-            yield point

@@ -35,7 +35,10 @@ def has_word_pairs(plan: ComparisonPlan) -> bool:
     runs = [_unstarted_run(cell) for cell in plan.cells()]
     obstacle = _obstacle(runs)
     if plan.word_pairs and obstacle:
-        raise InputError(f"{obstacle}. Leave out `word_pairs`.")
+        remedy = "Leave out `word_pairs`"
+        if plan.earlier:
+            remedy = "This comparison has such tables, so give the new variants another `out`"
+        raise InputError(f"{obstacle}. {remedy}.")
     return plan.word_pairs or not (obstacle or runs[0].settings.privacy.ledger)
 
 

@@ -38,7 +38,7 @@ from fedpriv.sweeps.word_pair_plan import table_budget, table_noise
 
 @dataclass(frozen=True)
 class WordPairTables:
-    """The tables beside some finished series, which share their users."""
+    """The tables beside some finished series, which share their users and come oldest first."""
 
     series: Sequence[Series]
     folder: SweepFolder

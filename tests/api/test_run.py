@@ -144,7 +144,8 @@ def test_images_in_memory_are_tuned_on_validation_users_and_predict(tmp_path):
     settings |= {"data": images(range(24)), "test_data": images(range(24, 28))}
     comparison = fedpriv.compare(variants={"a": {}}, trials=2, seeds=1, baseline=False, **settings)
     assert "on validation users" in repr(comparison)
-    assert "most frequent class" in [t.get_text() for t in comparison.plot().legends[0].get_texts()]
+    legend = comparison.plot().subfigs[0].legends[0]
+    assert "most frequent class" in [text.get_text() for text in legend.get_texts()]
     Image.new("L", (2, 2)).save(tmp_path / "one.png")
     assert sorted(dict(fedpriv.simulate(**settings).predict(tmp_path / "one.png"))) == ["0", "1"]
     settings |= {"test_data": images(range(4)), "allow_test_overlap": True}

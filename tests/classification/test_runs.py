@@ -70,6 +70,12 @@ def test_images_are_learnt_predicted_and_exported(images, cli, png, tmp_path):
 
     assert cli("export", "run", "--out", "app")[0] == 0
     facts = json.loads((tmp_path / "app/model.json").read_text())
+    assert facts["scores"]["files"]["model.onnx"] == pytest.approx(run.metrics, rel=1e-4)
+    vector = json.loads((tmp_path / "app/test_vectors.json").read_text())["vectors"][1]
+    image = torch.arange(36.0).reshape(1, 1, 6, 6) * vector["step"] % 256
+    expected = vector["expected"]["model.onnx"]
+    logits = run.model((image / 255 - 0.2) / 0.4)[0, expected["ids"]]
+    assert logits.tolist() == pytest.approx(expected["logits"], abs=1e-3)
     inputs = (np.stack([pixels[None]] * 2) / 255 - facts["pixel_mean"]) / facts["pixel_std"]
     session = onnxruntime.InferenceSession(tmp_path / "app/model.onnx")
     logits = session.run(None, {"images": inputs.astype(np.float32)})[0][1]
@@ -87,6 +93,7 @@ def test_characters_are_predicted_and_exported(characters, cli, tmp_path):
     cli("export", "run", "--out", "app")
     facts = json.loads((tmp_path / "app/model.json").read_text())
     session = onnxruntime.InferenceSession(tmp_path / "app/model.onnx")
+    assert facts["scores"]["files"]["model.onnx"] == pytest.approx(facts["scores"]["run"], rel=1e-4)
     logits = session.run(None, {"ids": np.array([[2, 3, 9, 1]])})[0][0, -1]
     chances = np.exp(logits[facts["ids"]["first_character"] :]) / np.exp(logits).sum()
     assert answer["probabilities"] == pytest.approx(sorted(chances, reverse=True), abs=1e-5)

@@ -69,6 +69,48 @@ def test_the_example_suggests_what_predict_does_without_torch(cli, trained, exam
     assert cli("export", trained.out, "--out", "export")[0] == 2
 
 
+def test_an_export_can_be_traced_checked_and_used_by_itself(cli, trained, tmp_path):
+    facts = json.loads(cli("export", trained.out, "--out", "export", "--json")[1])
+    about = json.loads((tmp_path / "export/model.json").read_text())
+    assert about["run"] == {key: trained.summary[key] for key in about["run"]}
+    assert about["run"].keys() == {"run_id", "version", "model_sha256"}
+    measured = facts["scores"]["files"]
+    assert measured["model.onnx"] == pytest.approx(trained.metrics, rel=1e-4)
+    assert (
+        0 < abs(measured["model.int8.onnx"]["perplexity"] / trained.metrics["perplexity"] - 1) < 0.1
+    )
+    assert "Attribution-ShareAlike 4.0" in (tmp_path / "export/NOTICE.txt").read_text()
+
+    shipped, folder = runpy.run_path(tmp_path / "export/suggest.py"), tmp_path / "export"
+    assert [shipped["failed_vectors"](folder, name) for name in measured] == [[], []]
+    ranked = shipped["suggest"](folder, "i want", 300)
+    assert shipped["complete"](folder, "I want Th") == [w for w in ranked if w.startswith("th")][:5]
+    assert shipped["complete"](folder, "i want ") == ranked[:5]
+    (folder / "vocabulary.txt").write_text("extra\n" + (folder / "vocabulary.txt").read_text())
+    assert "i want to" in shipped["failed_vectors"](folder)
+
+
+@pytest.mark.parametrize("rows_left", [0, 300])
+def test_no_score_is_claimed_if_the_test_data_are_gone_or_changed(
+    cli, tiny, corpus, tmp_path, rows_left
+):
+    (data := tmp_path / "chat.jsonl").write_text(corpus.read_text())
+    (words := tmp_path / "words.txt").write_text("you\nto\n")
+    settings = {name: value for name, value in tiny.items() if name != "vocabulary_size"}
+    run = fedpriv.simulate(**settings | {"data": data, "vocabulary": words}, out=tmp_path / "run")
+    data.unlink()
+    if rows_left:
+        data.write_text("".join(corpus.read_text().splitlines(keepends=True)[:rows_left]))
+    before = {path: path.read_bytes() for path in run.out.iterdir()}
+    scores = json.loads(cli("export", "run", "--out=export", "--json")[1])["scores"]
+    assert (scores["run"], scores["files"]) == (run.metrics, {})
+    assert "not at hand" in scores["not_measured"]
+    assert "does not know its licence" in " ".join(
+        (tmp_path / "export/NOTICE.txt").read_text().split()
+    )
+    assert {path: path.read_bytes() for path in run.out.iterdir()} == before
+
+
 @pytest.mark.parametrize("language", ["en", "fr", "de", "hi"])
 def test_the_exported_rules_cut_text_as_training_did(example, language):
     rules = json.loads(json.dumps(portable_rules(language)))

@@ -5,8 +5,9 @@ import pytest
 from matplotlib.figure import Figure
 
 import fedpriv
-from fedpriv.reports.page import report_of_runs
-from fedpriv.reports.panels import Charts, fitted
+from fedpriv.reports.charts.panels import panels_of
+from fedpriv.reports.charts.style import fitted
+from fedpriv.reports.report import report_of_runs
 from fedpriv.runs.store.checkpoint import Checkpoint
 from fedpriv.runs.store.folder import RunFolder
 
@@ -32,7 +33,7 @@ def test_a_run_that_loses_its_guarantee_is_not_drawn_as_private(regression, tmp_
         settings = RUN | {"noise_multiplier": 1, "schedule": schedule, "out": tmp_path / name}
         fedpriv.simulate(regression(), **settings)
     report = report_of_runs([RunFolder(tmp_path / name) for name in ("kept", "lost")])
-    (panel,) = (p for p in Charts(report.series).panels() if p.name == "epsilon-rounds")
+    (panel,) = (p for p in panels_of(report) if p.name == "epsilon-rounds")
     panel.draw(axes := Figure().add_subplot())
     assert [len(line.get_xdata()) for line in axes.lines] == [3]
     assert "∞" in axes.get_xlabel()

@@ -4,8 +4,11 @@ import re
 from pathlib import Path
 
 import pytest
+from scipy.stats import norm
 
 import fedpriv
+from fedpriv.accounting.accountants import account
+from fedpriv.accounting.detection import detection_rate
 from fedpriv.accounting.gaussian import gaussian_epsilon
 from fedpriv.accounting.known_cohorts import known_cohorts_epsilon
 
@@ -24,6 +27,19 @@ def test_epsilon_against_someone_who_knows_the_cohorts():
     assert known_cohorts_epsilon({(1, 1.0, 9e-5): 1}, 1e-4) == pytest.approx(4.37718, abs=1e-4)
     assert known_cohorts_epsilon({(0.5, 0.0): 1}, 1e-5) == math.inf
     assert known_cohorts_epsilon({}, 1e-5) == known_cohorts_epsilon({(1e-20, 1.0): 1}, 1e-5) == 0
+
+
+@pytest.mark.parametrize("mu", [0.1, 1, 2, 4])
+def test_the_detection_rate_is_just_above_the_gaussian_mechanisms_own(mu):
+    costs = {(1.0, 1 / mu): 1}
+    exact = norm.cdf(norm.ppf(0.01) + mu)  # the likelihood-ratio test's, by Neyman and Pearson
+    assert exact <= detection_rate(costs, account(costs, 1e-6)) < exact * 1.01
+
+
+def test_the_detection_rate_of_one_sampled_round_is_that_of_its_best_test():
+    costs = {(0.3, 0.5): 1}
+    exact = 0.7 * 0.01 + 0.3 * norm.cdf(norm.ppf(0.01) + 2)
+    assert exact <= detection_rate(costs, account(costs, 1e-6)) < exact * 1.02
 
 
 @pytest.fixture
@@ -70,11 +86,21 @@ def test_it_believes_the_ledger_rather_than_the_configuration(cli, statement, re
     facts = statement("run")
     assert (facts["epsilon"], facts["releases"][0]["noise_multiplier"]) == (run.epsilon, 1)
     assert run.ledger.epsilon(1e-5) < facts["known_cohorts_epsilon"] < gaussian_epsilon(2, 1e-5)
-    assert f"{math.exp(run.epsilon):,.0f}"[:2] in facts["summary"]
+    assert f"detect at most {math.ceil(1000 * facts['detection_rate']) / 10:g}%" in facts["summary"]
     (run.out / "metrics.jsonl").unlink()
     lines = (run.out / "ledger.jsonl").read_text().splitlines(keepends=True)
     (run.out / "ledger.jsonl").write_text("".join(lines[:-1]))
     assert cli("statement", "run")[0] == 2
+
+
+def test_its_paragraph_has_the_data_and_the_trust_model(cli, statement, tiny, tmp_path):
+    run = fedpriv.simulate(**tiny, out=tmp_path / "run")
+    facts = statement("run")
+    assert "up to 320 tokens of text from each of 51 users, from chat.jsonl." in facts["summary"]
+    assert "not hold against the machines that ran the simulation" in facts["summary"]
+    (run.out / "model.safetensors").write_bytes(b"another model")
+    assert statement("run")["summary"].startswith("model.safetensors has been CHANGED")
+    assert "not the model that this run trained" in cli("export", "run", "--out=app")[2]
 
 
 def test_a_run_without_noise_says_so(statement, regression, tmp_path):

@@ -2,6 +2,7 @@ import csv
 import json
 import re
 import shutil
+from pathlib import Path
 from unittest.mock import Mock
 
 import pytest
@@ -9,18 +10,12 @@ import pytest
 import fedpriv
 from fedpriv.runs.output import plot
 from fedpriv.runs.store.checkpoint import Checkpoint
-from fedpriv.sweeps import folder, running
+from fedpriv.sweeps import folder, runner
 
 
 @pytest.fixture(autouse=True)
 def _no_plot_for_each_run(monkeypatch):
     monkeypatch.setattr(plot, "plot_run", lambda *_: b"")
-
-
-@pytest.fixture
-def no_figures(monkeypatch):
-    monkeypatch.setattr("fedpriv.reports.files.render", lambda *_: {})
-    monkeypatch.setattr("fedpriv.reports.page.render", lambda *_: {"svg": b""})
 
 
 @pytest.fixture
@@ -33,14 +28,15 @@ def rows(path):
     return list(csv.DictReader((path / "out/curves.csv").open(encoding="utf-8")))
 
 
-def test_both_algorithms_at_equal_epsilon_with_their_figures(cli, small, tmp_path):
-    status, out, err = cli("compare", *small(epsilons="4,8", trials=0, eval_every=1), "--json")
+def test_the_three_variants_at_equal_epsilon_with_their_figures(cli, small, tmp_path):
+    arguments = small(epsilons="4,8", trials=0, eval_every=1, seeds=2)
+    status, out, err = cli("compare", *arguments, "--json")
     assert (status, json.loads(out)["out"]) == (0, str(tmp_path / "out"))
-    assert "Run 12/12  Round 1/2" in err  # a log shows progress within a run, which may take hours
+    assert "Run 18/18  Round 1/2" in err  # a log shows progress within a run, which may take hours
     table = rows(tmp_path)
     assert ",".join(table[0]).startswith("algorithm,target_epsilon,seed,round,epsilon,top1,")
     last = {tuple(row.values())[:3]: row for row in table if row["round"] == "2"}
-    assert len(last) == len(table) / 2 == 12
+    assert (len(table), {row["algorithm"] for row in table}) == (36, {"fedavg", "fedsgd"})
     for target in ("4", "8", "inf"):
         (spent,) = {row["epsilon"] for key, row in last.items() if key[1] == target}
         assert 0.99 * float(target) <= float(spent) <= float(target)
@@ -48,31 +44,52 @@ def test_both_algorithms_at_equal_epsilon_with_their_figures(cli, small, tmp_pat
     assert (tmp_path / "out/curves.png").read_bytes().startswith(b"\x89PNG")
     assert (tmp_path / "out/figures/accuracy-work.pdf").read_bytes().startswith(b"%PDF")
     page = (tmp_path / "out/report.html").read_text()
-    assert page.count("<img") == 6
+    assert page.count("<img") == 8
+    assert page.index("Conclusion") < page.index("<table")
+    assert page.count("Trust model") == 1
+    assert re.search(r"Users scored</th><td>9<.*Trained parameters</th><td>3,584<", page, re.DOTALL)
+    assert all(run["run_id"] in page for run in json.loads(out)["runs"])
+    differences = list(csv.DictReader((tmp_path / "out/differences.csv").open(encoding="utf-8")))
+    assert ",".join(differences[0]).startswith("variant,against,target_epsilon,difference,low,high")
+    assert [row["target_epsilon"] for row in differences] == ["4", "8", "inf"] * 3
+    assert {row["includes_test_users"] for row in differences} == {"True"}
+    finals = [row for row in table if (row["target_epsilon"], row["round"]) == ("4", "2")]
+    fedavg, one_batch = (sum(float(row["top1"]) for row in finals[n : n + 2]) / 2 for n in (0, 2))
+    assert float(differences[0]["difference"]) == pytest.approx(one_batch - fedavg)
     assert "as a whole is not private" in page
     assert "Tuning is not counted" in page
 
 
-def test_each_algorithm_gets_as_many_trials_and_runs_with_its_best(
-    cli, small, no_figures, tmp_path
+def test_each_variant_gets_as_many_counted_trials_and_runs_with_its_winner(
+    cli, small, no_report_figures, tmp_path
 ):
-    arguments = small(epsilon=8, seeds=1, trials=3, seed=0, server_lr=0.05)
-    assert cli("compare", *arguments, "--no-baseline")[0] == 0
-    for algorithm in ("fedavg", "fedsgd"):
-        trials = list((tmp_path / "out/tuning").glob(f"*{algorithm}*"))
-        assert len(trials) == 3
-        best = min(trials, key=lambda p: json.loads((p / "summary.json").read_text())["perplexity"])
-        (run,) = (tmp_path / "out/runs").glob(f"*{algorithm}*")
-        tried, used = (json.loads((p / "run.json").read_text())["settings"] for p in (best, run))
-        assert (tried["validation"], used["validation"], used["server_lr"]) == (0.1, 0.1, 0.05)
-        assert (tried["score_on"], used["score_on"]) == ("validation", "held-out")
-        assert (tried["client_lr"], tried["clip_norm"]) == (used["client_lr"], used["clip_norm"])
-    assert re.search(
-        "own client_lr(, clip_norm)?, from 3 trials", (tmp_path / "out/report.html").read_text()
-    )
+    arguments = small(epsilon=8, seeds=1, trials=4, server_lr=0.05, ledger="all.jsonl")
+    status, out, _ = cli("compare", *arguments, "--no-baseline", "--json")
+    assert (status, len(fedpriv.Ledger(tmp_path / "all.jsonl"))) == (0, 2 * (4 + 1) * 2)
+    facts = json.loads(out)
+    for algorithm, run in zip(("fedavg", "fedsgd"), facts["runs"], strict=True):
+        trials = sorted((tmp_path / "out/tuning").glob(f"*{algorithm}*"))
+        tried = [json.loads((path / "run.json").read_text())["settings"] for path in trials]
+        used = json.loads(Path(run["out"], "run.json").read_text())["settings"]
+        assert [(one["validation"], one["score_on"]) for one in tried] == [(0.1, "validation")] * 4
+        assert (used["validation"], used["score_on"], used["server_lr"]) == (0.1, "held-out", 0.05)
+        marked = [row for row in facts["tuning"] if row["Run"] == run["variant"] and row["Chosen"]]
+        assert {float(row["clip_norm"]) for row in marked} == {used["clip_norm"]}
+        # The first two trials have the same settings, but their own cohorts and noise.
+        assert len({(path / "model.safetensors").read_bytes() for path in trials}) == 4
+    assert "own clip_norm, from 4 trials" in (tmp_path / "out/report.html").read_text()
 
 
-def test_tuning_that_cannot_be_done_is_left_out_unless_it_was_asked_for(cli, small, no_figures):
+def test_a_winner_at_the_edge_of_its_search_gets_a_warning(cli, small, no_report_figures):
+    arguments = small(epsilon=8, seeds=1, trials=2, algorithm="fedavg")
+    _, out, err = cli("compare", *arguments, "--no-baseline")
+    assert re.search("Warning: For FedAvg with noise, the best server_lr, .* at the edge", err)
+    assert "at the edge" in out
+
+
+def test_tuning_that_cannot_be_done_is_left_out_unless_it_was_asked_for(
+    cli, small, no_report_figures
+):
     everyone = {"epsilon": 8, "seeds": 1, "users_per_round": 51}
     status, out, _ = cli("compare", *small(**everyone), "--no-baseline")
     assert (status, "Nothing was tuned" in out) == (0, True)
@@ -81,7 +98,7 @@ def test_tuning_that_cannot_be_done_is_left_out_unless_it_was_asked_for(cli, sma
 
 @pytest.mark.parametrize("resume", [True, False])
 def test_an_interrupted_comparison_repeats_no_finished_run(
-    cli, small, crash_before_round, no_figures, tmp_path, resume
+    cli, small, crash_before_round, no_report_figures, tmp_path, resume
 ):
     arguments = small(noise_multiplier=1, seeds=1, trials=0, ledger="all.jsonl")
     assert crash_before_round(6, lambda: cli("compare", *arguments))
@@ -105,7 +122,7 @@ def test_an_interrupted_comparison_repeats_no_finished_run(
 def test_a_bad_variant_is_refused_before_any_run(cli, small, monkeypatch, tmp_path):
     (tmp_path / "study.toml").write_text("[sweep]\nsampling = ['poisson', 'fixed']")
     with monkeypatch.context() as patch:
-        patch.delattr(running, "train")
+        patch.delattr(runner, "train")
         status, _, err = cli("compare", "study.toml", *small())
     assert (status, "--sampling fixed" in err) == (2, True)
     assert cli("compare", *small(data="absent.csv"))[0] == 2
@@ -120,7 +137,7 @@ def test_a_variant_that_the_data_rule_out_is_refused_before_any_run(cli, small, 
     assert not (tmp_path / "out").exists()
 
 
-def test_a_cap_must_have_room_for_all_runs_and_trials(cli, small, no_figures, tmp_path):
+def test_a_cap_must_have_room_for_all_runs_and_trials(cli, small, no_report_figures, tmp_path):
     capped = {"noise_multiplier": 2, "seeds": 1, "ledger": "all.jsonl", "delta": 1e-3}
     arguments = [*small(**capped, ledger_cap=1.5), "--no-baseline"]
     status, _, err = cli("compare", *arguments, "--trials=2")
@@ -135,7 +152,7 @@ def test_a_comparison_does_not_go_on_with_a_ledger_that_forgot_its_runs(
     cli, small, crash, tmp_path, kept_lines
 ):
     arguments = small(noise_multiplier=1, seeds=1, trials=0, ledger="all.jsonl")
-    assert crash(running.StoredRun, "read", 1, lambda: cli("compare", *arguments))
+    assert crash(runner.StoredRun, "read", 1, lambda: cli("compare", *arguments))
     ledger = tmp_path / "all.jsonl"
     older = ledger.read_bytes().splitlines(keepends=True)[:kept_lines]
     ledger.unlink()
@@ -146,7 +163,9 @@ def test_a_comparison_does_not_go_on_with_a_ledger_that_forgot_its_runs(
     assert len(list((tmp_path / "out/runs").iterdir())) == 1
 
 
-def test_a_ledger_of_only_some_runs_is_not_given_as_their_total(cli, small, no_figures, tmp_path):
+def test_a_ledger_of_only_some_runs_is_not_given_as_their_total(
+    cli, small, no_report_figures, tmp_path
+):
     (tmp_path / "study.toml").write_text("variants = { a = {}, b = { ledger = 'b.jsonl' } }")
     arguments = small(noise_multiplier=1, seeds=1, seed=0)
     out = cli("compare", "study.toml", *arguments, "--no-baseline")[1]
@@ -156,26 +175,26 @@ def test_a_ledger_of_only_some_runs_is_not_given_as_their_total(cli, small, no_f
 
 
 def test_a_run_that_lost_a_round_keeps_its_final_score_in_the_curve(
-    cli, small, crash, no_figures, tmp_path
+    cli, small, crash, no_report_figures, tmp_path
 ):
-    arguments = [*small(epsilon=8, algorithm="fedavg", rounds=3), "--no-baseline"]
+    arguments = [*small(epsilon=8, algorithm="fedavg", rounds=3, seeds=2), "--no-baseline"]
     assert crash(Checkpoint, "save", 3, lambda: cli("compare", *arguments))
     assert "1 of the runs ended early" in cli("compare", *arguments)[1]
     (series,) = folder.SweepFolder(tmp_path / "out").read_report().series
     assert [run.rounds for run in series.runs.values()] == [2, 3]
     places, values = series.curves("perplexity")
-    assert (places[-1], values[:, -1].mean()) == (3, series.final("perplexity").mean)
+    assert (places[-1], values[:, -1].mean()) == (3, series.final("perplexity").value)
 
 
 def test_after_ctrl_c_the_command_to_continue_keeps_the_flags_that_no_folder_stores(
     cli, small, monkeypatch
 ):
-    monkeypatch.setattr(running, "train", Mock(side_effect=KeyboardInterrupt))
+    monkeypatch.setattr(runner, "train", Mock(side_effect=KeyboardInterrupt))
     err = cli("compare", *small(epsilon=8), "--quiet")[2]
     assert "fedpriv compare --workers=0 --quiet --resume --out " in err
 
 
-def test_a_refusal_on_resume_deletes_nothing(cli, small, no_figures, tmp_path):
+def test_a_refusal_on_resume_deletes_nothing(cli, small, no_report_figures, tmp_path):
     assert cli("compare", *small(noise_multiplier=0, seeds=1, algorithm="fedsgd"))[0] == 0
     shutil.rmtree(tmp_path / "out/runs")
     assert (

@@ -22,9 +22,10 @@ def labels(plan):
     return [cell.label for cell in plan.cells()]
 
 
-def test_the_default_is_both_algorithms_at_three_budgets_and_without_noise(plan):
+def test_the_default_is_three_variants_at_three_budgets_and_without_noise(plan):
+    variants = ["FedAvg", "FedSGD (one batch)", "FedSGD (all data)"]
     levels = ["ε = 2", "ε = 4", "ε = 8", "no noise"]
-    assert labels(plan()) == [f"{name}, {one}" for name in ("FedAvg", "FedSGD") for one in levels]
+    assert labels(plan()) == [f"{name}, {one}" for name in variants for one in levels]
 
 
 def test_flags_override_the_files_budgets(plan):
@@ -82,28 +83,8 @@ def test_the_algorithms_are_tuned_unless_the_preset_was_tuned_on_these_data(plan
     assert tuning.trial_count(plan(data="mine.csv")) == tuning.TRIALS
     assert tuning.trial_count(plan("[sweep]\nrounds = [3]", data="mine.csv")) == 0
     cells = tuning.tuning_cells(plan(client_lr=1))
-    assert [cell.level for cell in cells] == ["ε = 4", "no noise"] * 2
+    assert [cell.level for cell in cells] == ["ε = 4", "no noise"] * 3
     assert list(tuning.starting_point(cells[0])) == ["server_lr", "clip_norm"]
-
-
-@pytest.mark.parametrize("trials", [1, 4, 30])
-def test_the_search_spends_exactly_its_trials_and_keeps_the_best(trials):
-    seen = {}
-
-    def measure(point):
-        rate, bound = key = point["client_lr"], point["clip_norm"]
-        seen[key] = -abs(rate - 9) / 9 - abs(bound - 1 / 3) * 3
-        return seen[key]
-
-    best = tuning.search({"client_lr": 1.0, "clip_norm": 1.0}, trials, measure)
-    assert len(seen) == trials
-    assert tuple(best.values()) == max(seen, key=seen.get)
-    assert trials < 30 or tuple(best.values()) == (9, 0.333)
-
-
-def test_lower_losses_win_and_a_diverged_run_loses():
-    assert tuning.merit({"val_loss": 1}) > tuning.merit({"val_loss": 2})
-    assert tuning.merit({"accuracy": 0.1}) > tuning.merit({"accuracy": float("nan")})
 
 
 def test_validation_users_neither_train_nor_are_reported_on(corpus):

@@ -53,7 +53,9 @@ def test_each_budget_and_seed_gets_a_table_wherever_results_are_shown(cli, flags
     assert [table["top1"] for table in again.word_pairs] == [table["top1"] for table in tables]
     assert "Word-pair table, no noise" in repr(again)
     figure = again.plot()
-    assert "Word-pair table" in [text.get_text() for text in figure.legends[0].get_texts()]
+    assert "Word-pair table" in [
+        text.get_text() for text in figure.subfigs[0].legends[0].get_texts()
+    ]
     curve = figure.axes[0].containers[-1].lines[0]
     assert curve.get_xydata().tolist() == [[t["epsilon"], t["top1"]] for t in tables[:2]]
 
@@ -137,13 +139,14 @@ def test_an_interrupted_table_is_charged_again_and_a_finished_one_never(settings
         fedpriv.compare(**settings)
 
 
-def test_a_comparison_of_an_earlier_release_continues_without_one(cli, settings, tmp_path):
+def test_a_comparison_of_an_earlier_release_gets_one_only_on_request(cli, settings, tmp_path):
     record = runpy.run_path(COMPATIBILITY / "record.py")
     record["unpack"](COMPATIBILITY / "v2.zip", tmp_path)
     same_command = record["FINISHED"][0].split()
     assert cli(*same_command)[0] == 0
-    assert cli(*same_command, "--word-pairs")[0] == 2
     assert not (tmp_path / "comparison/word-pairs").exists()
+    assert cli(*same_command, "--word-pairs")[0] == 0
+    assert (tmp_path / "comparison/word-pairs.csv").exists()
 
 
 @pytest.mark.parametrize(

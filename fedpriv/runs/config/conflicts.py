@@ -96,9 +96,13 @@ def _check_mechanism(settings: Settings) -> None:
         "another `estimator`": privacy.estimator != "fixed",
         "`sampling`": privacy.sampling != "poisson",
         "`schedule`": bool(privacy.schedule),
-        "`projected_users`": privacy.projected_users is not None,
         "`basis_noise` full": settings.public.basis_noise == "full",
     }
+    if privacy.projected_users is not None and privacy.projected_users_per_round is None:
+        raise InputError(
+            f"With `mechanism` {privacy.mechanism}, `projected_users` needs "
+            "`projected_users_per_round` too, since the noise is fitted to that run."
+        )
     for feature, is_used in needs_independent_rounds.items():
         if is_used:
             raise InputError(

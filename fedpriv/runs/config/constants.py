@@ -35,6 +35,7 @@ class Constants:
     mechanism: Mechanism
     noise_multiplier: float
     projected_users_per_round: float | None = None
+    projected_constants: dict[str, Any] | None = None  # of the projected run's mechanism, if any
 
     @classmethod
     def from_flat(cls, values: Mapping[str, Any], mechanism: str) -> Self:
@@ -111,8 +112,11 @@ def resolve_constants(
     if privacy.total_weight is None and privacy.weight_cap is not None:
         total_weight = math.fsum(user_weight(amount, privacy.weight_cap) for amount in user_sizes)
     aim = _aim(privacy, size, total_weight, spent)
-    kind = mechanism_named(privacy.mechanism)
-    mechanism = fit_mechanism(kind, size, mechanism_options(privacy), aim)
+    kind, options = mechanism_named(privacy.mechanism), mechanism_options(privacy)
+    projected = _projected_mechanism(privacy, size, aim)
+    mechanism = (
+        projected.scaled_down(size) if projected else fit_mechanism(kind, size, options, aim)
+    )
     _warn_of_tiny_steps(size, total_weight, mechanism, settings.outages)
     noise_multiplier = aim.noise_multiplier
     if noise_multiplier is None:
@@ -125,6 +129,27 @@ def resolve_constants(
         mechanism=mechanism,
         noise_multiplier=noise_multiplier,
         projected_users_per_round=_projected_cohort(privacy, size, noise_multiplier),
+        projected_constants=projected.constants() if projected else None,
+    )
+
+
+def _projected_mechanism(privacy: PrivacySettings, size: RunSize, aim: Aim) -> Mechanism | None:
+    """Return the correlated noise of the larger run that this one stands for, if there is any."""
+    kind = mechanism_named(privacy.mechanism)
+    users, cohort = privacy.projected_users, privacy.projected_users_per_round
+    if kind.independent_rounds or users is None or cohort is None:
+        return None
+    if aim.noise_multiplier is None:
+        raise InputError(
+            f"With `mechanism` {privacy.mechanism}, `projected_users` needs `noise_multiplier` or "
+            "`noise_std` in the place of `epsilon`. 'fedpriv forecast' works it out."
+        )
+    large = Aim(
+        delta=privacy.delta or default_delta(users),
+        noise_multiplier=aim.noise_multiplier * cohort / size.users_per_round,
+    )
+    return fit_mechanism(
+        kind, RunSize(users, cohort, size.rounds), mechanism_options(privacy), large
     )
 
 

@@ -44,7 +44,7 @@ def closing_summary(run: Run) -> str:
     if facts["initial_metrics"]:
         rows.append(("Before", format_scores(facts["initial_metrics"])))
     if run.metrics:
-        rows.append(("Scores", format_scores(run.metrics)))
+        rows.append(("Projected" if facts["projection"] else "Scores", format_scores(run.metrics)))
     if run.out is not None:
         folder = RunFolder(run.out)
         rows += family_of(folder.read_manifest()).closing_rows(facts, folder)

@@ -62,6 +62,12 @@ def disclosures(
     settings, constants = manifest.run_settings, manifest.constants
     privacy = settings.privacy
     releases, caveats = [charge.release for charge in ledger], run_caveats(manifest, ledger, folder)
+    if (cohort := constants.projected_users_per_round) and privacy.projected_users:
+        yield (
+            f"PROJECTION: this run stands for one with {cohort:,.0f} of "
+            f"{privacy.projected_users:,} users a round, which was not made. Its scores forecast "
+            "that run's; its own model has only its true ε."
+        )
     if epsilon == math.inf:
         yield "NOT PRIVATE: a release behind this model had no noise, or δ is too small."
     elif not is_private(epsilon):

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from fedpriv.accounting.accountants import format_delta
+from fedpriv.accounting.accountants import format_delta, format_epsilon
 from fedpriv.privacy.registry import mechanism_named
 from fedpriv.privacy.release import ZERO_OUT
 from fedpriv.runs.store.records import PUBLIC_LOSS, RESERVED
@@ -46,8 +46,18 @@ def plot_run(history: Sequence[Mapping[str, Any]], summary: Mapping[str, Any]) -
         f"{name}: {summary['users_per_round']:,g} of {summary['users']:,} users a round, "
         f"{'last ' if varies else ''}noise multiplier {summary['noise_multiplier']:g}"
         f"{' (seeded)' if summary['seeded'] else ''}"
+        f"{_projection(summary['projection'])}"
     )
     return _render(figure, summary["rounds"])
+
+
+def _projection(projection: Mapping[str, Any] | None) -> str:
+    if projection is None:
+        return ""
+    return (
+        f"\nA projection for {projection['users_per_round']:,.0f} of {projection['users']:,} users "
+        f"a round, at a projected ε of {format_epsilon(projection['projected_epsilon'])}"
+    )
 
 
 def plot_pretraining(history: Sequence[Mapping[str, Any]]) -> bytes:

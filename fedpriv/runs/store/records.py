@@ -1,7 +1,8 @@
 """The logs with a line of JSON for each round, such as metrics.jsonl."""
 
 import json
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,3 +36,10 @@ def read_records(path: Path) -> list[dict[str, Any]]:
 def write_records(path: Path, records: list[dict[str, Any]]) -> None:
     """Replace a JSON Lines log."""
     replace_file(path, "".join(to_json(record) + "\n" for record in records).encode())
+
+
+def last_scores(records: Sequence[Mapping[str, Any]]) -> dict[str, float]:
+    """Return the latest evaluation, in which a score that was not finite is NaN."""
+    evaluated = (line for line in reversed(records) if line.keys() - set(RESERVED))
+    last: Mapping[str, Any] = next(evaluated, {})
+    return {k: math.nan if v is None else v for k, v in last.items() if k not in RESERVED}

@@ -161,6 +161,17 @@ class RunStore:
         pass
 
 
+class ReadOnlyStore(RunStore):
+    """A started run whose data are opened again. It changes no file, and joins no shared ledger."""
+
+    folder: RunFolder
+
+    def __init__(self, manifest: Manifest, folder: RunFolder) -> None:
+        super().__init__(manifest.run_settings, manifest)
+        self.folder, self.ledger = folder, Ledger()
+        self.ledger.include(folder.existing_ledger())
+
+
 class FolderStore(RunStore):
     """A run in a folder that the caller has claimed. A crash at any point leaves it resumable."""
 

@@ -12,11 +12,12 @@ from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from fedpriv.errors import InputError
 from fedpriv.labelled_lines import Row
-from fedpriv.runs.config.settings import Settings
+from fedpriv.runs.config.settings import IN_MEMORY, Settings
 from fedpriv.runs.store.folder import RunFolder
 from fedpriv.runs.store.manifest import Manifest
 from fedpriv.runs.store.public_ids import NO_KEYS, Keys
 from fedpriv.runs.store.run_store import RunStore
+from fedpriv.runs.tasks.exporting import Exported
 from fedpriv.runs.tasks.public_users import PublicUsers
 from fedpriv.runs.tasks.survey import Survey
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from fedpriv.training.task import Task
 
 OnRows = Callable[[int], None]  # is told how many rows have been read so far
+_MOST_NAMED = 5  # files, in a sentence
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,8 +106,8 @@ class StoredModel(Protocol):
     def suggest(self, text: str, count: int) -> list[tuple[str, float]]:
         """Return the likeliest answers to `text`, or to the image there, with probabilities."""
 
-    def export(self, out: Path) -> dict[str, Any]:
-        """Create the folder, write the model into it, and return what its user needs to know."""
+    def export(self, out: Path) -> Exported:
+        """Create the folder, and write the model into it."""
 
 
 @dataclass(frozen=True)
@@ -155,9 +157,20 @@ class TaskFamily(ABC):
     def check(self, settings: Settings) -> None:
         """Refuse settings that this family cannot train with, before any data are read."""
 
+    def comparison_defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the settings that lie under the user's own where FedAvg and FedSGD are compared.
+
+        A comparison stores them when it begins, as it does the `tuned_values`.
+        """
+        return {}
+
     def tuned_values(self, given: Mapping[str, Any], *, private: bool) -> dict[str, Any] | None:
-        """Return learning rates and a clip norm that were tuned beforehand for such a run."""
+        """Return learning rates and a clip norm that were tuned beforehand for that comparison."""
         return None
+
+    def fits_one_batch(self, settings: Settings) -> bool:
+        """Say whether all that any user trains on is known to fit in one batch."""
+        return False
 
     def can_validate(self, settings: Settings, inputs: Inputs) -> bool:
         """Say whether tuning can be scored on other data than the results, with `score_on`."""
@@ -182,6 +195,26 @@ class TaskFamily(ABC):
     def load_model(self, folder: RunFolder) -> StoredModel:
         """Return the model that a run last saved."""
         raise InputError(f"{folder.path} trained {self.title}; give a built-in model's run.")
+
+    def licence_notices(self, folder: RunFolder) -> list[str]:
+        """Return the notices that must go with a run's exported model."""
+        return []
+
+    def describe_training_data(self, settings: Settings) -> str:
+        """Return what each user contributed, as in "trained on ... of 100 users"."""
+        return "the data"
+
+    def describe_source(self, settings: Settings) -> str:
+        """Return where a simulation read its users, without the folders of any files."""
+        if "data" not in self.settings:
+            return "a Task of the researcher's own"
+        names = [
+            "a data set in memory" if source == IN_MEMORY else Path(source).name
+            for source in settings.reading.data
+        ]
+        if len(names) > _MOST_NAMED:
+            names[_MOST_NAMED - 1 :] = [f"{len(names) - _MOST_NAMED + 1:,} more"]
+        return ", ".join(names) or "the Chit-Chat corpus"
 
     def work_per_user(self, settings: Settings) -> int:
         """Return the most that one user computes in a round, in `work_unit`."""

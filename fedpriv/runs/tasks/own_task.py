@@ -13,7 +13,7 @@ from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.store.folder import RunFolder
 from fedpriv.runs.store.public_ids import id_keys
 from fedpriv.runs.store.run_store import RunStore
-from fedpriv.runs.tasks.exporting import create_folder
+from fedpriv.runs.tasks.exporting import Exported, create_folder
 from fedpriv.runs.tasks.family import (
     AnalysisUsers,
     Inputs,
@@ -120,14 +120,14 @@ class _StoredWeights:
             "the model itself in Python, as in run.model(inputs)."
         )
 
-    def export(self, out: Path) -> dict[str, Any]:
+    def export(self, out: Path) -> Exported:
         """Write the state dictionary."""
         weights = self.folder.model
         if not weights.is_file():
             raise InputError(f"{weights} is missing; `resume` the run, or restore it from a copy.")
         create_folder(out)
         replace_file(out / weights.name, weights.read_bytes())
-        return {"weights": weights.name}
+        return Exported({"weights": weights.name})
 
 
 def trained_model(task: "Task | str", folder: RunFolder) -> "nn.Module":

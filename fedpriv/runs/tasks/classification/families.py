@@ -147,6 +147,9 @@ class ImageFamily(ClassificationFamily):
         model = ImageModel.from_json(folder.started_manifest().model_facts or {})
         return StoredImageModel(model, trained_network(model, folder))
 
+    def describe_training_data(self, settings: Settings) -> str:
+        return "the labelled images"
+
 
 class CharacterFamily(ClassificationFamily):
     """Two LSTM layers that predict each user's next character."""
@@ -196,6 +199,9 @@ class CharacterFamily(ClassificationFamily):
 
         model = character_model(folder.started_manifest().run_settings)
         return StoredCharacterModel(model, trained_network(model, folder))
+
+    def describe_training_data(self, settings: Settings) -> str:
+        return f"up to {settings.text.tokens_per_user:,} characters of text from each"
 
     def work_per_user(self, settings: Settings) -> int:
         return tokens_per_round(settings)

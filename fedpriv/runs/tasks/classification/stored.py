@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -18,7 +19,9 @@ from fedpriv.errors import InputError, shown
 from fedpriv.nextword.predict import suggest
 from fedpriv.runs.store.folder import RunFolder
 from fedpriv.runs.store.model_file import load_model
-from fedpriv.runs.tasks.exporting import create_folder, require_onnx
+from fedpriv.runs.tasks.exporting import Example, Exported, create_folder, open_onnx, require_onnx
+
+_TEXTS = ("", "how are yo", "Cafe\u0301 no. 7\nThank")  # for the test vectors
 
 
 def trained_network(model: ImageModel | CharacterModel, folder: RunFolder) -> nn.Module:
@@ -53,11 +56,12 @@ class StoredImageModel:
         ranked = sorted(zip(self.model.classes, chances, strict=True), key=lambda pair: -pair[1])
         return ranked[:count]
 
-    def export(self, out: Path) -> dict[str, Any]:
+    def export(self, out: Path) -> Exported:
         """Write the ONNX model, and return how to prepare its input and read its output."""
         model, (channels, height, width) = self.model, self.model.shape
-        _write_onnx(self.network, "images", torch.zeros(1, *model.shape), {0: "batch"}, out)
-        return {
+        blank = torch.zeros(1, *model.shape)
+        networks = _write_onnx(self.network, "images", blank, {0: "batch"}, out)
+        description = {
             "task": "images",
             "input": (
                 "images: float32 [batch, channels, height, width], as (pixel / 255 - pixel_mean) "
@@ -71,6 +75,12 @@ class StoredImageModel:
             "pixel_std": list(model.pixel_std),
             "classes": list(model.classes),
         }
+        examples = []
+        for step in (0, 7, 101):
+            pixels = (np.arange(blank.numel()) * step % 256).astype(np.uint8).reshape(blank.shape)
+            rule = f"pixel i, in the order [channels, height, width], is {step} * i % 256"
+            examples.append(Example({"step": step, "pixels": rule}, model.inputs(pixels)))
+        return Exported(description, networks, examples)
 
 
 @dataclass(frozen=True)
@@ -84,11 +94,11 @@ class StoredCharacterModel:
         """Return the likeliest characters to follow `text`, each with its probability."""
         return suggest(self.network, self.model.encoder, self.model.unroll, text, count)
 
-    def export(self, out: Path) -> dict[str, Any]:
+    def export(self, out: Path) -> Exported:
         """Write the ONNX model, and return how to prepare its input and read its output."""
         ids = torch.zeros(1, self.model.unroll, dtype=torch.int64)
-        _write_onnx(self.network, "ids", ids, {0: "batch", 1: "time"}, out)
-        return {
+        networks = _write_onnx(self.network, "ids", ids, {0: "batch", 1: "time"}, out)
+        description = {
             "task": "characters",
             "input": (
                 "ids: int64 [batch, time], the last context_characters of: text_start, and then "
@@ -104,11 +114,27 @@ class StoredCharacterModel:
             },
             "alphabet": list(self.model.alphabet),
         }
+        return Exported(description, networks, list(map(self._example, _TEXTS)))
+
+    def _example(self, text: str) -> Example:
+        ids = list(map(int, self.model.encoder.context(text)[-self.model.unroll :]))
+        return Example({"text": text, "ids": ids}, torch.tensor([ids]))
+
+
+class _OnnxNetwork(nn.Module):
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        self._session = open_onnx(path)
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        (expected,) = self._session.get_inputs()
+        typed = inputs if inputs.is_floating_point() else inputs.long()
+        return torch.from_numpy(self._session.run(None, {expected.name: typed.numpy()})[0])
 
 
 def _write_onnx(
     network: nn.Module, name: str, example: torch.Tensor, free_axes: dict[int, str], out: Path
-) -> None:
+) -> dict[str, nn.Module]:
     require_onnx()
     content: Any = io.BytesIO()
     with warnings.catch_warnings():
@@ -125,3 +151,4 @@ def _write_onnx(
         )
     create_folder(out)
     replace_file(out / "model.onnx", content.getvalue())
+    return {"model.onnx": _OnnxNetwork(out / "model.onnx")}

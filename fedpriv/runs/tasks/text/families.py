@@ -92,6 +92,10 @@ class NextWordFamily(TaskFamily):
         advice = "Most words are unknown: check --language and --text-column."
         return survey(store, settings, known, advice)
 
+    def fits_one_batch(self, settings: Settings) -> bool:
+        batch = settings.training.batch_size * settings.architecture.unroll
+        return settings.text.tokens_per_user <= batch
+
     def task_on_node(self, description: Any, settings: Settings) -> "Task":
         from fedpriv.runs.tasks.text.data import described_task
 
@@ -104,6 +108,9 @@ class NextWordFamily(TaskFamily):
 
     def load_model(self, folder: RunFolder) -> StoredModel:
         return self.model(folder.started_manifest().run_settings).load(folder)
+
+    def describe_training_data(self, settings: Settings) -> str:
+        return f"up to {settings.text.tokens_per_user:,} tokens of text from each"
 
     def work_per_user(self, settings: Settings) -> int:
         return tokens_per_round(settings)
@@ -195,6 +202,10 @@ class LstmFamily(NextWordFamily):
         # The words are not known yet, so this is the least that the model can be.
         lstm_shape(settings.architecture, vocabulary=1).require_trainable()
 
+    def comparison_defaults(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        is_quick = given.get("preset", self.default_preset(given)) == "quick"
+        return dict(presets.QUICK_COMPARISON) if is_quick else {}
+
     def tuned_values(self, given: Mapping[str, Any], *, private: bool) -> dict[str, Any] | None:
         changes = {"data", "init", "public_start", *HOOK_SETTINGS, *PublicSettings.names()}
         settings = Settings.from_flat(given)
@@ -202,7 +213,18 @@ class LstmFamily(NextWordFamily):
             return None
         if mechanism_named(settings.privacy.mechanism).correlated_noise:
             return None
-        return presets.QUICK_TUNED[settings.training.algorithm, private]
+        # FedAvg's clip norm for a comparison suits only the local training that it was tuned with.
+        # The preset's own clips every update, and so suits any.
+        is_as_tuned = presets.QUICK_COMPARISON.items() <= given.items()
+        is_as_tuned &= given.keys().isdisjoint({"client_lr", "clip_norm", "local_epochs", "unroll"})
+        tuned = presets.QUICK_COMPARISON_TUNED if is_as_tuned else presets.QUICK_TUNED
+        return dict(tuned[settings.training.algorithm, private])
+
+    def licence_notices(self, folder: RunFolder) -> list[str]:
+        from fedpriv.runs.tasks.text.vocabulary_notice import vocabulary_notice
+
+        sources = map(str, folder.read_manifest().distillations)
+        return [vocabulary_notice(folder), *sources]
 
     def check_deployable(self, settings: Settings) -> None:
         if settings.text.vocabulary == "private" and settings.start.init is None:

@@ -7,17 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fedpriv.data.tokens import portable_rules
 from fedpriv.data.vocabulary import (
-    FIRST_WORD,
-    PADDING,
-    SENTENCE_START,
-    UNKNOWN,
     Encoder,
     Vocabulary,
 )
-from fedpriv.data.word_lists import load_words, save_words
-from fedpriv.durable import replace_file
+from fedpriv.data.word_lists import load_words
 from fedpriv.nextword.model import WordLSTM
 from fedpriv.nextword.predict import suggest
 from fedpriv.nextword.pretrained import CausalLM, Subwords
@@ -28,11 +22,11 @@ from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.store.folder import RunFolder
 from fedpriv.runs.store.model_file import load_model
 from fedpriv.runs.store.run_store import RunStore
-from fedpriv.runs.tasks.exporting import create_folder, require_onnx
+from fedpriv.runs.tasks.exporting import Exported, create_folder
 from fedpriv.runs.tasks.family import OnRows
+from fedpriv.runs.tasks.text.lstm_export import export_lstm
 from fedpriv.runs.tasks.text.lstm_shape import describe_model, lstm_shape
 from fedpriv.runs.tasks.text.vocabulary import settle_vocabulary
-from fedpriv.training.parameters import to_arrays
 
 
 @dataclass(frozen=True)
@@ -79,8 +73,8 @@ class LoadedModel(ABC):
         return suggest(self.network, self.encoder, self.unroll, text, count)
 
     @abstractmethod
-    def export(self, out: Path) -> dict[str, Any]:
-        """Create the folder, write the model into it, and return what its user needs to know."""
+    def export(self, out: Path) -> Exported:
+        """Create the folder, and write the model into it."""
 
 
 class Lstm(TextModel):
@@ -117,27 +111,8 @@ class _LoadedLstm(LoadedModel):
     network: WordLSTM
     encoder: Vocabulary
 
-    def export(self, out: Path) -> dict[str, Any]:
-        """Write the ONNX models and the words, and return what a keyboard needs to know of them."""
-        require_onnx()
-        from fedpriv.nextword.onnx_graph import step_model
-
-        create_folder(out)
-        shape, arrays = self.network.shape, to_arrays(self.network)
-        for name, quantized in (("model.onnx", False), ("model.int8.onnx", True)):
-            replace_file(out / name, step_model(shape, arrays, quantized=quantized))
-        save_words(out / "vocabulary.txt", self.encoder)
-        return {
-            "state_size": shape.state,
-            "context_words": shape.unroll,
-            "ids": {
-                "padding": PADDING,
-                "unknown": UNKNOWN,
-                "sentence_start": SENTENCE_START,
-                "first_word": FIRST_WORD,
-            },
-            "tokenizer": portable_rules(self.encoder.language),
-        }
+    def export(self, out: Path) -> Exported:
+        return export_lstm(self.network, self.encoder, out)
 
 
 class Pretrained(TextModel):
@@ -167,8 +142,8 @@ class Pretrained(TextModel):
 class _LoadedPretrained(LoadedModel):
     network: CausalLM
 
-    def export(self, out: Path) -> dict[str, Any]:
+    def export(self, out: Path) -> Exported:
         """Write the files that transformers and peft load."""
         create_folder(out)
         self.network.save_pretrained(out)
-        return {"context_tokens": self.unroll, "start_token": self.network.start_token}
+        return Exported({"context_tokens": self.unroll, "start_token": self.network.start_token})

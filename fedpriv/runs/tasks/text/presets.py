@@ -37,13 +37,24 @@ QUICK = {
     "server_lr_decay": 0.5,
     "server_momentum": 0.6,
 }
-# What `fedpriv compare --trials 7` found for it, by algorithm and by whether there is noise.
+# What seven trials each found for it, by algorithm and by whether there is noise.
 # All four searches started from the first line's values.
 QUICK_TUNED: dict[tuple[str, bool], dict[str, Any]] = {
     ("fedavg", True): {"client_lr": 0.3, "server_lr": 0.02, "clip_norm": 0.25},
     ("fedsgd", True): {"client_lr": 2.7, "server_lr": 0.02, "clip_norm": 0.0833},
     ("fedavg", False): {"client_lr": 0.3, "server_lr": 0.04, "clip_norm": 0.25},
     ("fedsgd", False): {"client_lr": 2.7, "server_lr": 0.04, "clip_norm": 0.25},
+}
+# What a default comparison changes. The batch is the paper's 80 words, and FedAvg takes up to
+# twelve local steps where it would take two.
+QUICK_COMPARISON: dict[str, Any] = {"tokens_per_user": 960, "batch_size": 8}
+# The values of its variants, with noise and without, from eleven trials each on validation users.
+# Both kinds of FedSGD were searched, and came out alike.
+QUICK_COMPARISON_TUNED: dict[tuple[str, bool], dict[str, Any]] = {
+    ("fedavg", True): {"client_lr": 0.9, "server_lr": 0.02, "clip_norm": 2.25},
+    ("fedsgd", True): {"client_lr": 2.7, "server_lr": 0.02, "clip_norm": 0.0833},
+    ("fedavg", False): {"client_lr": 0.3, "server_lr": 0.04, "clip_norm": 2.25},
+    ("fedsgd", False): {"client_lr": 2.7, "server_lr": 0.04, "clip_norm": 0.0833},
 }
 # The server's rate after public rounds. The more a model knows, the more the noise can spoil.
 QUICK_AFTER_PUBLIC = {"own users": 0.003, "other": 0.007}

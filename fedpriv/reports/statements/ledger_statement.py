@@ -10,9 +10,23 @@ from pathlib import Path
 from fedpriv.accounting.charge import Charge
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.accounting.total import Total
-from fedpriv.reports.statement import Statement, assumptions, not_covered, statement_fields, unit
+from fedpriv.reports.statements.plain_words import Circumstances
+from fedpriv.reports.statements.statement import (
+    Statement,
+    assumptions,
+    not_covered,
+    statement_fields,
+    unit,
+)
 
 DEFAULT_DELTA = 1e-6
+_CIRCUMSTANCES = Circumstances(
+    data="A ledger does not record which data the model was trained on.",
+    trust=(
+        "That relies on whoever added the noise, who saw each user's contribution before that, "
+        "and must keep secret who took part in each round."
+    ),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,9 +76,10 @@ def ledger_statement(ledger: Ledger, delta: float | None, path: Path | None = No
     has_total = ledger.cap is not None or len(runs) > 1
     setting = _setting(charges)
     return Statement(
-        **statement_fields(charges, ledger.costs(), total.guarantee, caveats, None, None),
+        **statement_fields(charges, ledger.costs(), total.guarantee, caveats, _CIRCUMSTANCES, None),
         run_id=runs.pop() if len(runs) == 1 else None,
         model_sha256=None,
+        provenance=["A ledger does not record the SHA-256 of a model."],
         unit=unit(caveats, setting.holder),
         shared_ledger=asdict(total) if has_total else None,
         shared_ledger_path=None if path is None else str(path),

@@ -11,7 +11,7 @@ from fedpriv.privacy.registry import mechanism_named
 from fedpriv.privacy.release import ADD_OR_REMOVE, ZERO_OUT
 
 if TYPE_CHECKING:
-    from fedpriv.reports.statement import Statement
+    from fedpriv.reports.statements.statement import Statement
 
 NEIGHBOURS = {
     ADD_OR_REMOVE: "one user, with all of their data, is added or removed",
@@ -57,7 +57,7 @@ def statement_sections(statement: "Statement") -> dict[str, list[str]]:
         "Not covered": statement.not_covered,
         "This statement": [
             f"It is of {subject}, and was made by fedpriv {statement.version}.",
-            f"The SHA-256 of model.safetensors is {statement.model_sha256 or 'unknown'}.",
+            *statement.provenance,
         ],
     }
     return {heading: lines for heading, lines in sections.items() if lines}

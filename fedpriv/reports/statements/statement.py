@@ -1,6 +1,5 @@
 """The privacy statement of a run. Its figures come from the ledger."""
 
-import hashlib
 import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import asdict, dataclass
@@ -11,9 +10,6 @@ from typing import Any
 from fedpriv.accounting.accountants import (
     Guarantee,
     account,
-    format_delta,
-    format_epsilon,
-    is_private,
 )
 from fedpriv.accounting.caveats import (
     common_neighbours,
@@ -22,13 +18,15 @@ from fedpriv.accounting.caveats import (
     mechanism_assumptions,
 )
 from fedpriv.accounting.charge import Charge
+from fedpriv.accounting.detection import detection_rate
 from fedpriv.accounting.known_cohorts import known_cohorts_epsilon
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.accounting.total import Total
 from fedpriv.privacy.release import ZERO_OUT, Costs
 from fedpriv.reports.markup import fill
 from fedpriv.reports.runs import StoredRun
-from fedpriv.reports.statement_text import NEIGHBOURS, statement_sections, statement_text
+from fedpriv.reports.statements.plain_words import Circumstances, plain_words
+from fedpriv.reports.statements.statement_text import NEIGHBOURS, statement_sections, statement_text
 from fedpriv.runs.output.disclosures import run_caveats
 from fedpriv.runs.store.scope import scoped_charges
 from fedpriv.versions import package_version
@@ -43,12 +41,15 @@ class Statement:
 
     run_id: str | None  # None for a ledger of several runs
     version: str  # of the fedpriv that made the statement
-    model_sha256: str | None  # None for a ledger, or a folder that was shared without its model
+    model_sha256: str | None  # None for a ledger, or if neither the file nor its hash is there
+    provenance: list[str]  # sentences on the code that trained, and on that hash
     summary: str
+    data: str
     private: bool
     epsilon: float
     delta: float
     accountant: str
+    detection_rate: float | None  # of any attacker at 1% false alarms, at most; None if not private
     unit: str
     neighbours: str
     seeded: bool
@@ -87,10 +88,18 @@ def make_statement(run: StoredRun) -> Statement:
     holder = "all of the data under one user id"
     if run.manifest.on_devices:
         holder = "everything on one enrolled device"
+    about, identity = _circumstances(run, caveats), run.identity
+    fields = statement_fields(charges, run.ledger.costs(), spent, caveats, about, own)
+    if identity.is_model_changed:
+        fields["summary"] = f"{identity.describe_model()} {fields['summary']}"
     return Statement(
-        **statement_fields(charges, run.ledger.costs(), spent, caveats, run.constants.users, own),
+        **fields,
         run_id=own,
-        model_sha256=_sha256(run.folder.model),
+        model_sha256=identity.model_sha256,
+        provenance=[
+            f"The run was trained by {identity.describe_software()}.",
+            identity.describe_model(),
+        ],
         unit=unit(caveats, holder),
         shared_ledger=None if shared is None else asdict(_total(shared, spent.delta)),
         shared_ledger_path=run.settings.privacy.ledger,
@@ -110,18 +119,22 @@ def statement_fields(
     costs: Costs,
     spent: Guarantee,
     caveats: Mapping[str, str],
-    users: int | None,
+    about: Circumstances,
     own: str | None,
 ) -> dict[str, Any]:
     """Return what a statement derives from its charges. `own` is its run's id, if it has one."""
     others = (account(costs, delta) for delta in _OTHER_DELTAS if delta != spent.delta)
-    summary = _plain_words(spent.epsilon, spent.delta, users, caveats)
+    private = gives_privacy(spent.epsilon, caveats)
+    detection = detection_rate(costs, spent) if private else 1.0
+    summary = plain_words(spent, detection, caveats, about)
     if not charges and own is None:
         summary = "Nothing has been charged to this ledger, so it vouches for no trained model."
     return {
         "version": package_version(),
         "summary": summary,
-        "private": gives_privacy(spent.epsilon, caveats),
+        "data": about.data,
+        "private": private,
+        "detection_rate": detection if private else None,
         **vars(spent),
         "neighbours": NEIGHBOURS[common_neighbours(charges)],
         "seeded": "seeded" in caveats,
@@ -150,81 +163,32 @@ def _bounds_known_cohorts(charges: list[Charge]) -> bool:
     return all(charge.mechanism.amplified_only_by_sampling for charge in charges)
 
 
-def _sha256(path: Path) -> str | None:
-    if not path.is_file():
-        return None
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _plain_words(epsilon: float, delta: float, users: int | None, caveats: Collection[str]) -> str:
-    if epsilon == math.inf:
-        return (
-            "This model is NOT PRIVATE. Some of its training had no noise, or too little for any "
-            "guarantee, so it may reveal what individual people contributed."
+def _circumstances(run: StoredRun, caveats: Collection[str]) -> Circumstances:
+    users = run.constants.users
+    people = "made-up users" if "partition" in caveats else "users"
+    own = run.family.describe_training_data(run.settings)
+    source = "on their own devices"
+    if not run.manifest.on_devices:
+        source = f"from {run.family.describe_source(run.settings)}"
+    data = f"The model was trained on {own} of {users:,} {people}, {source}."
+    if "public" in caveats:
+        data += " It also learnt from public data, in which nobody is protected."
+    if run.projection:
+        data += (
+            f" It is a projection for {run.projection['users']:,} users, whose ε is not this "
+            "model's."
         )
-    if not is_private(epsilon):
-        return (
-            f"This model is NOT PRIVATE. Its training had so little noise (ε = "
-            f"{format_epsilon(epsilon)}) that it may reveal what individual people contributed."
+    if "devices" in caveats:
+        trust = (
+            "That relies on the server, which saw each device's update before adding the noise, "
+            "and must keep secret who took part in each round."
         )
-    if is_void(caveats):
-        return (
-            "This run is NOT PRIVATE. Some people both trained the model and were "
-            "in its test data, whose scores have no noise, so the guarantee "
-            f"(ε = {format_epsilon(epsilon)}) is VOID for them."
-        )
-    rounded = float(format_epsilon(epsilon))
-    factor = (
-        f"{math.ceil(100 * math.exp(rounded)) / 100:,.2f}" if rounded < 14 else f"e^{rounded:g}"
-    )
-    is_doubtful = users is not None and delta * users > 1
-    if is_doubtful:
-        strength = "doubtful"
-    elif rounded <= 1:
-        strength = "strong"
-    elif rounded <= 10:
-        strength = "moderate"
     else:
-        strength = "very weak"
-    person = "made-up user" if "partition" in caveats else "person"
-    compared = (
-        f"with one {person}'s data as it would be had that {person} taken part with no data"
-        if "zero_out" in caveats
-        else f"with one {person}'s data as without it"
-    )
-    text = (
-        f"Each {person}'s influence on this model was limited, and then hidden in random noise. "
-        f"Anything that someone could conclude from the model is at most {factor} times as likely "
-        f"{compared}, give or take a chance of {format_delta(delta)}. "
-        f"As a rule of thumb that is a {strength} guarantee (ε = {format_epsilon(epsilon)}; "
-        "lower is stronger). The model can still learn what many people have in common."
-    )
-    if users is None:
-        text += (
-            " That needs the chance to be well below one in the number of users, which a ledger "
-            "does not record."
+        trust = (
+            "That does not hold against the machines that ran the simulation, which saw the data "
+            "and who took part in each round."
         )
-    if is_doubtful:
-        text += " The chance is above one in the number of users, so someone may be fully exposed."
-    if "zero_out" in caveats:
-        text += " That a person took part at all is not hidden, and ε does not cover removing them."
-    if "partition" in caveats:
-        text += (
-            " The users were made up by partitioning a data set, for an experiment, so this says "
-            "nothing about a real person whose examples went to several of them. If it adds up "
-            "runs with different partitions, or with real users, it holds for nobody."
-        )
-    if "held_out" in caveats:
-        text += (
-            " The runs behind it left different people unprotected, and it does not cover those."
-        )
-    if "seeded" in caveats:
-        text += (
-            " But training was SEEDED: its noise can be reproduced and subtracted, so it protects "
-            "no real person."
-        )
-    return text
+    return Circumstances(data=data, trust=trust, users=users)
 
 
 def _grouped(charges: list[Charge], own: str | None) -> Iterator[dict[str, Any]]:

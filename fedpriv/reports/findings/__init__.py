@@ -1,0 +1,1 @@
+"""What a comparison shows: intervals, differences, what a score takes to reach, the conclusion."""

@@ -1,0 +1,1 @@
+"""Privacy statements, of a run and of a ledger."""

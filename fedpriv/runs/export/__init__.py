@@ -1,0 +1,1 @@
+"""Handing a trained model over."""

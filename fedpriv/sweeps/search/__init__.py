@@ -1,0 +1,1 @@
+"""The search for learning rates and a clip norm."""
