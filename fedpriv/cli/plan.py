@@ -96,7 +96,7 @@ def plan(
         lines.append((label, solved.format(value) if given is None else str(value)))
     option = options.as_option(found, fleet)
     lines += [
-        ("If cohorts are known", f"ε = {_known_cohorts(option)}"),
+        ("Known cohorts", f"ε = {_known_cohorts(option)}"),
         ("For each user", f"{option.turns_per_user:.3g} turns, {_bytes(option)}"),
         ("Days", f"{option.days:.3g}, at {round_minutes:g} minutes a round"),
     ]

@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from fedpriv.training.task import Task
 
 OnRows = Callable[[int], None]  # is told how many rows have been read so far
-_MOST_NAMED = 5  # files, in a sentence
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -208,13 +207,12 @@ class TaskFamily(ABC):
         """Return where a simulation read its users, without the folders of any files."""
         if "data" not in self.settings:
             return "a Task of the researcher's own"
-        names = [
-            "a data set in memory" if source == IN_MEMORY else Path(source).name
-            for source in settings.reading.data
-        ]
-        if len(names) > _MOST_NAMED:
-            names[_MOST_NAMED - 1 :] = [f"{len(names) - _MOST_NAMED + 1:,} more"]
-        return ", ".join(names) or "the Chit-Chat corpus"
+        if not settings.reading.data:
+            return "the Chit-Chat corpus"
+        first, *others = settings.reading.data
+        if others:  # whose names may be users' ids
+            return f"{len(others) + 1:,} files"
+        return "a data set in memory" if first == IN_MEMORY else Path(first).name
 
     def work_per_user(self, settings: Settings) -> int:
         """Return the most that one user computes in a round, in `work_unit`."""
