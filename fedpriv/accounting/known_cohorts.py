@@ -31,7 +31,9 @@ def known_cohorts_epsilon(costs: Costs, delta: float) -> float:
         return math.inf
     values, chances = np.zeros(1), np.ones(1)
     for (rate, noise, *_), rounds in steps.items():
-        counts = np.arange(rounds if rate == 1 else 0, rounds + 1)
+        # By Bernstein's inequality, no count beyond this is as likely as the smallest float.
+        most = min(rounds, math.ceil(rounds * rate + 40 * math.sqrt(rounds * rate) + 500))
+        counts = np.arange(rounds if rate == 1 else 0, most + 1)
         counts = counts[binom.sf(counts - 1, rounds, rate) > delta * _TAIL / len(steps)]
         own = _coarsen(counts / noise**2, binom.pmf(counts, rounds, rate))
         values, chances = _coarsen(np.add.outer(values, own[0]), np.outer(chances, own[1]))

@@ -107,7 +107,7 @@ def _answer_dry_run(
     ]
     notes = [
         "The time is from a few rounds of each variant on this machine, without any public rounds.",
-        "Nothing was stored or charged, and those rounds' results were thrown away.",
+        "Nothing was charged, and those rounds' results were thrown away.",
     ]
     answer(json, asdict(found), format_result(rows, notes))
 

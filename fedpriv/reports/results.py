@@ -1,6 +1,6 @@
 """A comparison's numbers as tables for people."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,14 +12,12 @@ from fedpriv.reports.findings.conclusion import conclusion, describe_intervals
 from fedpriv.reports.findings.intervals import Estimate
 from fedpriv.reports.findings.reach import reach_heading, reach_table
 from fedpriv.reports.report import Report
-from fedpriv.reports.series import Series, format_score, trivial_guess
+from fedpriv.reports.series import Series, epsilon_cell, format_score, trivial_guess
 from fedpriv.reports.word_pairs import SCORE, WordPairSeries
 from fedpriv.runs.config.settings import FIELDS
 from fedpriv.runs.output.projected_epsilon import describe_projected_epsilon
 from fedpriv.runs.tasks.family import Metric
 from fedpriv.runs.tasks.registry import PERSONALIZATION
-
-_LIMITS = {"zero_out": "zero-out", "partition": "made-up users"}  # caveats that stand beside ε
 
 
 def results_table(report: Report, most_scores: int | None = None) -> Table:
@@ -93,14 +91,6 @@ def _per_user_cell(series: Series) -> str:
     if (percentiles := series.percentiles()) is None:
         return ""
     return ", ".join(f"{percentiles[rank]:.1%}" for rank in (10, 50, 90))
-
-
-def epsilon_cell(privacy: Mapping[str, Any]) -> str:
-    epsilon = format_epsilon(privacy["epsilon"])
-    if not privacy["private"]:
-        return f"{epsilon} (not private)"
-    limits = [words for code, words in _LIMITS.items() if code in privacy["caveats"]]
-    return f"{epsilon} ({', '.join(limits)})" if limits else epsilon
 
 
 def relation_notes(series: Sequence[Series]) -> list[str]:
@@ -178,6 +168,8 @@ def format_value(value: Any) -> str:
 
 
 def _score_cell(series: Series, score: str, metric: Metric, with_interval: bool) -> str:
+    if series.has_diverged:
+        return "diverged"
     if score not in series.first.scores:
         return ""
     return _format_estimate(series.final(score), metric, with_interval)

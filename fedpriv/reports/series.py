@@ -1,16 +1,20 @@
 """Runs that differ only in their randomness, which a figure draws as one line."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fedpriv.accounting.accountants import format_epsilon
 from fedpriv.reports.findings.intervals import Estimate, Sample
 from fedpriv.reports.runs import StoredRun
 from fedpriv.runs.tasks.family import Metric
 from fedpriv.runs.tasks.registry import metric_named
+
+_LIMITS = {"zero_out": "zero-out", "partition": "made-up users"}  # caveats that stand beside ε
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +24,7 @@ class Series:
     variant: str
     level: str = ""  # such as "ε = 4", if the variant ran at several
     runs: dict[int, StoredRun]  # by seed
+    has_ended: bool = False  # so a run without a summary has diverged, rather than not finished
 
     @property
     def label(self) -> str:
@@ -42,6 +47,16 @@ class Series:
         return self.costliest.guarantee.epsilon
 
     @property
+    def is_private(self) -> bool:
+        """Whether that ε promises something, and no caveat voids it."""
+        return bool(self.costliest.privacy["private"])
+
+    @property
+    def has_diverged(self) -> bool:
+        """Whether any of its runs was stopped for that."""
+        return self.has_ended and not all(run.summary for run in self.runs.values())
+
+    @property
     def has_noise(self) -> bool:
         """Whether its runs began with noise."""
         return self.first.constants.noise_multiplier > 0
@@ -51,7 +66,8 @@ class Series:
         runs = self.runs.values()
         is_main = score == next(iter(self.first.family.metrics), None)
         counts = [run.held_out_counts if is_main else None for run in runs]
-        return Sample.of([run.scores.get(score, math.nan) for run in runs], counts)
+        finals = [{} if self.has_ended and not run.summary else run.scores for run in runs]
+        return Sample.of([scores.get(score, math.nan) for scores in finals], counts)
 
     def final(self, score: str) -> Estimate:
         """Return a score's mean at the end of the runs, with its interval."""
@@ -103,3 +119,12 @@ def trivial_guess(series: Sequence[Series]) -> tuple[Metric, float] | None:
 def format_score(metric: Metric, value: float) -> str:
     """Return a score as a table shows it."""
     return f"{value:.2%}" if metric.is_fraction else f"{value:.4g}"
+
+
+def epsilon_cell(privacy: Mapping[str, Any]) -> str:
+    """Return an ε as a table shows it, with the caveats that must stand beside it."""
+    epsilon = format_epsilon(privacy["epsilon"])
+    if not privacy["private"]:
+        return f"{epsilon} (not private)"
+    limits = [words for code, words in _LIMITS.items() if code in privacy["caveats"]]
+    return f"{epsilon} ({', '.join(limits)})" if limits else epsilon

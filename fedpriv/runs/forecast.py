@@ -48,10 +48,12 @@ def launch_plan(given: Mapping[str, Any], option: int | None) -> Plan:
 
 def forecast_settings(given: Mapping[str, Any], launch: Plan, cohort: int | None) -> dict[str, Any]:
     """Return the settings of the small run, given the launch's and the number of users a round."""
-    if given.get("vocabulary") == "private" or "schedule" in given:
-        raise InputError(
-            "A forecast cannot scale a private `vocabulary` or a `schedule` down; leave that out."
-        )
+    if given.get("vocabulary") == "private":
+        raise InputError("A forecast cannot scale a private `vocabulary` down; leave that out.")
+    for name in sorted(given.keys() & {"schedule", "total_weight", "min_total_weight"}):
+        raise InputError(f"A forecast cannot scale the launch's `{name}` down; leave it out.")
+    if launch.noise_multiplier == 0:
+        raise InputError("Without noise there is nothing to forecast; use 'fedpriv simulate'.")
     own = {name: value for name, value in given.items() if name not in _OF_LAUNCH | NOISE_SETTINGS}
     family = family_for(own)
     if family.presets and "init" not in own:  # so that every mechanism trains the same model

@@ -1,5 +1,6 @@
 """About how long a run would take, from a few rounds whose results are thrown away."""
 
+import copy
 import time
 from dataclasses import dataclass, replace
 from statistics import median
@@ -40,7 +41,9 @@ def time_run(run: RunStore, inputs: Inputs, display: Display, workers: Workers) 
     display.stage("Timing a few rounds")
     training = run.settings.training
     plain = choose_optimizer("plain", None, 0.0, training.server_beta2, None)
-    rounds, seconds = PrivateRounds(replace(setup, optimizer=plain)), list[float]()
+    task = copy.copy(setup.task)
+    task.constrain = lambda arrays: None  # type: ignore[method-assign]
+    rounds, seconds = PrivateRounds(replace(setup, task=task, optimizer=plain)), list[float]()
     while len(seconds) < 2 or (len(seconds) < _MOST_ROUNDS and sum(seconds) < _ENOUGH_SECONDS):
         before = time.monotonic()
         rounds.step(state)

@@ -73,6 +73,8 @@ def _changed_setting(stored: ComparisonPlan, asked: Request, *, resume: bool) ->
         return "variants"
     if asked.trials not in (None, trial_count(stored)):
         return "trials"
+    if asked.declines_baseline and NO_NOISE in stored.levels[1:]:
+        return "baseline"
     return "word_pairs" if stored.word_pairs and asked.word_pairs is False else None
 
 

@@ -63,8 +63,9 @@ class SweepFolder:
 
     def run_folder(self, kind: str, number: int, label: str) -> RunFolder:
         """Return the folder of a run or a trial. Its number alone identifies it."""
-        for manifest in sorted((self.path / kind).glob(f"{number:03d}-*/run.json")):
-            return RunFolder(manifest.parent)  # whatever words an earlier release chose
+        for name in (f"{number:03d}", f"{number:03d}-*"):  # whatever words were chosen then
+            for manifest in sorted((self.path / kind).glob(f"{name}/run.json")):
+                return RunFolder(manifest.parent)
         words = re.findall(r"[a-z0-9]+(?:\.[0-9]+)?", label.lower().replace("ε", "epsilon"))
         return RunFolder(self.path / kind / "-".join([f"{number:03d}", *words])[:80])
 
@@ -117,7 +118,7 @@ class SweepFolder:
                 f"the folders in {self.path / 'runs'}."
             )
         series = [
-            Series(variant=one.variant, level=one.level, runs=self._runs(one.runs))
+            Series(variant=one.variant, level=one.level, runs=self._runs(one.runs), has_ended=True)
             for one in results.series
         ]
         word_pairs = [

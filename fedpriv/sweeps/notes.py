@@ -31,7 +31,9 @@ def sweep_notes(series: Sequence[Series], how_tuned: Sequence[str]) -> list[str]
         alone += " They are seeded, so no ε holds against someone who knows the seed."
     alone += _shared_total(runs)
     notes = [alone, *how_tuned]
-    if short := sum(run.rounds < run.settings.training.rounds for run in runs):
+    if diverged := sum(not run.summary for run in runs):
+        notes.append(f"{diverged} of the runs diverged, and were stopped without a final score.")
+    if short := sum(run.rounds < run.settings.training.rounds for run in runs if run.summary):
         notes.append(f"{short} of the runs ended early, having paid for rounds that were cut off.")
     return notes
 

@@ -208,6 +208,7 @@ class Request(ComparisonPlan):
 
     stated: frozenset[str]  # the options, and "variants"
     named_levels: list[Values]
+    declines_baseline: bool
     left_out: tuple[str, ...]  # the options that would add what a shared ledger was spared
 
     def begun(self) -> ComparisonPlan:
@@ -318,6 +319,7 @@ def _request(
         defaults=defaults,
         stated=frozenset(stated),
         named_levels=named_levels,
+        declines_baseline=options.get("baseline") is False,
         left_out=tuple(left_out),
     )
 

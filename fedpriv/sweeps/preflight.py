@@ -12,6 +12,7 @@ from fedpriv.accounting.ledger import Ledger
 from fedpriv.errors import InputError
 from fedpriv.privacy.release import Costs
 from fedpriv.reports.word_pairs import SCORES_FILE
+from fedpriv.runs.store.folder import RunFolder
 from fedpriv.runs.train import planned_costs
 from fedpriv.sweeps import tuning
 from fedpriv.sweeps.folder import SweepFolder
@@ -47,12 +48,14 @@ def check_plan(plan: ComparisonPlan, folder: SweepFolder, runner: Runner) -> Wor
     for cell, planned in plan.runs_by_cell():
         given = cell.given | (tuning.reserve(cell) if trials else {})
         try:
-            costs, budget = _tried(given, plan, runner)
+            costs, budget, users = _tried(given, plan, runner)
         except InputError as error:
             if not (runs or trials):
                 raise
             raise InputError(f"For {cell.label}: {error}") from None
         places = [folder.run_folder("runs", run.number, run.label) for run in planned]
+        if users is not None:
+            _require_same_users(places, users)
         runs.append(Pending(cell, given, sum(not p.manifest.exists() for p in places), costs))
         if budget is not None and budget not in tables:
             missing = sum(not (folder.word_pair_folder(p) / SCORES_FILE).exists() for p in places)
@@ -79,17 +82,29 @@ def _trials(plan: ComparisonPlan, folder: SweepFolder, runner: Runner) -> list[P
     return trials
 
 
-def _tried(given: Values, plan: ComparisonPlan, runner: Runner) -> tuple[Costs, Guarantee | None]:
-    """Return what a run's rounds would be charged, and the budget of a table beside it."""
+def _tried(
+    given: Values, plan: ComparisonPlan, runner: Runner
+) -> tuple[Costs, Guarantee | None, int | None]:
+    """Return what a run's rounds would be charged, a table's budget beside it, and its users."""
     # Even a dry run would have to pay for private words. A table's budget does not depend on them.
     has_private_words = given.get("vocabulary") == "private"
     if has_private_words and not (plan.word_pairs and {"ledger", "epsilon"} <= given.keys()):
-        return {}, None
+        return {}, None, None
     with runner.open_unrecorded(given) as run:
         costs, constants = planned_costs(run, runner.inputs_of(run), runner.display, runner.workers)
         spent = run.ledger.costs() + Counter(costs)
         budget = table_budget(run.settings, constants, spent) if plan.word_pairs else None
-    return {} if has_private_words else costs, budget
+    return {} if has_private_words else costs, budget, constants.users
+
+
+def _require_same_users(places: list[RunFolder], users: int) -> None:
+    """Refuse to add to runs whose data have visibly changed, as resuming one would."""
+    for place in (place for place in places if place.summary.exists()):
+        if (before := place.read_manifest().constants.users) != users:
+            raise InputError(
+                f"This comparison began with {before:,} training users, and its data now have "
+                f"{users:,}. Restore the data, or choose another `out`."
+            )
 
 
 def _require_room(path: Path, pending: list[Pending], *, has_tables: bool) -> None:

@@ -4,14 +4,18 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
+import numpy as np
+
 from fedpriv.federation.workers.launch import Workers
 from fedpriv.reports.runs import StoredRun
 from fedpriv.runs.config.settings import PATH_SETTINGS, Settings
+from fedpriv.runs.engine.private_rounds import DivergenceError
 from fedpriv.runs.engine.runtime import Runtime
 from fedpriv.runs.engine.simulated import workers_for
 from fedpriv.runs.opening import open_run
 from fedpriv.runs.output.progress import Display, format_scores
 from fedpriv.runs.simulation import inputs_for
+from fedpriv.runs.store.checkpoint import Checkpoint
 from fedpriv.runs.store.folder import RunFolder
 from fedpriv.runs.store.run_store import RunStore
 from fedpriv.runs.tasks.family import Inputs
@@ -58,6 +62,8 @@ class Runner:
     ) -> StoredRun:
         """Return a finished run, making or continuing it if need be."""
         earlier = folder.summary.exists()
+        if not earlier and _has_diverged(folder):
+            raise DivergenceError(f"{folder.path} has diverged.")
         if not earlier:
             self.display.heading = heading
             where = {"out": str(folder.path), "resume": folder.path.exists()}
@@ -76,6 +82,14 @@ class Runner:
         with self.open(paths | {"out": str(folder.path), "resume": True}) as run:
             len(run.ledger)  # opening it makes the check
             run.keep_new_paths()
+
+
+def _has_diverged(folder: RunFolder) -> bool:
+    """Say whether an unfinished run's model is not finite, so that no user could train it."""
+    if not folder.checkpoint.exists():
+        return False
+    arrays = Checkpoint.load(folder.checkpoint).arrays.values()
+    return not all(np.isfinite(array).all() for array in arrays)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from fedpriv.reports.report import Report, View
 from fedpriv.reports.runs import StoredRun
 from fedpriv.reports.series import Series
+from fedpriv.runs.engine.private_rounds import DivergenceError
 from fedpriv.runs.tasks.family import Inputs
 from fedpriv.sweeps.folder import SweepFolder
 from fedpriv.sweeps.notes import sweep_notes
@@ -44,12 +45,18 @@ def _report(plan: ComparisonPlan, folder: SweepFolder, runner: Runner, view: Vie
     for run in planned:
         place = folder.run_folder("runs", run.number, run.label)
         given = tuner.values_for(run.cell) | run.cell.given | run.seeding
-        made[run.number] = runner.run(place, given, f"Run {run.number}/{len(planned)}", run.label)
+        heading = f"Run {run.number}/{len(planned)}"
+        try:
+            made[run.number] = runner.run(place, given, heading, run.label)
+        except DivergenceError:  # which is a result too, and must not strand the other runs
+            runner.display.announce(f"{heading}  {run.label}: diverged")
+            made[run.number] = StoredRun.read(place)
     by_label = {
         cell.label: Series(
             variant=cell.variant,
             level=cell.level,
             runs={run.seed: made[run.number] for run in runs},
+            has_ended=True,
         )
         for cell, runs in plan.runs_by_cell()
     }

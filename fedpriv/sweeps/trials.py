@@ -150,7 +150,8 @@ def _how_tuned(
     knobs = [knob for knob in tuning.KNOBS if knob in {*varied, *preset} - plan.shared.keys()]
     if not knobs:
         return "Nothing was tuned here: each variant has its given or default settings."
-    effort = f"Each variant has its own {', '.join(knobs)}, from"
+    untuned = [cell for cell in plan.cells() if not trials and plan.preset_values(cell) is None]
+    effort = f"Each {'default ' if untuned else ''}variant has its own {', '.join(knobs)}, from"
     kinds = {cell.private for cell in plan.cells()}
     places = []
     if True in kinds:

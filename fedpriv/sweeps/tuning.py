@@ -18,7 +18,7 @@ def trial_count(plan: ComparisonPlan) -> int:
     """Return the trials for each variant: by default none, unless two untuned algorithms meet."""
     cells = list(plan.cells())
     if any("init" in cell.given for cell in cells):
-        if plan.trials:
+        if plan.trials or plan.default_trials:
             raise InputError("`trials` need users whom no run has trained on; leave out `init`.")
         return 0
     if plan.trials is not None:

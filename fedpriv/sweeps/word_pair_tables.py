@@ -47,7 +47,8 @@ class WordPairTables:
 
     def release(self) -> list[WordPairSeries]:
         """Return a table for each budget and seed, making those that are missing."""
-        if SCORE not in self.series[0].first.scores:  # nobody was held out, so keep the budget
+        # If nobody was held out, keep the budget.
+        if not any(SCORE in one.first.scores for one in self.series):
             return []
         beside: dict[Guarantee, Series] = {}
         for one in self.series:

@@ -60,6 +60,7 @@ def test_the_models_sizes_in_the_help_are_true(preset, ids, parameters):
         ("plan --users=1000 --epsilon=0", "--epsilon is 0"),
         ("plan --users=1000 --epsilon=3 --dropout=1", "--dropout is 1"),
         ("plan --users=1000 --epsilon=3 --bands=2", "belongs to one run"),
+        ("forecast --users=1000 --epsilon=3 --option=1 --total-weight=900", "--total-weight down"),
         ("forecast --epsilon=3 --option=1", "--users"),
         ("forecast --users=1000 --epsilon=3", "--option"),
         ("forecast --users=1000 --epsilon=3 --option=7", "at most 6"),

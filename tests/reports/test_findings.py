@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shutil
 
 import numpy as np
@@ -117,6 +118,14 @@ def test_single_runs_never_show_a_clear_difference(made_up):
     (row,) = difference_rows(report := Report(title="", series=series))
     assert (row["difference"], row["low"], row["verdict"]) == (0.8, None, "no clear difference")
     assert "no clear difference" in conclusion(report)[1]
+
+
+def test_a_void_guarantee_is_never_called_private(made_up):
+    series = [made_up(name, "ε = 8", [0.5] * 3, [0]) for name in "AB"]
+    for one in series:
+        one.first.privacy["private"] = False
+    assert not re.search("private|ε =", " ".join(conclusion(Report(title="", series=series))[1:]))
+    assert conclusion(Report(title="", series=series))[0].startswith("The best result")
 
 
 def test_what_each_needs_to_reach_a_score(contest):

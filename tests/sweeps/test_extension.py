@@ -1,6 +1,7 @@
 """Adding to a comparison, its defaults under a shared ledger, and its dry run."""
 
 import json
+import re
 import runpy
 from pathlib import Path
 
@@ -78,6 +79,34 @@ def test_a_refused_addition_leaves_the_comparison_finished(compare, tmp_path, ch
         compare(**capped, **changes)
     assert (tmp_path / "out/comparison.json").read_bytes() == before
     assert len(compare(**capped, seeds=2).table) == 2  # the cap counts the first run only once
+
+
+def test_no_run_without_noise_is_added_against_the_commands_word(compare):
+    compare(baseline=True)
+    with pytest.raises(fedpriv.InputError, match="`baseline` differs"):
+        compare(seeds=2)
+
+
+def test_nothing_is_added_on_data_that_have_changed(compare, regression, tmp_path):
+    compare(seed=1)
+    with pytest.raises(fedpriv.InputError, match="began with 20 training users"):
+        fedpriv.compare(regression(users=30), out=tmp_path / "out", resume=True, epsilons=[4])
+    assert len(list((tmp_path / "out/runs").iterdir())) == 1
+
+
+def test_trials_of_a_name_without_latin_letters_are_found_again(compare, tmp_path):
+    for epsilons in ([8], [4, 8]):
+        compare(variants={"基线": {}}, trials=2, epsilons=epsilons)
+    assert len(list((tmp_path / "out/tuning").iterdir())) == 2
+
+
+def test_a_variant_that_diverges_is_a_result(compare, cli):
+    variants = {"a": {}, "wild": {"server_lr": 1e38, "clip_norm": 1e6}}
+    for _ in range(2):
+        found = compare(variants=variants, rounds=3, seeds=2)
+        assert [row["verdict"] for row in found.differences] == ["diverged"]
+    assert re.search(r"^wild .* diverged", repr(found), re.MULTILINE)
+    assert cli("report", "out")[0] == 0
 
 
 @pytest.mark.parametrize("archive", ["v1.zip", "v2.zip"])

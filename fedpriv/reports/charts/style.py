@@ -63,7 +63,7 @@ def score_axis(report: Report, axes: Axes) -> list[tuple[Style, str]]:
     """Label the score, and draw a trivial guess's if there is one. Return the key of that."""
     axes.set_ylabel(report.metric.title)
     if report.metric.is_fraction:
-        axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_locator(MaxNLocator(8, steps=[1, 2, 5, 10]))
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     guess = trivial_guess(report.series)
     if guess is None or report.score != next(iter(report.series[0].first.family.metrics), None):

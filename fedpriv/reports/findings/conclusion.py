@@ -4,9 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from fedpriv.accounting.accountants import is_private
-from fedpriv.reports.findings.differences import UNCLEAR, Difference, differences
-from fedpriv.reports.findings.reach import cheapest_crossings, reach_heading
+from fedpriv.reports.findings.differences import DIVERGED, UNCLEAR, Difference, differences
+from fedpriv.reports.findings.reach import format_amount, private_crossings, reach_heading
 from fedpriv.reports.report import Report
 from fedpriv.reports.series import format_score
 from fedpriv.reports.word_pairs import WORD_PAIR_TITLE
@@ -27,6 +26,8 @@ def conclusion(report: Report) -> list[str]:
         sentences = [_of_pair(list(levels)) for _, levels in pairs]
     else:
         sentences = list(_without_intervals(report, is_contest=bool(found)))
+    if any(one.first.projection for one in report.series):
+        sentences.insert(0, "These scores are a projection for larger runs, which were not made.")
     return [*sentences, *_needs(report), *_against_word_pairs(report)]
 
 
@@ -49,6 +50,7 @@ def _of_pair(levels: Sequence[Difference]) -> str:
     unclear = [one for one in levels if one.verdict == UNCLEAR]
     if len(unclear) == len(levels):
         where = " at any level of privacy" if len(levels) > 1 else ""
+        where += "" if levels[0].is_at_equal_epsilon else ", whose ε differ"
         return f"There is {UNCLEAR} in {metric.label} between {against} and {variant}{where}."
     clauses = []
     for verdict, leader, other in (("worse", against, variant), ("better", variant, against)):
@@ -56,14 +58,18 @@ def _of_pair(levels: Sequence[Difference]) -> str:
             margin = _margin(metric, [abs(one.estimate.value) for one in won])
             clauses.append(f"{leader} leads {other} by {margin}{_where(won)}")
     if unclear:
-        clauses.append(f"there is {UNCLEAR}{_where(unclear)}")
-    return "; ".join(clauses) + "."
+        between = "" if clauses else f" between {against} and {variant}"
+        clauses.append(f"{'there' if clauses else 'There'} is {UNCLEAR}{between}{_where(unclear)}")
+    if diverged := [one for one in levels if one.verdict == DIVERGED]:
+        clauses.append(f"{against} or {variant} diverged{_where(diverged)}")
+    unequal = "" if all(one.is_at_equal_epsilon for one in levels) else " Their ε differ."
+    return f"{'; '.join(clauses)}.{unequal}"
 
 
 def _without_intervals(report: Report, *, is_contest: bool) -> Iterator[str]:
     sign = 1 if report.metric.higher_is_better else -1
     finals = {one.label: one.final(report.score).value for one in report.series}
-    private = {one.label for one in report.series if is_private(one.epsilon)}
+    private = {one.label for one in report.series if one.is_private}
     scored = [label for label in finals if math.isfinite(finals[label])]
     if candidates := [label for label in scored if label in private] or scored:
         best = max(candidates, key=lambda label: sign * finals[label])
@@ -75,24 +81,41 @@ def _without_intervals(report: Report, *, is_contest: bool) -> Iterator[str]:
 
 
 def _needs(report: Report) -> Iterator[str]:
-    crossings = cheapest_crossings(report, private=True)
+    """Yield the least ε at which each variant gets there, and its cost at the largest budget."""
+    crossings = private_crossings(report)
     if not 1 < len(crossings) <= _MOST_FOR_ALL_PAIRS:
         return
-    clauses = [
-        f"{variant} needs {found.rounds:,} rounds and ε = {math.ceil(10 * found.epsilon) / 10:g}"
-        if found
-        else f"{variant} would need more than was tried"
-        for variant, found in crossings.items()
+    least = {name: min(own, key=lambda one: one.epsilon) for name, own in crossings.items() if own}
+    needs = [
+        f"{name} needs ε = {least[name].epsilon_text}"
+        if name in least
+        else f"{name} needs more than was tried"
+        for name in crossings
     ]
-    yield f"{reach_heading(report)}, {'; '.join(clauses)}."
+    yield f"{reach_heading(report)}, {_listed(needs)}."
+    level = max((one for one in report.series if one.is_private), key=lambda s: s.epsilon).level
+    at_largest = [one for own in crossings.values() for one in own if one.series.level == level]
+    if at_largest:
+        unit = report.series[0].first.family.work_unit.partition(",")[0].lower()
+        costs = [
+            f"{'at most ' if one.is_bound else ''}{one.rounds:,} rounds "
+            f"(up to {format_amount(one.computation)} {unit}) for {one.series.variant}"
+            for one in at_largest
+        ]
+        yield (
+            f"In the runs{_at([level])}, that takes {_listed(costs)}."
+            if level
+            else f"That takes {_listed(costs)}."
+        )
 
 
 def _against_word_pairs(report: Report) -> Iterator[str]:
     """Yield the budgets at which the table clearly beats every variant, if there are any."""
     beaten = []
     for table in report.comparable_word_pairs:
-        rivals = [one.sample(report.score) for one in report.series if one.level == table.level]
-        if all(table.sample.minus(rival).low > 0 for rival in rivals):
+        rivals = [one for one in report.series if one.level == table.level]
+        is_fair = all(math.isclose(one.epsilon, table.epsilon, rel_tol=0.05) for one in rivals)
+        if is_fair and all(table.sample.minus(one.sample(report.score)).low > 0 for one in rivals):
             beaten.append(table.level)
     if beaten:
         yield f"The {WORD_PAIR_TITLE.lower()} leads every variant{_at(beaten)}."
@@ -112,6 +135,8 @@ def _where(found: Sequence[Difference]) -> str:
 def _at(levels: Sequence[str]) -> str:
     """Return " at ε = 2, at ε = 4 and with no noise", or "" for a comparison at one level."""
     phrases = [f"{'at' if '=' in level else 'with'} {level}" for level in levels if level]
-    if len(phrases) < 2:
-        return "".join(f" {phrase}" for phrase in phrases)
-    return f" {', '.join(phrases[:-1])} and {phrases[-1]}"
+    return f" {_listed(phrases)}" if phrases else ""
+
+
+def _listed(phrases: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(phrases[:-1]), phrases[-1])))

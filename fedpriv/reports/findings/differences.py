@@ -1,4 +1,4 @@
-"""The differences between variants at equal privacy."""
+"""The differences between variants, at each level of privacy that they share."""
 
 import itertools
 import math
@@ -11,7 +11,7 @@ from fedpriv.reports.report import Report
 from fedpriv.reports.series import Series
 from fedpriv.runs.tasks.family import Metric
 
-UNCLEAR = "no clear difference"
+UNCLEAR, DIVERGED = "no clear difference", "diverged"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,6 +24,7 @@ class Difference:
     target_epsilon: float | None  # infinite without noise, and None unless both had one budget
     estimate: Estimate
     metric: Metric
+    is_at_equal_epsilon: bool  # which variants that set their own noise need not be
 
     @property
     def label(self) -> str:
@@ -33,6 +34,8 @@ class Difference:
     @property
     def verdict(self) -> str:
         """Whether the variant is "better" or "worse", if the interval leaves out zero."""
+        if not math.isfinite(self.estimate.value):
+            return DIVERGED
         if not (self.estimate.low > 0 or self.estimate.high < 0):
             return UNCLEAR
         return "better" if (self.estimate.low > 0) == self.metric.higher_is_better else "worse"
@@ -40,7 +43,9 @@ class Difference:
 
 def differences(report: Report) -> list[Difference]:
     """Return each variant against each earlier one, at every level that both were run at."""
-    scored = [one for one in report.series if report.score in one.first.scores]
+    if not report.score:
+        return []
+    scored = [one for one in report.series if report.score in one.first.scores or one.has_diverged]
     pairs = [(a, b) for a, b in itertools.combinations(scored, 2) if a.level == b.level]
     pairs.sort(key=lambda pair: [report.variants.index(one.variant) for one in pair])
     return [
@@ -51,6 +56,7 @@ def differences(report: Report) -> list[Difference]:
             target_epsilon=_common_budget(own, other),
             estimate=own.sample(report.score).minus(other.sample(report.score)),
             metric=report.metric,
+            is_at_equal_epsilon=math.isclose(own.epsilon, other.epsilon, rel_tol=0.05),
         )
         for other, own in pairs
     ]
@@ -87,7 +93,8 @@ def differences_table(report: Report) -> Table:
         found = one.estimate
         value, low, high = (_signed(one.metric, x) for x in (found.value, found.low, found.high))
         cell = f"{value} ({low} to {high})" if found.has_interval else value
-        rows.append([one.label, one.against, cell, one.verdict])
+        against = one.against + ("" if one.is_at_equal_epsilon else " (at another ε)")
+        rows.append([one.label, against, cell, one.verdict])
     unit = ", in points" if report.metric.is_fraction else ""
     return Table(["Run", "Against", f"Difference{unit}", "Verdict"], rows)
 

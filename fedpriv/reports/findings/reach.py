@@ -7,12 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from fedpriv.accounting.accountants import format_epsilon, is_private
 from fedpriv.labelled_lines import Table
 from fedpriv.reports.report import Report
-from fedpriv.reports.series import Series
-
-_NOT_REACHED = "not reached"
+from fedpriv.reports.series import Series, epsilon_cell
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +20,12 @@ class Crossing:
     rounds: int
     computation: float  # in the family's `work_unit`
     epsilon: float  # that a run had spent by then
+    is_bound: bool  # the first evaluation was there already, so it may have taken less
+
+    @property
+    def epsilon_text(self) -> str:
+        """That ε with what qualifies it."""
+        return epsilon_cell(self.series.costliest.privacy | {"epsilon": self.epsilon})
 
 
 def score_to_reach(report: Report) -> float | None:
@@ -31,7 +34,7 @@ def score_to_reach(report: Report) -> float | None:
         return report.view.reach
     sign = 1 if report.metric.higher_is_better else -1
     best: dict[str, float] = {}
-    for one in [one for one in report.series if is_private(one.epsilon)] or report.series:
+    for one in [one for one in report.series if one.is_private] or report.series:
         if math.isfinite(final := sign * one.final(report.score).value):
             best[one.variant] = max(final, best.get(one.variant, -math.inf))
     if not best:
@@ -55,21 +58,18 @@ def crossing(report: Report, series: Series, goal: float) -> Crossing | None:
         rounds=number,
         computation=run.public_work + number * run.work_per_round,
         epsilon=max(one.epsilon_after(number) for one in series.runs.values()),
+        is_bound=first == 0 and number > 1,
     )
 
 
-def cheapest_crossings(report: Report, *, private: bool) -> dict[str, Crossing | None]:
-    """Return, for each variant with such runs, the crossing with the least ε and then rounds."""
+def private_crossings(report: Report) -> dict[str, list[Crossing]]:
+    """Return, for each variant with private runs, the crossings of those that get there."""
     if (goal := score_to_reach(report)) is None:
         return {}
     found: dict[str, list[Crossing]] = {}
-    for one in report.series:
-        if is_private(one.epsilon) == private:
-            found.setdefault(one.variant, []).extend(filter(None, [crossing(report, one, goal)]))
-    return {
-        variant: min(own, key=lambda one: (one.epsilon, one.rounds), default=None)
-        for variant, own in found.items()
-    }
+    for one in (one for one in report.series if one.is_private):
+        found.setdefault(one.variant, []).extend(filter(None, [crossing(report, one, goal)]))
+    return found
 
 
 def reach_rows(report: Report) -> list[dict[str, Any]]:
@@ -86,17 +86,14 @@ def reach_rows(report: Report) -> list[dict[str, Any]]:
 
 
 def reach_table(report: Report) -> Table:
-    """Return each variant's cheapest way to the score with privacy, and then without."""
-    rows = []
-    for private in (True, False):
-        for variant, found in cheapest_crossings(report, private=private).items():
-            if found is None:
-                name = f"{variant}, {'any budget' if private else 'not private'}"
-                rows.append([name, _NOT_REACHED, "", ""])
-                continue
-            spent = format_epsilon(found.epsilon) + ("" if private else " (not private)")
-            work = format_amount(found.computation)
-            rows.append([found.series.label, f"{found.rounds:,}", work, spent])
+    """Return what each series needed."""
+    goal, rows = score_to_reach(report), []
+    for one in report.series if goal is not None else ():
+        if (found := crossing(report, one, goal or 0.0)) is None:
+            rows.append([one.label, "not reached", "", ""])
+            continue
+        rounds = f"{'at most ' if found.is_bound else ''}{found.rounds:,}"
+        rows.append([one.label, rounds, format_amount(found.computation), found.epsilon_text])
     return Table(["Run", "Rounds", report.series[0].first.family.work_unit, "ε by then"], rows)
 
 

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Sequence
 from fedpriv.accounting.accountants import format_delta, format_epsilon, is_private
 from fedpriv.accounting.detection import FALSE_ALARMS, format_rate
 from fedpriv.labelled_lines import Table
-from fedpriv.reports.results import epsilon_cell
-from fedpriv.reports.series import Series
+from fedpriv.reports.series import Series, epsilon_cell
 from fedpriv.reports.statements.statement import Statement
 from fedpriv.versions import package_version
 

@@ -127,7 +127,7 @@ class TaskFamily(ABC):
     # The settings with Trait.OF_TASK that it reads. Any other is refused, and so never ignored.
     settings: ClassVar[frozenset[str]] = frozenset({"preset"})
     metrics: ClassVar[Mapping[str, Metric]] = {}  # by the score's name, the main one first
-    work_unit: ClassVar[str] = "Passes over a user's data"  # what `work_per_user` counts
+    work_unit: ClassVar[str] = "Passes over a user's data, at most"  # as `work_per_user` counts
     has_secret_phrases: ClassVar[bool] = False  # whether an audit can plant phrases in its data
     predicts_words: ClassVar[bool] = False  # whole ones, so that a word-pair table is a baseline
 
