@@ -154,7 +154,8 @@ def _options_text(
             "",
             *(f"- {note}" for note in _explanations(list(numbered.values()), fleet)),
             "",
-            f"Option {best} has the least noise{kind}. To project its accuracy:",
+            f"Option {best} has the least noise{kind}. Accuracy also depends on the",
+            "optimiser, so project that of several options, such as with:",
             f"  fedpriv forecast {again} --option {best}",
         ]
     )

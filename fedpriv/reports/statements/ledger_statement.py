@@ -23,7 +23,7 @@ DEFAULT_DELTA = 1e-6
 _CIRCUMSTANCES = Circumstances(
     data="A ledger does not record which data the model was trained on.",
     trust=(
-        "That relies on whoever added the noise, who saw each user's contribution before that, "
+        "It relies on whoever added the noise, who saw each user's contribution before that, "
         "and must keep secret who took part in each round."
     ),
 )

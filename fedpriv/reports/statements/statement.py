@@ -180,12 +180,12 @@ def _circumstances(run: StoredRun, caveats: Collection[str]) -> Circumstances:
         )
     if "devices" in caveats:
         trust = (
-            "That relies on the server, which saw each device's update before adding the noise, "
+            "It relies on the server, which saw each device's update before adding the noise, "
             "and must keep secret who took part in each round."
         )
     else:
         trust = (
-            "That does not hold against the machines that ran the simulation, which saw the data "
+            "It does not hold against the machines that ran the simulation, which saw the data "
             "and who took part in each round."
         )
     return Circumstances(data=data, trust=trust, users=users)
