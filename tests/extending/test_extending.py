@@ -62,7 +62,7 @@ def test_a_resumed_run_ends_with_the_model_of_an_unbroken_one(
     whole = command(f"{line} --out=whole")
     assert crash_before_round(3, lambda: command(line))
     resumed = command("simulate --resume --workers=0 --out=run --json")
-    assert resumed | {"out": ""} == whole | {"out": ""}
+    assert resumed | {"out": "", "run_id": ""} == whole | {"out": "", "run_id": ""}
     first, second = (Path(out, "model.safetensors").read_bytes() for out in ("whole", "run"))
     assert first == second
 

@@ -128,9 +128,8 @@ def test_each_epsilon_names_the_relation_that_holds(simulate, statement, cli):
     simulate("sampled")
     simulate("ftrl", mechanism="ftrl")
     sampled, ftrl = (statement(run)[0] for run in ("sampled", "ftrl"))
-    assert "as without it" in sampled["summary"]
-    assert "as without it" not in ftrl["summary"]
-    assert "taken part with no data" in ftrl["summary"]
+    assert "took part at all is not hidden" not in sampled["summary"]
+    assert "took part at all is not hidden" in ftrl["summary"]
     assert "added or removed" in sampled["neighbours"]
     assert sampled["known_cohorts_neighbours"] == ftrl["neighbours"]
     assert "it holds when one user's data are replaced by none" in statement("sampled")[1]

@@ -194,4 +194,4 @@ def test_the_trials_exact_findings_never_steer_tuning(cli, flags, tmp_path, monk
     assert status == 0, err
     assert "diverged" not in (tmp_path / "all/report.html").read_text()
     charged = [len(fedpriv.Ledger(path)) for path in tmp_path.glob("all/tuning/*/ledger.jsonl")]
-    assert charged == [RUN["rounds"]] * 8  # two trials of two algorithms, with and without noise
+    assert charged == [RUN["rounds"]] * 12  # two trials of three algorithms, with and without noise
