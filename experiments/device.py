@@ -88,12 +88,12 @@ def measure_rounds(root: Path, preset: str) -> RunFolder:
         settings |= {"out": str(run.path), "eval_tokens": 1, "quiet": True}
         run_on_devices(server, settings, 60, close_early=True)
         watcher.join()
-        peaks = [peak_megabytes(one.pid) for one in (own, *own.children())]
+        peak = peak_megabytes(own.pid)
     seconds, cpu, sent, received = (marks[1] - marks[0]) / (ROUNDS - 1)
     print(f"A round: {seconds:.1f} s, {cpu:.2f} s of the device's processor")
     print(f"  {sent / 1e6:.2f} MB sent, {received / 1e6:.2f} MB received")
     print(f"Starting, and the first round: {marks[0][1]:.1f} s of its processor")
-    print(f"Peak memory: {peaks[0]:.0f} MB to train, {peaks[1]:.0f} MB for the SuperNode")
+    print(f"Peak memory: {peak:.0f} MB")
     return run
 
 
@@ -106,7 +106,8 @@ def measure_export(run: RunFolder, out: Path) -> None:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
-    sizes, options = export_model(run, out), onnxruntime.SessionOptions()
+    export_model(run, out, measure=False)
+    options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     for name in ("model.onnx", "model.int8.onnx"):
         session, times = onnxruntime.InferenceSession(out / name, options), []
@@ -115,7 +116,8 @@ def measure_export(run: RunFolder, out: Path) -> None:
             began = time.perf_counter()
             session.run(None, {"word": np.array([5]), "hidden": state, "cell": state})
             times.append(time.perf_counter() - began)
-        print(f"{name}: {sizes[name] / 1e6:.2f} MB, {statistics.median(times) * 1e3:.3f} ms a word")
+        megabytes = (out / name).stat().st_size / 1e6
+        print(f"{name}: {megabytes:.2f} MB, {statistics.median(times) * 1e3:.3f} ms a word")
 
 
 def main() -> None:

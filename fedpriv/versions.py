@@ -12,7 +12,12 @@ _LIBRARIES = ("torch", "flwr", "dp-accounting", "numpy")
 
 def package_version() -> str:
     """Return what `fedpriv --version` prints, such as 0.1.0."""
-    return metadata.version("fedpriv")
+    return metadata.version("fedpriv-device" if is_light_install() else "fedpriv")
+
+
+def is_light_install() -> bool:
+    """Say whether this is the distribution for devices, which lacks most dependencies."""
+    return not any(metadata.distributions(name="fedpriv"))
 
 
 @cache

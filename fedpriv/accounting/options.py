@@ -3,7 +3,6 @@
 import math
 from dataclasses import asdict, dataclass
 
-from fedpriv.accounting.known_cohorts import known_cohorts_epsilon
 from fedpriv.accounting.planning import Plan, plan
 from fedpriv.errors import InputError, require_count, require_number
 from fedpriv.privacy.mechanism import RunSize
@@ -90,6 +89,8 @@ def plan_options(
 
 def as_option(found: Plan, fleet: Fleet) -> Option:
     """Work out what a plan means for a fleet."""
+    from fedpriv.accounting.known_cohorts import known_cohorts_epsilon  # SciPy is slow to load
+
     mechanism, arriving = found.fitted_mechanism(), 1 - fleet.dropout
     known = math.inf
     if mechanism.amplified_only_by_sampling:

@@ -6,15 +6,18 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from fedpriv.cli.deploy_enrolment import enrol, invite, join, revoke
+from fedpriv.cli.deploy_owner import device_status, policy
 from fedpriv.cli.deploy_processes import ServerPath, device, server
 from fedpriv.cli.deploy_run import demo, run
 from fedpriv.cli.options import Json, answer
-from fedpriv.deploy.certificates import as_pem, read_public_key
+from fedpriv.deploy.certificates import as_pem
 from fedpriv.deploy.device_folder import DeviceFolder
 from fedpriv.deploy.server_folder import ServerFolder
 from fedpriv.errors import InputError
 
-Name = Annotated[str, Argument(help="One for each person.")]
+_STATES = {"running": "running", "busy": "running, but too busy to answer", "stopped": "stopped"}
+_MOST_LISTED = 50  # devices; --json has all
 EitherPath = Annotated[Path, Argument(help="The server's folder, or a device's.")]
 
 
@@ -34,60 +37,49 @@ def init(
     answer(json, facts, f"Copy {home.invitation} to each device, for 'fedpriv deploy join'.")
 
 
-def join(
-    folder: Annotated[Path, Argument(help="The device's new folder.")],
-    invitation: Annotated[Path, Argument(help="The server's invitation.json.")],
-    json: Json = False,
-) -> None:
-    """On a device: create FOLDER, with a private key that never leaves it."""
-    home = DeviceFolder(folder)
-    home.create(invitation)
-    facts = {"out": str(home.path), "public_key": str(home.public_key)}
-    answer(json, facts, f"Copy {home.public_key} to the server, for 'fedpriv deploy enrol'.")
-
-
-def enrol(
+def page(
     folder: ServerPath,
-    name: Name,
-    public_key: Annotated[Path, Argument(help="The device's device.pub.")],
+    certificate: Annotated[
+        Path | None, Option(help="One that browsers trust, in PEM, with its chain.")
+    ] = None,
+    key: Annotated[Path | None, Option(help="The certificate's private key.")] = None,
+    host: Annotated[str | None, Option(help="The page's name. Default: the server's.")] = None,
+    port: Annotated[int, Option(help="A second port to open, for browsers.")] = 443,
     json: Json = False,
 ) -> None:
-    """On the server: add a device to the roster, by its PUBLIC_KEY file."""
-    with (home := ServerFolder(folder)).changing_roster() as roster:
-        roster.enrol(name, read_public_key(public_key))
-    _apply(home, len(roster.devices), json)
+    """On the server: serve the page on which phones' browsers take part."""
+    from fedpriv.deploy.browsers import set_page
 
-
-def revoke(folder: ServerPath, name: Name, json: Json = False) -> None:
-    """On the server: remove a device from the roster, and refuse its key from now on."""
-    with (home := ServerFolder(folder)).changing_roster() as roster:
-        roster.revoke(name)
-    _apply(home, len(roster.devices), json)
+    set_page(home := ServerFolder(folder), host, port, certificate, key)
+    address = home.page_address()
+    said = f"From the server's next start on, links from 'fedpriv deploy invite' open {address}"
+    answer(json, {"address": address}, said)
 
 
 def status(folder: EitherPath, json: Json = False) -> None:
-    """Show whether the server or device in FOLDER is running, and who is online."""
+    """Show how the server in FOLDER is and who is online, or what the device there has sent."""
     home = _either(folder)
     if isinstance(home, DeviceFolder):
-        state, address = home.device.state(), home.read().address
-        connected = bool(state and state.get("connected"))
-        how = "stopped" if state is None else "connected" if connected else "waiting"
-        facts = {"running": state is not None, "connected": connected, "address": address}
-        answer(json, facts, f"Device  {how}; its server is {address}")
+        device_status(home, json)
         return
-    from fedpriv.deploy.server import online_devices
+    from fedpriv.deploy.server import health_of
 
-    online, place, training = online_devices(home), home.read(), home.run.state()
-    devices = {name: as_pem(key) in (online or ()) for name, key in home.roster().devices.items()}
+    health, place, training = health_of(home), home.read(), home.run.state()
+    online, names = health.online, home.roster().devices
+    devices = {name: as_pem(key) in online for name, key in names.items()}
     out, address = (training or {}).get("out"), place.at(place.host)
     lines = [
-        f"Server   {'stopped' if online is None else 'running'}; its address is {address}",
+        f"Server   {_STATES[health.state]}; its address is {address}",
         f"Run      {out or 'none'}",
         f"Devices  {sum(devices.values()):,} of {len(devices):,} online",
-        *(f"  {'online' if up else 'offline':<9}{name}" for name, up in devices.items()),
     ]
-    overview: dict[str, Any] = {"running": online is not None, "address": address, "run": out}
-    answer(json, overview | {"devices": devices}, "\n".join(lines))
+    if health.state == "busy":
+        lines[-1] = f"Devices  {len(devices):,} enrolled; it is not known who is online"
+    elif len(devices) <= _MOST_LISTED:
+        lines += [f"  {'online' if up else 'offline':<9}{name}" for name, up in devices.items()]
+    overview: dict[str, Any] = {"running": health.state != "stopped", "state": health.state}
+    overview |= {"address": address, "run": out, "devices": devices}
+    answer(json, overview, "\n".join(lines))
 
 
 def stop(folder: EitherPath, json: Json = False) -> None:
@@ -99,14 +91,6 @@ def stop(folder: EitherPath, json: Json = False) -> None:
     answer(json, {"stopped": stopped}, said)
 
 
-def _apply(home: ServerFolder, devices: int, json: bool) -> None:
-    if home.server.state() is not None:
-        from fedpriv.deploy.server import apply_roster
-
-        apply_roster(home)
-    answer(json, {"devices": devices}, f"Devices enrolled: {devices:,}")
-
-
 def _either(folder: Path) -> ServerFolder | DeviceFolder:
     for home in (ServerFolder(folder), DeviceFolder(folder)):
         if home.index.is_file():
@@ -115,5 +99,6 @@ def _either(folder: Path) -> ServerFolder | DeviceFolder:
 
 
 app = typer.Typer(help="Train on real devices, over TLS with enrolled keys.", no_args_is_help=True)
-for command in (demo, init, join, enrol, revoke, server, device, run, status, stop):
+_SETTING_UP = (demo, init, page, invite, join, enrol, revoke, policy)
+for command in (*_SETTING_UP, server, device, run, status, stop):
     app.command()(command)

@@ -1,18 +1,20 @@
 """`fedpriv deploy run` and `fedpriv deploy demo`."""
 
+import sys
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from fedpriv.cli.deploy_processes import ServerPath
-from fedpriv.cli.options import Json, resumable, setting_flags
+from fedpriv.cli.options import Json, answer, resumable, setting_flags
 from fedpriv.cli.simulate import given_settings, print_run
 from fedpriv.deploy.running import SIMULATION_ONLY, run_on_devices, scoring_data
 from fedpriv.deploy.server_folder import ServerFolder
 from fedpriv.errors import InputError, printable, require_count
 from fedpriv.runs.config.groups import ImageSettings
-from fedpriv.runs.config.settings import FIELDS
+from fedpriv.runs.config.settings import FIELDS, NOISE_SETTINGS
 from fedpriv.runs.output.progress import Display
 from fedpriv.runs.store.folder import RunFolder
 from fedpriv.runs.tasks.defaults import complete
@@ -22,6 +24,8 @@ Config = Annotated[Path | None, Argument(help="A TOML file of settings, as for s
 _FLAGS = FIELDS.keys() - SIMULATION_ONLY - {"vocabulary_epsilon", "model", "lora_rank"}
 _FLAGS -= {"partition", "partitions"}
 _DEMO_ROUNDS, _DEMO_DEADLINE = 2, 60.0
+_BROWSER_ROUNDS, _BROWSER_DEADLINE = 100_000, 10.0
+_MODEL_SIZES = ("vocabulary_size", "embedding_size", "state_size", "language")
 
 
 @setting_flags(_FLAGS)
@@ -31,6 +35,9 @@ def run(
     deadline: Annotated[float, Option(help="Seconds that a round lasts.")] = 60.0,
     close_early: Annotated[
         bool, Option("--close-early", help="End a round once its whole cohort has answered.")
+    ] = False,
+    keep_going: Annotated[
+        bool, Option("--keep-going", help="Do not stop when next to no update arrives.")
     ] = False,
     json: Json = False,
     **flags: Any,
@@ -45,8 +52,12 @@ def run(
     again = ["deploy", "run", str(folder), f"--deadline={deadline:g}"]
     if close_early:
         again.append("--close-early")
+    if keep_going:
+        again.append("--keep-going")
     with resumable(RunFolder(given["out"]).manifest, *again):
-        finished = run_on_devices(ServerFolder(folder), given, deadline, close_early=close_early)
+        finished = run_on_devices(
+            ServerFolder(folder), given, deadline, close_early=close_early, keep_going=keep_going
+        )
     scored_on = scoring_data(RunFolder(given["out"]).read_manifest())
     print_run(finished, json, scored_on=scored_on)
     if not json and finished.metrics:
@@ -57,14 +68,22 @@ def run(
 def demo(
     config: Config = None,
     devices: Annotated[int, Option(help="How many, each with one Chit-Chat user's text.")] = 3,
+    browser: Annotated[
+        bool,
+        Option(
+            "--browser", help="Print a link on which a browser can join, and train until stopped."
+        ),
+    ] = False,
     json: Json = False,
     **flags: Any,
 ) -> None:
     """Run a server, its proxy and some devices on loopback, train, and remove them again."""
-    from fedpriv.deploy.demo import demo_deployment, updates_sent
+    from fedpriv.deploy.demo import demo_deployment
 
     given = given_settings(config, flags)
     given = {"rounds": _DEMO_ROUNDS, "users_per_round": devices, **given}
+    if browser:
+        given = _for_browsers(given, given_settings(config, flags))
     require_count("devices", devices)
     if given.get("preset") == "images":
         raise InputError(
@@ -74,13 +93,38 @@ def demo(
         complete(given)
     RunFolder(given["out"]).require_unused()
     hooks = {name: given[name] for name in CLIENT_HOOKS if name in given}
-    with demo_deployment(devices, Display(bool(given.get("quiet"))).say, hooks) as (
-        server,
-        folders,
-    ):
+    say = Display(bool(given.get("quiet"))).say
+    with demo_deployment(devices, say, hooks, browser=browser) as (server, folders):
+        if browser:
+            _train_with_browsers(server, given, json)
+            return
         finished = run_on_devices(server, given, _DEMO_DEADLINE, close_early=True)
-        sent = updates_sent(folders)
+        sent = sum(len(folder.journal.sent()) for folder in folders)
     print_run(finished, json, devices=devices, nonprivate_updates_sent=sent)
     if not json:
         print(f"\nThe devices sent {sent} updates (an exact count, and so not private).")
         print("A real run needs hundreds of devices.")
+
+
+def _for_browsers(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """Return settings under which a handful of users' noise leaves the suggestions sensible."""
+    chosen = {"rounds": _BROWSER_ROUNDS, "accountant": "rdp", "eval_every": 30}
+    if given.keys().isdisjoint({"init", "preset", "task", "vocabulary", *_MODEL_SIZES}):
+        chosen |= {"public_start": True, "server_lr": 1e-4}
+    if given.keys().isdisjoint(NOISE_SETTINGS):
+        chosen["noise_multiplier"] = 1.0
+    return defaults | chosen | given | {"out": defaults["out"]}
+
+
+def _train_with_browsers(server: ServerFolder, given: dict[str, Any], json: bool) -> None:
+    from fedpriv.deploy.invitations import invite
+
+    links = invite(server, [f"browser {number}" for number in range(1, 4)], hours=24)
+    first, *others = links.values()
+    lines = ["Open this link in a browser on this machine. Ctrl-C ends the demo.", "", first, ""]
+    lines += ["Each link enrols one browser. For other browsers or private windows:", *others, ""]
+    lines.append("So few users give no privacy worth the name: this run's ε soon passes 100.")
+    answer(json, {"address": first, "links": links, "out": given["out"]}, "\n".join(lines))
+    sys.stdout.flush()
+    with suppress(KeyboardInterrupt), redirect_stdout(sys.stderr):
+        run_on_devices(server, given, _BROWSER_DEADLINE, close_early=False, keep_going=True)

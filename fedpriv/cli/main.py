@@ -8,7 +8,6 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.metadata import version
 from typing import Annotated, Any, NoReturn
 
 import click
@@ -27,6 +26,7 @@ from fedpriv.cli.report import report
 from fedpriv.cli.simulate import simulate
 from fedpriv.cli.statement import statement
 from fedpriv.errors import InputError, InputWarning, printable
+from fedpriv.versions import is_light_install, package_version
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, no_args_is_help=True)
 _TRAINING = (simulate, pretrain, compare, plan, forecast)
@@ -38,7 +38,7 @@ app.add_typer(deploy.app, name="deploy")
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        print(f"fedpriv {version('fedpriv')}")
+        print(f"fedpriv {package_version()}")
         raise typer.Exit
 
 
@@ -69,6 +69,11 @@ def main() -> NoReturn:
     except Exception as error:
         if os.environ.get("FEDPRIV_TRACEBACK"):
             raise
+        if isinstance(error, ModuleNotFoundError) and is_light_install():
+            _fail(
+                f"This needs {error.name}, which fedpriv-device lacks. Install fedpriv instead.",
+                2,
+            )
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             _fail("The disk is full. Free some space; a run then continues with --resume.", 1)
         _fail(f"{type(error).__name__}: {error} (FEDPRIV_TRACEBACK=1 shows where)", 1)

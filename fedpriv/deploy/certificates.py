@@ -2,6 +2,7 @@
 
 import ipaddress
 from datetime import UTC, datetime, timedelta
+from functools import lru_cache
 from pathlib import Path
 
 from cryptography import x509
@@ -19,10 +20,16 @@ _SERVER = x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, "fedpriv server")])
 _VALIDITY = timedelta(days=3650)
 
 
-def new_key(form: PrivateFormat = PrivateFormat.PKCS8) -> bytes:
-    """Return a new P-384 private key."""
+def new_device_key() -> bytes:
+    """Return a P-384 private key, as Flower's nodes have."""
     key = ec.generate_private_key(ec.SECP384R1())
-    return key.private_bytes(Encoding.PEM, form, serialization.NoEncryption())
+    return key.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, serialization.NoEncryption())
+
+
+def new_key() -> bytes:
+    """Return a private key for TLS. Every look at the notice signs with it, so it is P-256."""
+    key = ec.generate_private_key(ec.SECP256R1())
+    return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, serialization.NoEncryption())
 
 
 def authority_certificate(key: bytes) -> bytes:
@@ -72,10 +79,22 @@ def spell_public_key(key: ec.EllipticCurvePublicKey) -> str:
     return key.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
 
 
+@lru_cache(maxsize=2**17)
 def as_pem(public_key: str) -> bytes:
     """Convert an OpenSSH public key to PEM, by which Flower identifies a node."""
     key = serialization.load_ssh_public_key(public_key.encode())
     return key.public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+
+
+@lru_cache(maxsize=2**12)
+def from_pem(pem: bytes) -> str | None:
+    """Return the key that `as_pem` turns into exactly these bytes, or None if there is none."""
+    try:
+        key = serialization.load_pem_public_key(pem)
+        line = spell_public_key(key) if isinstance(key, ec.EllipticCurvePublicKey) else None
+    except (ValueError, UnsupportedAlgorithm):
+        return None
+    return line if line is not None and as_pem(line) == pem else None
 
 
 def _name(host: str) -> x509.GeneralName:

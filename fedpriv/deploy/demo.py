@@ -9,19 +9,21 @@ from pathlib import Path
 
 from fedpriv.data.holdout import user_key
 from fedpriv.data.sources import read_chitchat
+from fedpriv.deploy.browsers import set_page
 from fedpriv.deploy.certificates import read_public_key
 from fedpriv.deploy.device_folder import DeviceFolder
-from fedpriv.deploy.server import find_nginx, online_devices
+from fedpriv.deploy.proxy import find_nginx
+from fedpriv.deploy.server import health_of
 from fedpriv.deploy.server_folder import ServerFolder
 from fedpriv.deploy.services import ending, free_port
 from fedpriv.errors import require_number
 
-_MOST_DEVICES = 100  # each is two processes
+_MOST_DEVICES = 100  # each is a process
 
 
 @contextmanager
 def demo_deployment(
-    count: int, say: Callable[[str], None], hooks: Mapping[str, str]
+    count: int, say: Callable[[str], None], hooks: Mapping[str, str], *, browser: bool = False
 ) -> Iterator[tuple[ServerFolder, list[DeviceFolder]]]:
     """Run a server and devices for the block, and then remove them with all their files."""
     require_number("devices", count, most=_MOST_DEVICES)
@@ -30,6 +32,8 @@ def demo_deployment(
         root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="fedpriv")))
         server = ServerFolder(root / "server")
         server.create("127.0.0.1", free_port(), None)
+        if browser:
+            set_page(server, "localhost", free_port(), None, None)
         devices = [DeviceFolder(root / f"device-{number + 1}") for number in range(count)]
         texts = _texts(count)
         for device, user in zip(devices, texts, strict=True):
@@ -57,14 +61,9 @@ def demo_deployment(
             process.terminate()  # all at once, while they can still take leave of the server
 
 
-def updates_sent(devices: list[DeviceFolder]) -> int:
-    """Count the updates in the devices' own logs, which a real server could not read."""
-    return sum(device.device.log.read_text("utf-8").count(": sending the ") for device in devices)
-
-
 def _all_online(server: ServerFolder, devices: list[DeviceFolder]) -> bool:
     accepted = all((device.device.state() or {}).get("connected") for device in devices)
-    return accepted and len(online_devices(server) or ()) == len(devices)
+    return accepted and len(health_of(server).online) == len(devices)
 
 
 def _texts(count: int) -> dict[str, str]:

@@ -1,22 +1,32 @@
-"""A device: Flower's SuperNode for the connection, and this process for the training."""
+"""A device: it stays online, watches the server's notice, and trains when it is wanted."""
 
-import os
+import ssl
+import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import httpx
 
 from fedpriv.deploy.device_folder import DeviceFolder
+from fedpriv.deploy.fleet.connection import Connection, EarlierServerError
+from fedpriv.deploy.fleet.notice import Call
+from fedpriv.deploy.fleet.watch import Watch
+from fedpriv.deploy.journal import Journal
 from fedpriv.deploy.local_data import LocalData, LocalTask
-from fedpriv.deploy.services import ending, flower_command, free_port, spawn, tell
-from fedpriv.durable import replace_file
-from fedpriv.federation.client import create_client_app
-from fedpriv.federation.link.runtime_api import Endpoint
-from fedpriv.federation.link.supernode import answer_tasks, check_in
+from fedpriv.deploy.services import tell
+from fedpriv.deploy.supernode_device import answer_through_supernode
+from fedpriv.federation import wire
+from fedpriv.federation.client import answer_plain, create_client_app
 from fedpriv.training.hooks.spec import Hooks
 
-_RETRY = 2.0  # seconds between looks for the server
-_LONGEST_OUTAGE = 5  # seconds that a SuperNode tries by itself, with ever longer pauses
+if TYPE_CHECKING:
+    from flwr.clientapp import ClientApp
+
+_RETRY = 2.0  # seconds between the first looks for a server that is away
+_LONGEST_RETRY = 15.0
 
 
 @dataclass(frozen=True)
@@ -26,40 +36,77 @@ class _Owner:
     tell: Callable[[str], None]
 
 
+@dataclass(frozen=True)
+class _Participant:
+    app: "ClientApp"
+    journal: Journal
+    settled: set[str] = field(default_factory=set)
+
+    def answer(self, content: wire.Plain, call: Call) -> wire.Reply:
+        return answer_plain(self.app, content, call.round, call.id)
+
+    def uploaded(self, call: Call) -> None:
+        tell(f"Round {call.round}: the upload is complete.")
+
+    def settle(self, call: str, *, accepted: bool) -> None:
+        if call in self.settled:
+            return
+        self.settled.add(call)
+        if turn := self.journal.settle(call, accepted=accepted):
+            outcome = "accepted the update" if accepted else "did NOT accept the update in time"
+            tell(f"Round {turn.round}: the server {outcome}.")
+
+
 def take_part(folder: DeviceFolder, data: LocalData | LocalTask, hooks: Hooks) -> None:
     """Answer the server until interrupted or refused, and reconnect whenever it is back."""
-    invitation, secrets = folder.read(), folder.secrets
-    app = create_client_app(data, _Owner(data.sizes, folder.admit, tell), hooks)
-    replace_file(secrets / "ca.crt", invitation.authority.encode(), secret=True)
+    invitation, owner = folder.read(), _Owner(data.sizes, folder.admit, tell)
+    folder.journal.policy()  # a damaged one is refused now, and not in every round
+    app = create_client_app(data, owner, hooks, limits=folder.journal)
+    trust = ssl.create_default_context(cadata=invitation.authority)
+    connection = Connection(invitation.address, trust, folder.private_key())
+    hello_is_due, is_watching = threading.Event(), threading.Event()
+    watch = Watch(connection, _Participant(app, folder.journal), hello_is_due.set)
+    threading.Thread(target=_keep_looking, args=(watch, is_watching), daemon=True).start()
+    try:
+        while True:
+            with suppress(EarlierServerError):
+                _stay_online(folder, watch, hello_is_due, is_watching)
+            is_watching.clear()
+            answer_through_supernode(folder, app)
+    except KeyboardInterrupt:
+        if is_watching.is_set():
+            with suppress(httpx.HTTPError), connection.session(timeout=3) as session:
+                session.post("/v1/goodbye")
+        raise
+
+
+def _stay_online(
+    folder: DeviceFolder, watch: Watch, is_due: threading.Event, is_watching: threading.Event
+) -> None:
+    address, was_connected, retry = folder.read().address, None, _RETRY
     while True:
-        _connect(folder)
-        endpoint = Endpoint(port=free_port(), secret=os.urandom(32))
-        replace_file(secrets / "tasks.secret", endpoint.secret, secret=True)
-        command = flower_command(
-            "flower-supernode",
-            *("--superlink", invitation.address, "--root-certificates", secrets / "ca.crt"),
-            *("--auth-supernode-private-key", folder.key, "--max-wait-time", _LONGEST_OUTAGE),
-            *("--host", "127.0.0.1", "--port", endpoint.port, "--isolation", "process"),
-            *("--superexec-auth-secret-file", secrets / "tasks.secret"),
-        )
-        with ending(spawn(command, secrets / "supernode.log")) as node:
-            answer_tasks(endpoint, app, lambda: node.poll() is None, tell)
-        folder.device.publish(ready=True, connected=False)
-        tell(f"The connection ended; see {secrets / 'supernode.log'}.")
-        time.sleep(_RETRY)
+        is_due.clear()
+        try:
+            seconds, connected, retry = watch.say_hello(), True, _RETRY
+            is_watching.set()
+        except httpx.HTTPError:
+            seconds, connected, retry = retry, False, min(1.2 * retry, _LONGEST_RETRY)
+        if connected != was_connected:
+            folder.device.publish(ready=True, connected=connected)
+            tell(
+                f"Connected to {address}." if connected else f"Waiting for the server at {address}."
+            )
+        was_connected = connected
+        is_due.wait(seconds)
 
 
-def _connect(folder: DeviceFolder) -> None:
-    """Return once the server has accepted this device's key."""
-    invitation, key, remembered = folder.read(), folder.private_key(), folder.secrets / "node"
-    last = remembered.read_text() if remembered.exists() else ""
-    server, told = (invitation.address, invitation.authority.encode()), False
-    while (node := check_in(*server, key, int(last) if last.isdecimal() else None)) is None:
-        if not told:
-            tell(f"Waiting for the server at {invitation.address}.")
-            folder.device.publish(ready=True, connected=False)
-        told = True
-        time.sleep(_RETRY)
-    replace_file(remembered, str(node).encode(), secret=True)
-    folder.device.publish(ready=True, connected=True)
-    tell(f"Connected to {invitation.address}.")
+def _keep_looking(watch: Watch, is_watching: threading.Event) -> None:
+    last_problem = ""
+    while is_watching.wait():
+        try:
+            time.sleep(watch.look())
+        except Exception as error:  # the next notice may be sound again
+            if (problem := str(error) or repr(error)) != last_problem:
+                tell(f"This device cannot follow the server's notice. {problem}")
+            last_problem = problem
+            time.sleep(_LONGEST_RETRY)

@@ -7,9 +7,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
-from cryptography.hazmat.primitives.serialization import PrivateFormat, load_ssh_private_key
+from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
 from fedpriv.deploy import certificates
+from fedpriv.deploy.journal import Journal
 from fedpriv.deploy.new_folder import create_folder
 from fedpriv.deploy.server_folder import Invitation
 from fedpriv.deploy.services import Service
@@ -46,6 +47,7 @@ class DeviceFolder:
         self.secrets = self.path / "secrets"
         self.key = self.secrets / "device.key"
         self.device = Service(self.secrets, "device")
+        self.journal = Journal(self.path / "policy.json", self.secrets / "sent.json")
         self._participation = self.secrets / "participation.json"
 
     def create(self, invitation_file: Path) -> None:
@@ -56,8 +58,12 @@ class DeviceFolder:
             ssl.create_default_context(cadata=invitation.authority or "none")
         except (ssl.SSLError, TypeError):
             raise InputError(f"{invitation_file} has a damaged certificate. {remedy}") from None
+        self.create_for(invitation)
+
+    def create_for(self, invitation: Invitation) -> None:
+        """Do the same, for a server that is known already."""
         create_folder(self.path)
-        replace_file(self.key, certificates.new_key(PrivateFormat.OpenSSH), secret=True)
+        replace_file(self.key, certificates.new_device_key(), secret=True)
         line = certificates.spell_public_key(self.private_key().public_key())
         replace_file(self.public_key, f"{line}\n".encode())
         write_document(self._participation, Participation(), secret=True)

@@ -9,6 +9,7 @@ from fedpriv.errors import InputError
 from fedpriv.training.hooks.spec import Hooks
 from fedpriv.training.layout import Layout
 from fedpriv.training.recipe import Trainer
+from fedpriv.versions import is_light_install
 
 _TRIAL_SIZE = ImageSize(8, 8, 3)  # the real one comes with the server's model
 
@@ -66,6 +67,8 @@ def _readable_kinds(data: OwnData) -> set[str]:
     except InputError as error:
         problem = error
     try:
+        if is_light_install():
+            raise NoImagesError("fedpriv-device reads no images; install fedpriv in its place.")
         data.find_user(data.images(_TRIAL_SIZE).keys)
         kinds.add("images")
     except NoImagesError as error:

@@ -19,11 +19,16 @@ if TYPE_CHECKING:
 
 # A configuration may keep these; they say how users are simulated, and devices need no telling.
 SIMULATION_ONLY = names_with(Trait.SIMULATION_ONLY)
-_DEVICE_POLL = 3  # seconds between a SuperNode's looks for a message
+_SHORTEST_TURN = 3  # seconds
 
 
 def run_on_devices(
-    folder: ServerFolder, given: Mapping[str, Any], deadline: float, *, close_early: bool
+    folder: ServerFolder,
+    given: Mapping[str, Any],
+    deadline: float,
+    *,
+    close_early: bool,
+    keep_going: bool = False,
 ) -> "Run":
     """Train on the roster. The settings' `data` are the server's own, and only evaluated on."""
     require_number("deadline", deadline, most=40_000)  # Flower's messages expire after 12 hours
@@ -35,13 +40,18 @@ def run_on_devices(
             f"{', '.join(map(repr, alike))} are enrolled as different users. ε does not hold for "
             "a person with two devices; remove one with 'fedpriv deploy revoke'."
         )
-    if deadline <= _DEVICE_POLL:
+    if deadline <= _SHORTEST_TURN:
         warn(
-            f"Devices look for a message every {_DEVICE_POLL} seconds, so many will miss a "
-            f"`deadline` of {deadline:g}. Their rounds are charged all the same."
+            f"A device's turn takes about {_SHORTEST_TURN} seconds at the least, so many will miss "
+            f"a `deadline` of {deadline:g}. Their rounds are charged all the same."
         )
     if not (folder.server.state() or {}).get("ready"):
         raise InputError("The server is not running; start it with 'fedpriv deploy server'.")
+    if folder.runs_earlier_release():
+        raise InputError(
+            "An earlier release of fedpriv started this server. Stop it with 'fedpriv deploy stop' "
+            "and start it again; its devices reconnect by themselves."
+        )
     if Path(given["out"]).resolve().is_relative_to(folder.secrets.resolve()):
         raise InputError("A run folder is for sharing; choose an `out` outside the secrets.")
     with folder.run.claimed(), open_run(given) as run:
@@ -53,7 +63,11 @@ def run_on_devices(
         with Display(run.settings.running.quiet) as display:
             display.say(f"The model is scored on {scoring_data(run.manifest)}.")
             runtime = DeviceRuntime(
-                folder=folder, deadline=deadline, close_early=close_early, say=display.say
+                folder=folder,
+                deadline=deadline,
+                close_early=close_early,
+                keep_going=keep_going,
+                say=display.say,
             )
             return train(run, runtime=runtime, display=display)
 

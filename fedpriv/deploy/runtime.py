@@ -7,19 +7,26 @@ from functools import partial
 
 import numpy as np
 
-from fedpriv.deploy.server import running_endpoint
+from fedpriv.deploy.fleet import pacing
+from fedpriv.deploy.fleet.board import NoticeBoard
+from fedpriv.deploy.proxy import most_connections
+from fedpriv.deploy.server import health_of, notice_secret, running_endpoint, watching_devices
 from fedpriv.deploy.server_folder import ServerFolder
-from fedpriv.errors import warn
+from fedpriv.errors import InputError, warn
 from fedpriv.federation.link.link_grid import LinkGrid
 from fedpriv.federation.populations.devices import Devices
 from fedpriv.federation.populations.greeting import greet
+from fedpriv.federation.turns import Terms
 from fedpriv.federation.workers.launch import Workers
 from fedpriv.privacy.registry import mechanism_named
 from fedpriv.runs.config.algorithm import recipe_of
+from fedpriv.runs.config.constants import Constants
 from fedpriv.runs.engine.runtime import Clients, Runtime, Workload
 from fedpriv.runs.engine.simulated import Simulation
-from fedpriv.training.layout import Layout
+from fedpriv.training.layout import Arrays, Layout
 from fedpriv.training.parameters import to_arrays
+
+_MOST_SUPERNODE_BYTES = 255 * 2**20  # of the one piece in which it uploads; see routes.conf
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +36,7 @@ class DeviceRuntime(Runtime):
     folder: ServerFolder
     deadline: float  # seconds that a round lasts
     close_early: bool
+    keep_going: bool  # even if next to no update arrives
     say: Callable[[str], None]
 
     def prepare(self, workload: Workload) -> Clients:
@@ -51,13 +59,19 @@ def _try_hooks(workload: Workload) -> None:
 
 class _DeviceClients(Clients):
     backend = "devices"
+    counts_arrivals = True
+    population: Devices
 
     def __init__(self, runtime: DeviceRuntime, workload: Workload) -> None:
         self._runtime, self._workload = runtime, workload
         folder, settings = runtime.folder, workload.settings
         self._description = "" if workload.data is None else workload.data.describe_for_devices()
+        self._board = NoticeBoard(folder, partial(notice_secret, folder))
+        self.stops_without_updates = not runtime.keep_going
         recipe = recipe_of(settings.training, settings.privacy)
-        self.population = Devices(folder.node_keys, recipe, self._description, workload.hooks)
+        self.population = Devices(
+            folder.node_keys, recipe, self._description, workload.hooks, self._board.stage
+        )
         self.keys = np.fromiter(folder.node_keys(), np.uint64)
         if workload.data is not None:
             workload.data.check_devices(self.keys)
@@ -67,25 +81,65 @@ class _DeviceClients(Clients):
         """Give everyone the full weight, since the real sizes stay on the devices."""
         return itertools.repeat(self._workload.settings.privacy.weight_cap or 1, self.users)
 
+    def expect(self, constants: Constants) -> None:
+        privacy = self._workload.settings.privacy
+        self._board.users_per_round = constants.users_per_round
+        self._terms = Terms(
+            clip_norm=None if privacy.clipping == "none" else float(privacy.clip_norm),
+            noise_multiplier=float(constants.noise_multiplier),
+        )
+
     def connect(self) -> LinkGrid:
         runtime, settings = self._runtime, self._workload.settings
+        sizes = Layout.of(to_arrays(self._workload.model)).sizes
+        cohort = self._board.users_per_round
+        for misfit in pacing.misfits(self.users, cohort, sum(sizes), runtime.deadline):
+            warn(misfit)
         grid = LinkGrid(
             endpoint=partial(running_endpoint, runtime.folder),
             roster=runtime.folder.node_keys,
+            watching=partial(watching_devices, runtime.folder),
+            board=self._board,
             deadline=runtime.deadline,
             close_early=runtime.close_early,
             say=runtime.say,
         )
         needed_online: float = settings.privacy.users or self.users
         if mechanism_named(settings.privacy.mechanism).takes_whoever_is_online:
-            needed_online = settings.training.users_per_round or 0
-        sizes = Layout.of(to_arrays(self._workload.model)).sizes
+            needed_online = cohort
+        greeting_grid = grid.for_greeting(pacing.poll_seconds(self.users))
+        self._check_connections(cohort, sum(sizes))
         greet(
-            grid.for_greeting(),
+            greeting_grid,
             self._description,
             sizes,
             needed_online,
             runtime.say,
             self._workload.hooks,
+            self._board.stage,
+            self._terms,
         )
         return grid
+
+    def offer(self, arrays: Arrays) -> None:
+        self._board.show_model(self.population.offer(arrays))
+
+    def _check_connections(self, cohort: float, parameters: int) -> None:
+        folder = self._runtime.folder
+        supernodes = len(health_of(folder).supernodes)
+        if supernodes and 4 * parameters > _MOST_SUPERNODE_BYTES:
+            raise InputError(
+                "This model's update is too large for devices of earlier releases, which upload it "
+                "in one piece, and some are online. Upgrade them, or train a smaller model."
+            )
+        if supernodes > pacing.MOST_SUPERNODES:
+            warn(
+                f"Over {pacing.MOST_SUPERNODES} devices of earlier releases are online. They keep "
+                "the server busy, so that any device's update may be lost. Upgrade them."
+            )
+        file_limit = (folder.server.state() or {}).get("file_limit")
+        if file_limit and most_connections(file_limit) < 2 * cohort + supernodes:
+            warn(
+                f"The server may open only {file_limit:,} files, which is too few for cohorts of "
+                f"{cohort:,.0f}. Start it with a higher limit, as its systemd unit does."
+            )

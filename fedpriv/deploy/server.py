@@ -1,30 +1,40 @@
-"""The server: a SuperLink on loopback, behind a proxy that forwards only the devices' API."""
+"""The server: Flower's SuperLink and the front desk on loopback, behind a proxy."""
 
 import os
-import shutil
 import socket
 import subprocess
 import time
 from collections.abc import Callable
-from importlib.resources import files
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
+import httpx
+
+from fedpriv.deploy.fleet.desk import open_desk
+from fedpriv.deploy.proxy import configure_proxy, find_nginx, raise_file_limit
 from fedpriv.deploy.server_folder import Deployment, ServerFolder
-from fedpriv.deploy.services import ending, flower_command, free_port, last_line, spawn, tell
+from fedpriv.deploy.services import ending, free_port, last_line, python_command, spawn, tell
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
 from fedpriv.federation.link.runtime_api import Endpoint
-from fedpriv.federation.link.superlink import SuperLink, Unreachable
+from fedpriv.federation.link.superlink import Busy, SuperLink, Unreachable
+
+_PATIENCE = 10.0  # seconds, after which a server that is running counts as busy
 
 
-def find_nginx() -> str:
-    """Return the path of nginx, the reverse proxy."""
-    path = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin", "/usr/local/sbin"])
-    if (found := shutil.which("nginx", path=path)) is None:
-        raise InputError(
-            "The server needs nginx. Install it, such as with: apt install nginx-light"
-        )
-    return found
+@dataclass(frozen=True)
+class Health:
+    """How the server is, and the public keys of the devices that are online."""
+
+    state: Literal["running", "busy", "stopped"]
+    supernodes: frozenset[bytes] = frozenset()  # devices of earlier releases
+    watching: frozenset[bytes] = frozenset()
+
+    @property
+    def online(self) -> frozenset[bytes]:
+        """The devices of either kind."""
+        return self.supernodes | self.watching
 
 
 def serve(folder: ServerFolder) -> None:
@@ -34,7 +44,9 @@ def serve(folder: ServerFolder) -> None:
         for name in ("superlink.log", "proxy.log"):  # older releases' logs can name cohorts
             (folder.secrets / name).unlink(missing_ok=True)
         while True:
-            _serve_once(folder, deployment, nginx)
+            replace_file(folder.secrets / "tasks.secret", secret := os.urandom(32), secret=True)
+            with open_desk(folder, secret) as desk:
+                _serve_once(folder, deployment, nginx, desk)
             folder.server.publish()
             tell(f"The SuperLink or the proxy ended; their logs are in {folder.secrets}.")
 
@@ -45,23 +57,39 @@ def running_endpoint(folder: ServerFolder) -> Endpoint | None:
     return _endpoint(folder, state["port"]) if state.get("ready") else None
 
 
-def apply_roster(folder: ServerFolder) -> None:
-    """Make a running server admit exactly the enrolled devices, as one does when it starts."""
-    with folder.changing_roster() as roster:
-        if (endpoint := running_endpoint(folder)) is not None:
-            with SuperLink(endpoint) as link:
-                link.admit_only(roster.node_keys().values())
+def watching_devices(folder: ServerFolder) -> frozenset[bytes]:
+    """Return the keys of the devices that have lately said hello. It raises `Unreachable`."""
+    return frozenset(key.encode() for key in _ask_desk(folder, "/online").json())
 
 
-def online_devices(folder: ServerFolder) -> set[bytes] | None:
-    """Return the public keys of the connected devices, or None if the server is down."""
+def notice_secret(folder: ServerFolder) -> bytes:
+    """Return the running server's secret behind the notice. It raises `Unreachable`."""
+    return _ask_desk(folder, "/notice-secret").content
+
+
+def _ask_desk(folder: ServerFolder, path: str) -> httpx.Response:
+    state = folder.server.state() or {}
+    if "desk" not in state:
+        raise Unreachable("the server is not running")
+    headers = {"fedpriv-operator": (folder.secrets / "tasks.secret").read_bytes().hex()}
+    address = f"http://127.0.0.1:{state['desk']}{path}"
+    # It is plain HTTP, so no certificates need to be loaded.
+    answer = httpx.get(address, headers=headers, timeout=_PATIENCE, trust_env=False, verify=False)
+    return answer.raise_for_status()
+
+
+def health_of(folder: ServerFolder) -> Health:
+    """Ask the server how it is."""
     try:
         if (endpoint := running_endpoint(folder)) is None:
-            return None
-        with SuperLink(endpoint) as link:
-            return set(link.online())
+            return Health("stopped")
+        watching = frozenset() if folder.runs_earlier_release() else watching_devices(folder)
+        with SuperLink(endpoint, _PATIENCE) as link:
+            return Health("running", frozenset(link.supernodes()), watching)
+    except Busy:
+        return Health("busy")
     except Unreachable:
-        return None
+        return Health("stopped")
 
 
 def _endpoint(folder: ServerFolder, port: int) -> Endpoint:
@@ -69,18 +97,13 @@ def _endpoint(folder: ServerFolder, port: int) -> Endpoint:
     return Endpoint(port=port, secret=secret, authority=folder.authority.read_bytes())
 
 
-def _serve_once(folder: ServerFolder, deployment: Deployment, nginx: str) -> None:
-    secrets, port = folder.secrets, free_port()
-    replace_file(secrets / "tasks.secret", os.urandom(32), secret=True)
-    endpoint = _endpoint(folder, port)
-    template = files("fedpriv.deploy").joinpath("nginx.conf").read_text()
-    config = template.replace("@LISTEN@", deployment.at(deployment.listen))
-    config = config.replace("@SUPERLINK@", endpoint.address)
-    replace_file(secrets / "nginx.conf", config.encode(), secret=True)
-    (secrets / "proxy").mkdir(exist_ok=True)
+def _serve_once(folder: ServerFolder, deployment: Deployment, nginx: str, desk: int) -> None:
+    secrets, port, file_limit = folder.secrets, free_port(), raise_file_limit()
+    behind = {"superlink": f"127.0.0.1:{port}", "desk": f"127.0.0.1:{desk}"}
+    configure_proxy(folder, deployment, **behind, file_limit=file_limit)
     # Its state stays in memory, so that no cohort and no update reaches the disk.
-    superlink = flower_command(
-        "flower-superlink",
+    superlink = python_command(
+        *("fedpriv.deploy.fleet.superlink_main", folder.path),
         *("--host", "127.0.0.1", "--port", port, "--enable-supernode-auth"),
         *("--ssl-ca-certfile", folder.authority, "--ssl-certfile", folder.certificate),
         *("--ssl-keyfile", folder.key, "--disable-runtime-dependency-installation"),
@@ -90,15 +113,11 @@ def _serve_once(folder: ServerFolder, deployment: Deployment, nginx: str) -> Non
         _wait_until_ready(
             link_process, lambda: _accepts("127.0.0.1", port), secrets / "superlink.log"
         )
-        # Under the lock, no enrolment or revocation can fall between reading and being ready.
-        with folder.changing_roster() as roster, SuperLink(endpoint) as link:
-            link.admit_only(roster.node_keys().values())
-            (secrets / "nginx.pid").unlink(missing_ok=True)
-            command = [nginx, "-p", f"{secrets}/", "-c", "nginx.conf", "-e", "stderr"]
-            proxy = spawn(command, secrets / "proxy.log")
+        (secrets / "nginx.pid").unlink(missing_ok=True)
+        command = [nginx, "-p", f"{secrets}/", "-c", "nginx.conf", "-e", "stderr"]
+        with ending(spawn(command, secrets / "proxy.log")) as proxy:
             _wait_until_ready(proxy, (secrets / "nginx.pid").exists, secrets / "proxy.log")
-            folder.server.publish(ready=True, port=port)
-        with ending(proxy):
+            folder.server.publish(ready=True, port=port, desk=desk, file_limit=file_limit)
             tell(f"Devices can connect to {deployment.at(deployment.host)}.")
             while link_process.poll() is None and proxy.poll() is None:
                 time.sleep(0.5)

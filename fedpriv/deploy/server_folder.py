@@ -3,8 +3,8 @@
 import ipaddress
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -58,6 +58,20 @@ class Invitation:
             raise ValueError("the address is not host:port")
 
 
+@dataclass(frozen=True, kw_only=True)
+class Page:
+    """Where browsers find the server. Without a certificate, that is on its own machine alone."""
+
+    FORMAT: ClassVar[str] = "fedpriv-page"
+    host: str
+    port: int
+    certificate: str | None = None  # the paths are read at each start, so a renewal needs no more
+    key: str | None = None
+
+    def __post_init__(self) -> None:
+        Deployment(self.host, self.port, "127.0.0.1")
+
+
 @dataclass
 class Roster:
     """The population: one public key for each person's name."""
@@ -69,22 +83,40 @@ class Roster:
 
     def enrol(self, name: str, public_key: str) -> None:
         """Add a device, unless its name or its key has been used."""
-        name = _clean(name)
-        alike = [other for other in (*self.devices, *self.former) if _fold(other) == _fold(name)]
-        if alike and name not in alike:
-            raise InputError(
-                f"{name!r} would be a second user beside {alike[0]!r}. For the same person use "
-                f"{alike[0]!r}; another's name must differ in more than case or spaces."
-            )
-        holder = next((other for other, key in self.devices.items() if key == public_key), name)
-        if holder != name:
-            raise InputError(f"That key is enrolled as {holder!r}; one device is one user.")
-        if public_key in self.revoked:
-            raise InputError("That key was revoked. Let the device join anew, in a new folder.")
-        if self.devices.setdefault(name, public_key) != public_key:
-            raise InputError(
-                f"{name!r} has another key; revoke that first, or choose another name."
-            )
+        self.enrol_all([(name, public_key)])
+
+    def enrol_all(self, devices: Iterable[tuple[str, str]]) -> None:
+        """Add each (name, key) in turn, or raise at the first that cannot be."""
+        spellings, revoked = self._spellings(), set(self.revoked)
+        holders = {key: name for name, key in self.devices.items()}
+        for given, key in devices:
+            name = _distinct(given, spellings)
+            if (holder := holders.setdefault(key, name)) != name:
+                raise InputError(
+                    f"The key of {name!r} is enrolled as {holder!r}; one device is one user."
+                )
+            if key in revoked:
+                raise InputError(
+                    f"The key of {name!r} was revoked. Let the device join anew, in a new folder."
+                )
+            if self.devices.setdefault(name, key) != key:
+                raise InputError(
+                    f"{name!r} has another key; revoke that first, or choose another name."
+                )
+
+    def free_names(self, names: Iterable[str]) -> list[str]:
+        """Return the names as they would be enrolled, refusing any that cannot be."""
+        spellings = self._spellings()
+        cleaned = [_distinct(name, spellings) for name in names]
+        for name in filter(self.devices.__contains__, cleaned):
+            raise InputError(f"{name!r} is enrolled already; revoke their device first.")
+        return cleaned
+
+    def _spellings(self) -> defaultdict[str, list[str]]:
+        spellings = defaultdict(list)
+        for name in (*self.devices, *self.former):
+            spellings[folded(name)].append(name)
+        return spellings
 
     def revoke(self, name: str) -> None:
         """Remove a device for good. Its name may return with a new key, as the same user."""
@@ -95,8 +127,8 @@ class Roster:
 
     def lookalikes(self) -> list[str]:
         """Return names that differ only in case or spaces, which old rosters may have."""
-        spellings = Counter(map(_fold, self.devices))
-        return [name for name in self.devices if spellings[_fold(name)] > 1]
+        spellings = Counter(map(folded, self.devices))
+        return [name for name in self.devices if spellings[folded(name)] > 1]
 
     def node_keys(self) -> dict[int, bytes]:
         """Return the public keys in PEM, keyed by the hash of each device's name."""
@@ -116,7 +148,11 @@ class ServerFolder:
         self.key = self.secrets / "server.key"
         self.server, self.run = Service(self.secrets, "server"), Service(self.secrets, "run")
         self._roster = self.secrets / "roster.json"
-        self._node_keys: tuple[bytes, dict[int, bytes]] = (b"", {})
+        self.page_file = self.path / "page.json"
+        self.invitations = self.secrets / "invitations.json"
+        self.notice = self.secrets / "served" / "notice.json"
+        self.served_files = self.secrets / "served" / "files"
+        self._node_keys: tuple[object, dict[int, bytes]] = (None, {})
 
     def create(self, host: str, port: int, listen: str | None) -> None:
         """Make the authority and the server's certificate, and an empty roster."""
@@ -149,9 +185,33 @@ class ServerFolder:
 
     def node_keys(self) -> dict[int, bytes]:
         """Return the current roster's `node_keys`, cached until its file changes."""
-        if (content := self._roster.read_bytes()) != self._node_keys[0]:
-            self._node_keys = (content, self.roster().node_keys())
+        if (stamp := self.roster_stamp()) != self._node_keys[0]:
+            self._node_keys = (stamp, self.roster().node_keys())
         return self._node_keys[1]
+
+    def roster_stamp(self) -> object:
+        """Return a value that changes with the roster's file. Every enrolment changes its size."""
+        status = self._roster.stat()
+        return status.st_ino, status.st_mtime_ns, status.st_size
+
+    def runs_earlier_release(self) -> bool:
+        """Say whether a server is running that was started before an upgrade to this release."""
+        state = self.server.state() or {}
+        return bool(state.get("ready")) and "desk" not in state
+
+    def page(self) -> Page | None:
+        """Return the address for browsers, if the operator has set one."""
+        if not self.page_file.exists():
+            return None
+        return read_document(self.page_file, Page, "Write it again with 'fedpriv deploy page'.")
+
+    def page_address(self) -> str:
+        """Return the address that invitation links open."""
+        deployment, page = self.read(), self.page()
+        if page is None:
+            return f"https://{deployment.at(deployment.host)}/"
+        scheme = "http" if page.certificate is None else "https"
+        return f"{scheme}://{Deployment(page.host, page.port, deployment.listen).at(page.host)}/"
 
     @contextmanager
     def changing_roster(self) -> Iterator[Roster]:
@@ -163,6 +223,19 @@ class ServerFolder:
             write_document(self._roster, roster, secret=True)
 
 
+def _distinct(given: str, spellings: defaultdict[str, list[str]]) -> str:
+    """Return a name in its stored form and note it, refusing another spelling of a known one."""
+    name = _clean(given)
+    alike = spellings[folded(name)]
+    if alike and name not in alike:
+        raise InputError(
+            f"{name!r} would be a second user beside {alike[0]!r}. For the same person use "
+            f"{alike[0]!r}; another's name must differ in more than case or spaces."
+        )
+    alike.append(name)
+    return name
+
+
 def _clean(name: str) -> str:
     name = unicodedata.normalize("NFC", name.strip())
     if not name or not name.isprintable():
@@ -170,7 +243,7 @@ def _clean(name: str) -> str:
     return name
 
 
-def _fold(name: str) -> str:
+def folded(name: str) -> str:
     return "".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 

@@ -128,16 +128,9 @@ def ending(process: "subprocess.Popen[bytes]") -> Iterator["subprocess.Popen[byt
         process.wait()
 
 
-def flower_command(*arguments: str | Path | int) -> list[str]:
-    """Return the command of flower-superlink or flower-supernode."""
-    return [
-        sys.executable,
-        "-P",
-        "-u",
-        "-m",
-        "fedpriv.federation.link.programs",
-        *map(str, arguments),
-    ]
+def python_command(module: str, *arguments: str | Path | int) -> list[str]:
+    """Return the command that runs a module of fedpriv."""
+    return [sys.executable, "-P", "-u", "-m", module, *map(str, arguments)]
 
 
 def free_port() -> int:

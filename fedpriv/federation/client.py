@@ -2,18 +2,21 @@
 
 import hashlib
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
-from flwr.app import Context, Message, RecordDict
+from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 
 from fedpriv.errors import InputError
 from fedpriv.federation import wire
+from fedpriv.federation.link.message_internals import set_message_id, train_message
 from fedpriv.federation.messages import view_record
 from fedpriv.federation.partial_sums import add_sums, write_sum
 from fedpriv.federation.shards import Shard
 from fedpriv.federation.tree import Branch
+from fedpriv.federation.turns import ForbiddenError, Turn, TurnLimits
 from fedpriv.privacy.clipping import ClippedSum, user_weight
 from fedpriv.training.cohort import sum_updates
 from fedpriv.training.hooks.spec import NO_HOOKS, Hooks, OtherHooksError
@@ -23,6 +26,7 @@ from fedpriv.training.recipe import Trainer
 _STATES: dict[type, str] = {
     wire.VersionError: wire.OTHER_VERSION,
     OtherHooksError: wire.OTHER_HOOKS,
+    ForbiddenError: wire.FORBIDDEN,
 }
 
 
@@ -49,13 +53,14 @@ def create_client_app(
     owner: Owner | None = None,
     hooks: Hooks = NO_HOOKS,
     relay: Relay | None = None,
+    limits: TurnLimits | None = None,
 ) -> ClientApp:
     """Return an app that trains the users of a shard and clips their updates.
 
     `find_trainer` gets the server's description of the task. A simulation node answers with its
     sum, which includes those of the nodes that it reaches through `relay`. A device, which has an
     `owner`, answers with its one update or with filler of that size. It runs the `hooks` that it
-    was started with, and never any that a message names.
+    was started with, and never any that a message names, and keeps to the owner's `limits`.
     """
     app = ClientApp()
 
@@ -66,10 +71,10 @@ def create_client_app(
             content = _branch_sum(find_trainer(shard.task, hooks), message, shard, relay)
             return Message(content, reply_to=message)
         if wire.is_greeting(message.content):
-            state = _readiness(message.content, owner, hooks)
+            state = _readiness(message.content, owner, hooks, limits)
             return Message(wire.write_answer(state), reply_to=message)
         try:
-            content = _own_update(find_trainer, message, owner, hooks)
+            content = _own_update(find_trainer, message, owner, hooks, limits)
         except Exception as error:  # Flower would send its text to the server
             cause = str(error) or repr(error)
             owner.tell(f"Round {message.metadata.group_id}: sending nothing but filler. {cause}")
@@ -77,6 +82,15 @@ def create_client_app(
         return Message(content, reply_to=message)
 
     return app
+
+
+def answer_plain(app: ClientApp, content: wire.Plain, round_name: str, call: str) -> wire.Reply:
+    """Run a device's app on an instruction that came as files, for this call of the notice."""
+    records = content.content()
+    records["notice"] = ConfigRecord({"call": call})
+    message = train_message(records, run=0, sender=0, node=0, group=round_name)
+    set_message_id(message, call)
+    return dict(app(message, Context(0, 0, {}, RecordDict(), {})).content.config_records["reply"])
 
 
 def _branch_sum(
@@ -96,7 +110,7 @@ def _branch_sum(
     return write_sum(total, [branch.shard_id, *add_sums(total, replies, awaited)])
 
 
-def _readiness(greeting: RecordDict, owner: Owner, hooks: Hooks) -> str:
+def _readiness(greeting: RecordDict, owner: Owner, hooks: Hooks, limits: TurnLimits | None) -> str:
     try:
         task, sizes = wire.read_greeting(greeting)
         hooks.as_asked(wire.read_hooks(greeting))
@@ -106,6 +120,8 @@ def _readiness(greeting: RecordDict, owner: Owner, hooks: Hooks) -> str:
                 f"this device's is another, with {sum(own):,} in {len(own)}. Give both the same "
                 "`task`, or neither."
             )
+        if limits is not None and (terms := wire.stated_terms(greeting)):
+            limits.check_terms(terms)
         if hooks.functions:
             from fedpriv.training.hooks.copies import try_without_data  # which needs torch
 
@@ -118,22 +134,43 @@ def _readiness(greeting: RecordDict, owner: Owner, hooks: Hooks) -> str:
 
 
 def _own_update(
-    find_trainer: FindTrainer, message: Message, owner: Owner, hooks: Hooks
+    find_trainer: FindTrainer,
+    message: Message,
+    owner: Owner,
+    hooks: Hooks,
+    limits: TurnLimits | None,
 ) -> RecordDict:
     shard, ftrl = wire.read_instruction(message.content)
     clipping = shard.recipe.clipping
     if ftrl is not None and ftrl["noise_multiplier"] and clipping.mode == "none":
         raise InputError("The server states DP-FTRL's noise, which hides no unclipped update.")
+    model = message.content.array_records["arrays"]
+    call = message.content.config_records.get("notice", ConfigRecord()).get("call")
+    own = Turn(
+        round=message.metadata.group_id,
+        call=None if call is None else str(call),
+        clip_norm=None if clipping.mode == "none" else clipping.clip_norm,
+        noise_multiplier=wire.declared_noise(message.content),
+        values=sum(Layout.of(view_record(model)).sizes),
+        fingerprint="",
+    )
+    if limits is not None:  # also before training, whose duration tells of the data
+        limits.check(own)
     trainer = find_trainer(shard.task, hooks.as_asked(wire.read_hooks(message.content)))
     total = _train(trainer, message, shard, None)
     if not total.nonprivate_users:
         raise ValueError("Training gave no finite update; check the data and the server's model.")
     weight = user_weight(trainer.examples(0), shard.weight_cap)
+    exchanged = f"{model.object_id} {shard} {weight}".encode() + total.total.tobytes()
+    own = replace(own, fingerprint=hashlib.sha256(exchanged).hexdigest())
+    if limits is not None:
+        limits.check(own)
     turn = "The server states no limit on turns."
     if ftrl is not None:
-        asked = f"{message.content.array_records['arrays'].object_id} {shard} {weight}"
-        owner.admit(ftrl, hashlib.sha256(asked.encode() + total.total.tobytes()).hexdigest())
+        owner.admit(ftrl, own.fingerprint)
         turn = f"It is for step {ftrl['step']} of the DP-FTRL mechanism {ftrl['id']}."
+    if limits is not None:
+        limits.record(own)
     update = f"the clipped update, of norm at most {clipping.clip_norm:g}"
     if clipping.mode == "none":
         update = "the update WITHOUT CLIPPING, as the server asks"

@@ -12,22 +12,26 @@ the format:
 
 import math
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import fields
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 
 from fedpriv.errors import InputError
+from fedpriv.federation.messages import to_record, view_record
 from fedpriv.federation.shards import Shard
+from fedpriv.federation.turns import Terms
 from fedpriv.privacy.clipping import Clipping, Update
 from fedpriv.training.hooks.spec import CLIENT_HOOKS
+from fedpriv.training.layout import Arrays
 from fedpriv.training.recipe import Recipe
 
 VERSION = 2
 # What a device may answer to a greeting.
 READY, OTHER_VERSION, OTHER_MODEL, OTHER_HOOKS = "ready", "version", "model", "hooks"
+FORBIDDEN = "policy"  # only in answer to a greeting that has the run's terms
 
 _RECIPE = (
     *("client_lr", "batch_size", "local_epochs"),
@@ -35,6 +39,30 @@ _RECIPE = (
 )
 _FTRL = ("id", "step", "noise_multiplier", "min_separation", "max_participations")
 _FLOAT = np.dtype("<f4")
+PIECE_BYTES = 2**19  # Flower waits three minutes for a piece, which this takes at 25 kbit/s
+
+Reply = dict[str, Any]  # the values of a device's one record
+
+
+@dataclass(frozen=True)
+class Plain:
+    """An instruction or a greeting without Flower's types, so that it can be put into files."""
+
+    records: dict[str, dict[str, Any]]
+    arrays: Arrays
+
+    @classmethod
+    def of(cls, content: RecordDict) -> "Plain":
+        """Take a message's content apart."""
+        records = {name: dict(record) for name, record in content.config_records.items()}
+        return cls(records, view_record(content.array_records.get("arrays", ArrayRecord())))
+
+    def content(self) -> RecordDict:
+        """Put it together again."""
+        content = RecordDict({name: ConfigRecord(own) for name, own in self.records.items()})
+        if self.arrays:
+            content["arrays"] = to_record(self.arrays)
+        return content
 
 
 class VersionError(InputError):
@@ -84,6 +112,20 @@ def write_instruction(
     return content
 
 
+def declare_noise(content: RecordDict, noise_multiplier: float) -> None:
+    """Add to an instruction the noise that the server says it adds."""
+    content["noise"] = ConfigRecord({"noise_multiplier": float(noise_multiplier)})
+
+
+def declared_noise(content: RecordDict) -> float | None:
+    """Return that noise multiplier. Earlier releases declare it only for DP-FTRL."""
+    records: Any = content.config_records
+    stated = [
+        float(records[name]["noise_multiplier"]) for name in ("noise", "ftrl") if name in records
+    ]
+    return min(stated, default=None)
+
+
 def read_instruction(content: RecordDict) -> tuple[Shard, dict[str, Any] | None]:
     """Return what to train, and the step of DP-FTRL if the server states one."""
     _require_known_version(content)
@@ -117,9 +159,35 @@ def write_update(
 
 def write_filler(instruction: RecordDict) -> RecordDict:
     """Return the reply of a device with nothing to say: NaN, which every server leaves out."""
+    return write_update(instruction, np.full(_update_size(instruction), np.nan, _FLOAT), 0, False)
+
+
+def _update_size(instruction: RecordDict) -> int:
     arrays = instruction.array_records.get("arrays", ArrayRecord()).values()
-    size = sum(math.prod(array.shape) for array in arrays if array.dtype.startswith("float"))
-    return write_update(instruction, np.full(size, np.nan, _FLOAT), 0, False)
+    return sum(math.prod(array.shape) for array in arrays if array.dtype.startswith("float"))
+
+
+def most_pieces(instruction: RecordDict) -> int:
+    """Return the number of pieces that a reply to this needs."""
+    return max(math.ceil(_update_size(instruction) * _FLOAT.itemsize / PIECE_BYTES), 1)
+
+
+def in_pieces(reply: Reply) -> Iterator[Reply]:
+    """Cut a reply's update up for uploading. The first piece has the other values too."""
+    update = reply.get("update", b"")
+    # Flower keeps one copy of equal objects, and would skip their upload.
+    yield reply | {"update": update[:PIECE_BYTES], "nonce": os.urandom(16)}
+    for first in range(PIECE_BYTES, len(update), PIECE_BYTES):
+        yield {"update": update[first : first + PIECE_BYTES], "nonce": os.urandom(16)}
+
+
+def from_pieces(pieces: Sequence[ConfigRecord]) -> RecordDict:
+    """Return the reply that was uploaded in these pieces, or raise."""
+    first, *others = pieces
+    if others:
+        parts: list[Any] = [piece["update"] for piece in pieces]
+        first["update"] = b"".join(parts)
+    return RecordDict({"reply": first})
 
 
 def read_update(content: RecordDict, *, weighted: bool) -> tuple[Update, float, float]:
@@ -142,6 +210,19 @@ def write_greeting(task: str, sizes: Sequence[int], hooks: Mapping[str, str]) ->
     if hooks:
         content["hooks"] = ConfigRecord(dict(hooks))
     return content
+
+
+def state_terms(greeting: RecordDict, terms: Terms) -> None:
+    """Add to a greeting what the run will ask for."""
+    greeting["terms"] = ConfigRecord({k: v for k, v in vars(terms).items() if v is not None})
+
+
+def stated_terms(greeting: RecordDict) -> Terms | None:
+    """Return those terms. Earlier releases state none."""
+    stated: Any = greeting.config_records.get("terms")
+    if stated is None:
+        return None
+    return Terms(clip_norm=stated.get("clip_norm"), noise_multiplier=stated["noise_multiplier"])
 
 
 def is_greeting(content: RecordDict) -> bool:
@@ -167,7 +248,7 @@ def read_answer(content: RecordDict, needed: int) -> str:
     version, state = values.get("version", 1), values.get("state", READY)
     if not isinstance(version, int) or version < needed:
         return OTHER_VERSION
-    return OTHER_VERSION if state not in (READY, OTHER_MODEL, OTHER_HOOKS) else str(state)
+    return str(state) if state in (READY, OTHER_MODEL, OTHER_HOOKS, FORBIDDEN) else OTHER_VERSION
 
 
 def _versioned(version: int, **records: ArrayRecord | ConfigRecord) -> RecordDict:

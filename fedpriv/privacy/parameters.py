@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from fedpriv.errors import InputError, require_choice, require_count, require_number
 from fedpriv.privacy.adaptive import QuantileTracker
+from fedpriv.privacy.arrivals import ArrivalCount
 from fedpriv.privacy.clipping import Clipping
 from fedpriv.privacy.estimators import Estimator, ExactAverage
 from fedpriv.privacy.randomness import Randomness
@@ -37,6 +38,7 @@ class RoundParameters:
     estimator: Estimator
     sampling: str = "poisson"
     tracker: QuantileTracker | None = None  # for adaptive clipping
+    arrivals: ArrivalCount | None = None  # on devices
     randomness: Randomness = field(default_factory=Randomness)
 
     def __post_init__(self) -> None:
@@ -55,12 +57,17 @@ class RoundParameters:
     @property
     def noise_std(self) -> float:
         """The standard deviation of the noise on each coordinate of the averaged update."""
-        multiplier = self.noise_multiplier
-        if multiplier == 0 or isinstance(self.estimator, ExactAverage):
+        if self.noise_multiplier == 0 or isinstance(self.estimator, ExactAverage):
             return 0.0
-        if self.tracker is not None:
-            multiplier = self.tracker.update_multiplier(multiplier)
-        return multiplier * self.estimator.sensitivity(self.sampling_rate, self.clipping.clip_norm)
+        sensitivity = self.estimator.sensitivity(self.sampling_rate, self.clipping.clip_norm)
+        return self.update_multiplier * sensitivity
+
+    @property
+    def update_multiplier(self) -> float:
+        """That noise over the sensitivity. It leaves room for adaptive clipping's count."""
+        if self.tracker is None:
+            return self.noise_multiplier
+        return self.tracker.update_multiplier(self.noise_multiplier)
 
     def with_clip_norm(self, clip_norm: float) -> "RoundParameters":
         """Return these parameters with another clip norm, and so with noise in proportion."""

@@ -19,8 +19,8 @@ class Round:
     It moves `secrets` on by a step, and the caller stores them before the cohort is contacted.
 
     Assumes: only users in `cohort` are added to `sum`, and `cohort` and `sum` stay secret.
-    Guarantees: `finish` and `next_parameters` together cost no more than `release`, under the
-    mechanism's neighbouring relation.
+    Guarantees: `finish`, `next_parameters` and `noised_updates` together cost no more than
+    `release`, under the mechanism's neighbouring relation.
     """
 
     def __init__(
@@ -47,12 +47,14 @@ class Round:
         self.local_seed = int(local_stream.words(1)[0]) >> 1  # safe to show to users
         self.sum = ClippedSum(parameters.clipping, sizes)
         self.next_parameters = parameters  # `finish` may adapt their clip norm
+        self.noised_updates: int | None = None  # `finish` counts them, if the parameters ask it to
 
         # Adaptive clipping's count has noise of its own.
         self._count_stream = noise_stream.fork() if parameters.tracker else noise_stream
         self._noise = np.zeros(0)
         if parameters.noise_multiplier > 0:
-            fresh = gaussian_noise(sum(sizes), parameters.noise_std, noise_stream)
+            coordinates = sum(sizes) + (parameters.arrivals is not None)
+            fresh = gaussian_noise(coordinates, parameters.noise_std, noise_stream)
             self._noise = mechanism.correlate(fresh, secrets)
         secrets.step += 1
         self._finished = False
@@ -71,8 +73,14 @@ class Round:
         divisor = parameters.estimator.denominator(parameters.sampling_rate, self.sum.weight)
         average = self.sum.total / divisor
         if parameters.noise_multiplier == 0:
+            if parameters.arrivals is not None:
+                self.noised_updates = self.sum.nonprivate_users
             return average
-        average += self._noise
+        if parameters.arrivals is not None:
+            average *= parameters.arrivals.update_factor
+            last = self._noise[-1] / parameters.noise_std * parameters.update_multiplier
+            self.noised_updates = parameters.arrivals.noised(self.sum.nonprivate_users, last)
+        average += self._noise[: len(average)]
         # Rounding drops the low bits, which say the most about how the noise was drawn.
         return average.astype(np.float32)
 

@@ -1,10 +1,12 @@
 """A private run from end to end. docs/architecture.md follows it."""
 
 from contextlib import ExitStack
+from dataclasses import replace
 
 from fedpriv.errors import InputError
 from fedpriv.federation.state import ServerState
 from fedpriv.federation.workers.launch import Workers
+from fedpriv.privacy.arrivals import ArrivalCount
 from fedpriv.privacy.release import Costs
 from fedpriv.runs.config.algorithm import hooks_of, server_optimizer_of
 from fedpriv.runs.config.constants import Constants, require_same_population, resolve_constants
@@ -109,6 +111,9 @@ def set_up(
     if run.status is Status.NEW:
         sizes = clients.user_sizes()
         constants = resolve_constants(run.settings, clients.users, sizes, ledger.costs())
+        if clients.counts_arrivals:
+            count = ArrivalCount.for_run(constants.users_per_round, constants.noise_multiplier)
+            constants = replace(constants, count_share=count.share)
     else:
         constants = run.manifest.constants
         if not run.manifest.on_devices:
@@ -174,6 +179,7 @@ def _private_rounds(setup: PrivateSetup, state: ServerState, display: Display) -
     with event_log(run.folder if run.settings.running.tensorboard else None, run.history) as log:
         for step in run_rounds(run, rounds, setup.model):
             scores = dict(step.scores)
-            display.round_done(step.state.round, step.spent, scores)
+            display.round_done(step.state.round, step.spent, scores, step.remark)
             log(run.history[-1])
+    setup.clients.offer(run.checkpoint.arrays)
     return scores

@@ -62,6 +62,7 @@ def test_a_revoked_device_leaves_the_roster_and_its_name_can_return_as_the_same_
     facts = json.loads(deploy("status server --json")[1])
     assert facts == {
         "running": False,
+        "state": "stopped",
         "address": "example.org:8443",
         "run": None,
         "devices": {"ann": False},

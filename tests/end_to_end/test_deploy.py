@@ -20,14 +20,14 @@ DEPLOY = [sys.executable, "-m", "fedpriv", "deploy"]
 # A device that holds each round open until the test lets it go, and then sends garbage.
 VANDAL = """
 import pathlib, time, numpy as np, fedpriv.federation.client as client, fedpriv.cli.main as cli
-from flwr.app import ArrayRecord, ConfigRecord, RecordDict
+from flwr.app import ConfigRecord, RecordDict
 
-def garbage(find_trainer, message, owner):
+def garbage(find_trainer, message, *_):
     number = message.metadata.group_id
     while not pathlib.Path(f"go-{number}").exists():
         time.sleep(0.1)
     if number == "1":
-        return RecordDict({"reply": ArrayRecord([np.ones(3)])})
+        return RecordDict({"reply": ConfigRecord({"update": b"odd"})})
     size = sum(array.numpy().size for array in message.content["arrays"].values())
     return RecordDict({"reply": ConfigRecord({"update": np.full(size, np.nan, "f4").tobytes()})})
 

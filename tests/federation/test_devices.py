@@ -166,7 +166,7 @@ def test_banded_noise_groups_devices_by_name_and_tells_them_nothing_of_it():
         fleet.devices = dict.fromkeys(names, says(times=0))
         mechanism = BandedNoise(bands=2, coefficients=(0.8, 0.6))
         one_round(fleet, mechanism=mechanism, users=40, users_per_round=20, seed=0)
-        assert set(fleet.sent[0].content) == {"arrays", "shard", "protocol"}
+        assert set(fleet.sent[0].content) == {"arrays", "shard", "protocol", "noise"}
         return fleet.asked
 
     group = asked(range(1, 41))
@@ -212,7 +212,8 @@ class LaterRecipe(Recipe):
 def test_a_released_device_gets_the_records_that_it_knows(mechanism, recipe):
     (message,) = released_round(mechanism, says(), recipe)[0].sent
     sent = {name: dict(record) for name, record in message.content.config_records.items()}
-    assert sent == RELEASED[mechanism]["instruction"] | {"protocol": {"version": 1}}
+    ignored = {"protocol": {"version": 1}, "noise": {"noise_multiplier": 1.0}}
+    assert sent == RELEASED[mechanism]["instruction"] | ignored
     assert list(message.content.array_records) == ["arrays"]
 
 

@@ -25,8 +25,8 @@ def asked(monkeypatch):
     """Start both programs as far as Flower's entry points, and return a message to a device."""
     monkeypatch.setattr("flwr.superlink.cli.flower_superlink", lambda: None)
     monkeypatch.setattr("flwr.supernode.cli.flower_supernode", lambda: None)
-    programs._superlink()
-    programs._supernode()
+    programs.superlink(lambda key: True)
+    programs.supernode()
     message = instruction(RecordDict(), 2, "1")
     message.metadata.__dict__["_message_id"] = "asked"
     yield message

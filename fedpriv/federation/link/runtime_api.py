@@ -76,7 +76,9 @@ def acquire(dispatcher: RuntimeHttpClient, kind: TaskType) -> tuple[int, str] | 
     return (offer.task.run_id, offer.token) if offer.token else None
 
 
-def push(client: RuntimeHttpClient, messages: list[Message]) -> list[str]:
+def push(
+    client: RuntimeHttpClient, messages: list[Message], *, heads_only: bool = False
+) -> list[str]:
     """Send messages from one node, and return their ids. A refused message gets ""."""
     objects = {}
     with no_object_id_recompute():
@@ -89,6 +91,8 @@ def push(client: RuntimeHttpClient, messages: list[Message]) -> list[str]:
                 message_object_trees=[get_object_tree(message) for message in messages],
             )
         )
+        if heads_only:
+            return list(accepted.message_ids)
         sender = messages[0].metadata
         upload = make_push_object_fn_protobuf(
             client.PushObject, Node(node_id=sender.src_node_id), sender.run_id, accepted.session_id

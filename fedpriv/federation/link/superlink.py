@@ -1,7 +1,7 @@
 """A client of the SuperLink's Control API, which manages its nodes and its runs."""
 
 import hashlib
-from collections.abc import Collection
+import ssl
 from contextlib import suppress
 from functools import cache
 from typing import Self
@@ -13,8 +13,10 @@ from flwr.proto.node_pb2 import NodeInfo
 from flwr.supercore.control.control_http_client import ControlHttpClient
 
 from fedpriv.federation.link.runtime_api import Endpoint, bypass_proxies
+from fedpriv.federation.link.turn import TURN_HEARTBEAT
 
 Unreachable = httpx.HTTPError
+Busy = httpx.TimeoutException  # one way of being unreachable: it is there, but does not answer
 
 # Flower needs a bundle for every run. Both sides use their installed fedpriv, so it has no code.
 _BUNDLE = b"""
@@ -31,10 +33,11 @@ components = { serverapp = "use_fedpriv_deploy:run", clientapp = "use_fedpriv_de
 class SuperLink:
     """A connection to the Control API. Its calls raise `Unreachable` if the server has gone."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, timeout: float = 30.0) -> None:
         bypass_proxies()
-        self._client = ControlHttpClient.from_server_address(
-            endpoint.address, False, endpoint.authority, []
+        trust = ssl.create_default_context(cadata=(endpoint.authority or b"").decode())
+        self._client = ControlHttpClient(
+            f"https://{endpoint.address}", verify=trust, timeout=timeout
         )
 
     def __enter__(self) -> Self:
@@ -43,22 +46,14 @@ class SuperLink:
     def __exit__(self, *_: object) -> None:
         self._client.close()
 
-    def nodes(self) -> dict[bytes, NodeInfo]:
-        """Return the registered nodes by their public keys."""
-        listed = self._client.ListNodes(control.ListNodesRequest()).nodes_info
-        return {node.public_key: node for node in listed if node.status != "unregistered"}
-
     def online(self) -> dict[bytes, NodeInfo]:
-        """Return the nodes that have sent a heartbeat in the last minute."""
-        return {key: node for key, node in self.nodes().items() if node.status == "online"}
+        """Return the nodes that have connected or sent a heartbeat in the last minute."""
+        listed = self._client.ListNodes(control.ListNodesRequest()).nodes_info
+        return {node.public_key: node for node in listed if node.status == "online"}
 
-    def admit_only(self, public_keys: Collection[bytes]) -> None:
-        """Register these keys, and unregister all others."""
-        nodes = self.nodes()
-        for key in nodes.keys() - set(public_keys):
-            self._client.UnregisterNode(control.UnregisterNodeRequest(node_id=nodes[key].node_id))
-        for key in set(public_keys) - nodes.keys():
-            self._client.RegisterNode(control.RegisterNodeRequest(public_key=key))
+    def supernodes(self) -> list[bytes]:
+        """Return the keys of those that stay connected, whether or not they are in a cohort."""
+        return [key for key, node in self.online().items() if not takes_turns(node)]
 
     def start_run(self) -> int:
         """Return the id of a new run, whose task then waits to be taken."""
@@ -74,6 +69,11 @@ class SuperLink:
         for run, info in self._client.ListRuns(control.ListRunsRequest()).run_dict.items():
             if info.status.status != "finished":
                 self.stop_run(run)
+
+
+def takes_turns(node: NodeInfo) -> bool:
+    """Say whether a node connects only to upload a reply, rather than being a SuperNode."""
+    return node.heartbeat_interval == TURN_HEARTBEAT
 
 
 @cache

@@ -13,7 +13,15 @@ from fedpriv.federation.messages import instruction
 from fedpriv.federation.populations.population import OpenRound
 from fedpriv.federation.shards import Shard
 from fedpriv.training.hooks.spec import NO_HOOKS, Hooks
+from fedpriv.training.layout import Arrays
 from fedpriv.training.recipe import Recipe
+
+# Is told what the next messages hold, their round, and the chance that any one device gets one.
+Announce = Callable[[wire.Plain, str, float], None]
+
+
+def announce_nothing(content: wire.Plain, name: str, share: float) -> None:
+    """Do for a grid whose devices all stay connected."""
 
 
 class Devices:
@@ -28,10 +36,11 @@ class Devices:
         recipe: Recipe,
         task: str,
         hooks: Hooks = NO_HOOKS,
+        announce: Announce = announce_nothing,
     ) -> None:
         wire.require_sendable(recipe)
         self._roster, self._recipe, self._task = roster, recipe, task
-        self._hooks = hooks
+        self._hooks, self._announce = hooks, announce
         self._keys: list[int] = []
         self._awaited: set[int] = set()
 
@@ -63,9 +72,15 @@ class Devices:
         )
         limits = charged.mechanism.limits_for_devices(charged.release)
         content = wire.write_instruction(shard, opened.arrays, limits, self._hooks.names)
+        wire.declare_noise(content, charged.parameters.noise_multiplier)
         self._awaited = {self._keys[user] for user in opened.cohort}
         group = str(opened.config["server-round"])
+        self._announce(wire.Plain.of(content), group, charged.parameters.sampling_rate)
         return [instruction(RecordDict(dict(content)), key, group) for key in self._awaited]
+
+    def offer(self, arrays: Arrays) -> wire.Plain:
+        """Return a model with its description, for devices to use and not to train."""
+        return wire.Plain({"shard": {"task": self._task}}, arrays)
 
     def collect(self, opened: OpenRound, replies: Iterable[Message]) -> None:
         """Clip each device's first reply again. One that is missing or unusable adds nothing."""

@@ -1,20 +1,26 @@
 """Finding out, before any charge, whether the devices can take part.
 
-Every online device is greeted, so no cohort exists yet. An answer depends on a device's software
-and model, never on its user's data, so neither does a warning or a refusal.
+Up to 32 of the online devices are greeted, by a draw that has nothing to do with any cohort. An
+answer depends on a device's software, model and policy, never on its user's data, so neither does
+a warning or a refusal.
 """
 
+import random
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from flwr.app import RecordDict
 from flwr.serverapp import Grid
 
 from fedpriv.errors import InputError, warn
 from fedpriv.federation import wire
 from fedpriv.federation.messages import instruction
+from fedpriv.federation.populations.devices import Announce, announce_nothing
+from fedpriv.federation.turns import Terms
 from fedpriv.training.hooks.spec import NO_HOOKS, Hooks
 
 _GROUP = "0 (the server's greeting)"  # the first release writes this into its log as the round
+_MOST_GREETED = 32
 
 
 def greet(
@@ -24,6 +30,8 @@ def greet(
     expected: float,
     say: Callable[[str], None],
     hooks: Hooks = NO_HOOKS,
+    announce: Announce = announce_nothing,
+    terms: Terms | None = None,
 ) -> None:
     """Return once some device has answered. Warn if some cannot take part, and refuse if most.
 
@@ -32,10 +40,12 @@ def greet(
     states, version = Counter[str](), wire.version_for(hooks.names)
     while not states:
         online = list(grid.get_node_ids())
-        greetings = [
-            instruction(wire.write_greeting(task, sizes, hooks.names), key, _GROUP)
-            for key in online
-        ]
+        greeted = random.SystemRandom().sample(online, min(len(online), _MOST_GREETED))
+        content = wire.write_greeting(task, sizes, hooks.names)
+        if terms is not None:
+            wire.state_terms(content, terms)
+        announce(wire.Plain.of(content), _GROUP, 0.0)
+        greetings = [instruction(RecordDict(dict(content)), key, _GROUP) for key in greeted]
         replies = grid.send_and_receive(greetings)
         states.update(wire.read_answer(reply.content, version) for reply in replies)
         if not states:
@@ -53,6 +63,10 @@ def greet(
             "have other hooks than the run, or ones that fail. Give the same functions as "
             "`client_optimizer`, `local_update` and `update_transform` to the run and to every "
             "device"
+        ),
+        wire.FORBIDDEN: (
+            "have a policy that forbids this run's `clip_norm` or its noise. Lower the first, or "
+            "raise the second"
         ),
     }
     found = [cause for state, cause in causes.items() if states[state]]

@@ -283,6 +283,11 @@ def _not_covered_of_run(
             f"{lost:,} more releases of this run, which only the shared ledger lists: this folder "
             "is an older copy. Resuming the run takes them on."
         )
+    if "devices" in caveats:
+        yield (
+            "Updates lost while the server or its network was overloaded. Whose update is lost "
+            "then depends on who else took part."
+        )
     if "zero_out" in caveats and run.manifest.uses("min_tokens") and not run.manifest.on_devices:
         yield "Whether a user has enough words (--min-tokens) to take part at all."
 

@@ -35,6 +35,7 @@ class Constants:
     mechanism: Mechanism
     noise_multiplier: float
     projected_users_per_round: float | None = None
+    count_share: float | None = None  # of `ArrivalCount`, in a run that counts its updates
     projected_constants: dict[str, Any] | None = None  # of the projected run's mechanism, if any
 
     @classmethod

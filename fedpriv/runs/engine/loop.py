@@ -19,8 +19,9 @@ class Step:
     state: ServerState
     is_last: bool
     spent: Guarantee | None = None  # by the whole ledger; a public round spends nothing
-    constants: Mapping[str, float] = field(default_factory=dict)  # those that vary in this run
+    constants: Mapping[str, float] = field(default_factory=dict)  # what varies, beside the scores
     scores: Mapping[str, float] = field(default_factory=dict)
+    remark: str = ""  # for whoever watches the run
     diagnostics: Mapping[str, float] = field(default_factory=dict)  # exact, and so not private
 
 

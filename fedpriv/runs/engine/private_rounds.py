@@ -15,6 +15,7 @@ from fedpriv.federation.state import ServerState
 from fedpriv.privacy.clipping import Update
 from fedpriv.privacy.parameters import RoundParameters
 from fedpriv.runs.config.constants import Constants
+from fedpriv.runs.engine.arrivals import ArrivalWatch
 from fedpriv.runs.engine.loop import Step
 from fedpriv.runs.engine.round_schedule import RoundSchedule
 from fedpriv.runs.engine.runtime import Clients
@@ -56,7 +57,9 @@ class PrivateRounds:
 
     def __init__(self, setup: PrivateSetup) -> None:
         self._setup, run = setup, setup.run
+        setup.clients.expect(setup.constants)
         self._grid = setup.clients.connect()
+        self._arrivals = ArrivalWatch(setup.constants.mechanism, setup.constants.users_per_round)
         scope = scope_of(run.manifest, diagnostics=run.settings.running.diagnostics)
         self._server = Server(
             mechanism=setup.constants.mechanism,
@@ -75,6 +78,7 @@ class PrivateRounds:
         """Charge the next round, collect its noised average, and step the model."""
         setup, settings = self._setup, self._setup.run.settings
         self._require_worth_charging(state)
+        setup.clients.offer(state.arrays)  # a full disk then costs no charge
         parameters = setup.schedule.parameters(state)
         opened, replies = self._server.start_round(
             parameters, state.round + 1, state.arrays, self._grid
@@ -96,12 +100,22 @@ class PrivateRounds:
         if settings.privacy.schedule or parameters.tracker is not None:
             release = parameters.release
             varying = {"clip_norm": release.clip_norm, "noise_multiplier": release.noise_multiplier}
+        remark = ""
+        if (count := opened.round.noised_updates) is not None and parameters.arrivals is not None:
+            varying["noised_updates"] = count
+            error = self._arrivals.add(
+                count, parameters.update_multiplier / parameters.arrivals.share
+            )
+            remark = (
+                f"{count:,} ± {error:.0f} of {setup.constants.users_per_round:,g} updates arrived"
+            )
         diagnostics = nonprivate_diagnostics(opened.round) if settings.running.diagnostics else {}
         return Step(
             state=after,
             is_last=self.is_done(after),
             spent=spent,
             constants=varying,
+            remark=remark,
             diagnostics=diagnostics,
         )
 
@@ -110,7 +124,9 @@ class PrivateRounds:
         return score(self._setup.task, model, self._setup.run.settings.running.device)
 
     def _require_worth_charging(self, state: ServerState) -> None:
-        """Refuse a round for a model that no user can train, or whose secrets would not fit."""
+        """Refuse a round for a model that nobody trains, or whose secrets would not fit."""
+        if self._setup.clients.stops_without_updates:
+            self._arrivals.require_updates()
         constants = self._setup.constants
         size = constants.mechanism.secret_bytes(state.coordinates, constants.users)
         self._setup.secrets.require_space(size)

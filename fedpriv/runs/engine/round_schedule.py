@@ -7,6 +7,7 @@ from dataclasses import replace
 from fedpriv.accounting.running import RunningTotal
 from fedpriv.federation.secret_store import SecretStore
 from fedpriv.federation.state import ServerState
+from fedpriv.privacy.arrivals import ArrivalCount
 from fedpriv.privacy.clipping import Clipping
 from fedpriv.privacy.estimators import choose_estimator
 from fedpriv.privacy.parameters import RoundParameters, round_parameters
@@ -93,7 +94,7 @@ def _first_parameters(
     privacy: PrivacySettings, constants: Constants, seed: int | None
 ) -> RoundParameters:
     weights = (constants.total_weight, privacy.min_total_weight)
-    return round_parameters(
+    parameters = round_parameters(
         users=constants.users,
         users_per_round=constants.users_per_round,
         noise_multiplier=constants.noise_multiplier,
@@ -104,6 +105,9 @@ def _first_parameters(
         sampling=privacy.sampling,
         seed=seed,
     )
+    if constants.count_share is None:
+        return parameters
+    return replace(parameters, arrivals=ArrivalCount(constants.count_share))
 
 
 def decay_factor(number: int, rounds: int, share: float) -> float:

@@ -10,10 +10,12 @@ from torch import nn
 
 from fedpriv.federation.populations.population import OpenRound, Population
 from fedpriv.privacy.clipping import Update
+from fedpriv.runs.config.constants import Constants
 from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.store.public_ids import Keys
 from fedpriv.runs.tasks.family import TaskData
 from fedpriv.training.hooks.spec import Hooks
+from fedpriv.training.layout import Arrays
 from fedpriv.training.task import Task
 
 if TYPE_CHECKING:
@@ -41,6 +43,8 @@ class Clients(ABC):
     secrets_folder: Path  # for what must outlast a restart but never be shared
     keys: Keys | None = None  # of the users, if they are not those of the run's data
     stops_on_divergence = True
+    counts_arrivals = False  # a new run then releases a noised count of each round's updates
+    stops_without_updates = True  # by that count
 
     @abstractmethod
     def user_sizes(self) -> Iterator[float]:
@@ -49,6 +53,12 @@ class Clients(ABC):
     @abstractmethod
     def connect(self) -> "Grid":
         """Return the grid, once it is known that its nodes can train."""
+
+    def expect(self, constants: Constants) -> None:
+        """Learn a private run's constants, before `connect`."""
+
+    def offer(self, arrays: Arrays) -> None:
+        """Make a model available to the users: before each charge, and after the last round."""
 
     def order_digest(self) -> str:
         """Return what tells whether the users have kept their keys, or "" if they always do."""

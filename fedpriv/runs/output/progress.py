@@ -110,7 +110,9 @@ class Display:
         self._rounds, self._scores = rounds, ""
         self._bar.reset(self._task, total=rounds, completed=done)
 
-    def round_done(self, number: int, spent: Guarantee | None, scores: Mapping[str, float]) -> None:
+    def round_done(
+        self, number: int, spent: Guarantee | None, scores: Mapping[str, float], remark: str = ""
+    ) -> None:
         """Show a released round, or a public one, which has spent nothing."""
         self._scores = format_scores(scores, most=1) or self._scores
         kind, cost = (
@@ -119,5 +121,6 @@ class Display:
         label = f"{self.heading}  {kind} {number}/{self._rounds}".strip()
         figures = cost + self._scores
         self._bar.update(self._task, completed=number, description=label, figures=figures)
-        if not self._live and (scores or number % max(self._rounds // 10, 1) == 0):
-            self.announce("  ".join(map(str, filter(None, (label, spent, format_scores(scores))))))
+        if remark or (not self._live and (scores or number % max(self._rounds // 10, 1) == 0)):
+            parts = (label, spent, remark, format_scores(scores))
+            self.announce("  ".join(map(str, filter(None, parts))))

@@ -10,7 +10,10 @@ from fedpriv.durable import replace_file
 from fedpriv.runs.store.documents import to_json
 
 # The keys of a line of metrics.jsonl that are not scores.
-RESERVED = ("round", "epsilon", "delta", "accountant", "clip_norm", "noise_multiplier")
+RESERVED = (
+    *("round", "epsilon", "delta", "accountant"),
+    *("clip_norm", "noise_multiplier", "noised_updates"),
+)
 PUBLIC_LOSS = "public_validation_loss"  # in the lines of a pretraining run
 
 

@@ -1,0 +1,1 @@
+"""What lets one server reach many devices: the notice, the front desk and a device's watch."""

@@ -1,0 +1,95 @@
+"""Setting nginx up for a deployment."""
+
+import os
+import resource
+import shutil
+import uuid
+from importlib.resources import files
+from pathlib import Path
+
+from fedpriv.deploy.server_folder import Deployment, ServerFolder
+from fedpriv.durable import replace_file
+from fedpriv.errors import InputError
+
+PAGE_FILES = Path(__file__).with_name("page")  # which `make page` builds
+_MOST_FILES = 65_536
+_FILES_A_CONNECTION = 2  # the device's socket, and a file or another socket behind it
+
+
+def find_nginx() -> str:
+    """Return the path of nginx, the reverse proxy."""
+    path = os.pathsep.join([os.environ.get("PATH", ""), "/usr/sbin", "/usr/local/sbin"])
+    if (found := shutil.which("nginx", path=path)) is None:
+        raise InputError(
+            "The server needs nginx. Install it, such as with: apt install nginx-light"
+        )
+    return found
+
+
+def require_page() -> None:
+    """Refuse to go on without the browser's files."""
+    if not (PAGE_FILES / "kernel.wasm").is_file():
+        raise InputError(
+            "The page for browsers has not been built. In fedpriv's checkout, run 'make page', "
+            "and install fedpriv again unless it is installed with --editable."
+        )
+
+
+def raise_file_limit() -> int:
+    """Let this process and its children open as many files as they may, and say how many."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    most = _MOST_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_FILES)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, most), hard))
+    return most
+
+
+def most_connections(file_limit: int) -> int:
+    """Return how many devices nginx can serve at one moment."""
+    return file_limit // _FILES_A_CONNECTION
+
+
+def configure_proxy(
+    folder: ServerFolder, deployment: Deployment, *, superlink: str, desk: str, file_limit: int
+) -> None:
+    """Write nginx's configuration, and the files that it serves whether or not a run is on."""
+    (folder.secrets / "proxy").mkdir(exist_ok=True)
+    folder.served_files.mkdir(0o700, parents=True, exist_ok=True)
+    served = folder.served_files.parent
+    replace_file(served / "invitation.json", folder.invitation.read_bytes(), secret=True)
+    shutil.rmtree(served / "page", ignore_errors=True)
+    if PAGE_FILES.is_dir():
+        shutil.copytree(PAGE_FILES, served / "page")
+    values = {
+        "LISTEN": deployment.at(deployment.listen),
+        "SUPERLINK": superlink,
+        "DESK": desk,
+        "FILES": str(file_limit),
+        "CONNECTIONS": str(file_limit),
+        # Started by root, nginx would otherwise become an account that cannot enter the secrets.
+        "USER": "user root;" if os.geteuid() == 0 else "",
+        "START": uuid.uuid4().hex,
+        "PAGE_SERVER": _page_server(folder, deployment),
+    }
+    for name in ("nginx.conf", "routes.conf"):
+        config = files("fedpriv.deploy").joinpath(name).read_text()
+        for placeholder, value in values.items():
+            config = config.replace(f"@{placeholder}@", value)
+        replace_file(folder.secrets / name, config.encode(), secret=True)
+
+
+def _page_server(folder: ServerFolder, deployment: Deployment) -> str:
+    if (page := folder.page()) is None:
+        return ""
+    if page.certificate is None or page.key is None:  # browsers trust their own machine without TLS
+        return f"server {{ listen 127.0.0.1:{page.port}; include routes.conf; }}"
+    for name, source in (("page.crt", page.certificate), ("page.key", page.key)):
+        try:
+            replace_file(folder.secrets / name, Path(source).read_bytes(), secret=True)
+        except OSError as error:
+            raise InputError(
+                f"Cannot read {source}: {error.strerror}. Restore it, or give another with "
+                "'fedpriv deploy page'."
+            ) from None
+    listen = Deployment(page.host, page.port, deployment.listen).at(deployment.listen)
+    tls = "ssl_certificate page.crt; ssl_certificate_key page.key;"
+    return f"server {{ listen {listen} ssl backlog=4096; {tls} include routes.conf; }}"

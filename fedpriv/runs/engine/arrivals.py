@@ -1,0 +1,56 @@
+"""Stopping a run to which next to no update arrives. It reads only the noised counts."""
+
+import math
+
+import numpy as np
+
+from fedpriv.errors import InputError
+from fedpriv.privacy.mechanism import Mechanism, Secrets
+
+_FEWEST_ROUNDS = 2
+_NEXT_TO_NOTHING, _FAR_TOO_FEW = 0.02, 0.25  # shares of the expected updates
+_LAGS = 256
+
+
+class ArrivalWatch:
+    """Keeps the counts since the run was started or resumed."""
+
+    def __init__(self, mechanism: Mechanism, users_per_round: float) -> None:
+        self._expected, self._gain = users_per_round, _noise_gain(mechanism)
+        self._counts: list[float] = []
+        self._variances: list[float] = []
+
+    def add(self, count: int, noise_std: float) -> float:
+        """Take in a round's count, and return its standard error, given that of its fresh noise."""
+        self._counts.append(count)
+        self._variances.append((self._gain * noise_std) ** 2)
+        return self._gain * noise_std
+
+    def require_updates(self) -> None:
+        """Raise if some latest rounds' total may well be nothing, and is surely far too few."""
+        totals = np.cumsum(self._counts[::-1])
+        errors = np.sqrt(np.cumsum(self._variances[::-1]))
+        rounds = np.arange(1, len(totals) + 1)
+        expected = self._expected * rounds
+        # Sampling alone leaves a small cohort empty now and then, and every round tests anew.
+        is_far_too_few = totals + 5 * np.sqrt(errors**2 + expected / 16) < _FAR_TOO_FEW * expected
+        may_be_nothing = totals <= np.maximum(2 * errors, _NEXT_TO_NOTHING * expected)
+        if (found := is_far_too_few & may_be_nothing & (rounds >= _FEWEST_ROUNDS)).any():
+            last = int(np.argmax(found))
+            raise InputError(
+                "The run has stopped, since it is learning nothing: about "
+                f"{max(totals[last], 0):,.0f} of {expected[last]:,.0f} expected updates arrived in "
+                f"its last {last + 1} rounds. Check the devices' logs, their policies and the "
+                "`deadline`, and then continue with `resume`. "
+                "`keep_going` turns this check off. If the run ends here, quote the ε that was "
+                "planned for its last round, since its own results have stopped it."
+            )
+
+
+def _noise_gain(mechanism: Mechanism) -> float:
+    """Return the size of one round's noise, for fresh noise of size 1."""
+    secrets, squares = Secrets(id=""), 0.0
+    for step in range(_LAGS):
+        secrets.step = step
+        squares += float(mechanism.correlate(np.array([float(step == 0)]), secrets)[0]) ** 2
+    return math.sqrt(squares)
