@@ -5,11 +5,15 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check
 READY := $(VENV)/.installed
 NATIVE := $(wildcard fedpriv/nextword/native/*)
+WEB := clients/web
+PAGE := fedpriv/deploy/page/kernel.wasm
 
-.PHONY: run test quick lint lower-bounds flower benchmark install
+.PHONY: run page test quick lint lint-web lower-bounds flower benchmark install
 
 run: $(READY)  ## Train the default federation; pass flags as ARGS="--epsilon 4"
 	$(BIN)/fedpriv simulate $(ARGS)
+
+page: $(PAGE)  ## Build the page for browsers, and the client for Node; needs npm and clang
 
 test: $(READY)  ## Run every test
 	$(BIN)/pytest -n 2 --dist worksteal $(ARGS)
@@ -23,6 +27,9 @@ lint: $(READY)  ## Check style, types and the direction of imports
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+lint-web: $(WEB)/node_modules/.package-lock.json  ## The same for the TypeScript
+	cd $(WEB) && npm run --silent lint
+
 lower-bounds:  ## Run the quick tests with the oldest dependencies that pyproject.toml allows
 	PYTHON=$(PYTHON) .ci/lower-bounds $(ARGS)
 
@@ -33,6 +40,13 @@ benchmark: $(READY)  ## Time fedpriv beside its peers
 	$(BIN)/python -m experiments.benchmark $(ARGS)
 
 install: $(READY)
+
+$(PAGE): $(WEB)/node_modules/.package-lock.json $(WEB)/build.js $(wildcard $(WEB)/src/*.ts $(WEB)/src/*/*) $(NATIVE)
+	@command -v $${WASI_CXX:-clang++} >/dev/null || { echo "The page needs clang for WebAssembly; see clients/README.md." >&2; exit 1; }
+	cd $(WEB) && npm run --silent build
+
+$(WEB)/node_modules/.package-lock.json: $(WEB)/package-lock.json
+	cd $(WEB) && npm ci --ignore-scripts --no-audit --no-fund --loglevel=error
 
 $(READY): pyproject.toml constraints.txt $(NATIVE)
 	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15) and "fedpriv needs Python 3.11 to 3.14; name one with make PYTHON=python3.11")'

@@ -11,7 +11,8 @@ from fedpriv.sweeps.plan import read_plan
 PROJECT = Path(__file__).parents[1]
 PAGES = [
     *PROJECT.glob("*.md"),
-    *(p for d in ("docs", "server", "clients") for p in (PROJECT / d).rglob("*.md")),
+    *PROJECT.glob("docs/**/*.md"),
+    *(PROJECT / folder / "README.md" for folder in ("server", "clients")),
 ]
 
 

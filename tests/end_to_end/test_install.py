@@ -10,8 +10,9 @@ def test_without_a_compiler_the_install_succeeds_and_runs_on_pytorch(
     processes, tiny, flags, tmp_path
 ):
     source, target = tmp_path / "source", tmp_path / "installed"
+    left_out = shutil.ignore_patterns("*.so", "node_modules", "build")
     for folder in ("fedpriv", "server", "clients"):
-        shutil.copytree(PROJECT / folder, source / folder, ignore=shutil.ignore_patterns("*.so"))
+        shutil.copytree(PROJECT / folder, source / folder, symlinks=True, ignore=left_out)
     for name in ("pyproject.toml", "README.md"):
         shutil.copy(PROJECT / name, source)
     pip = [

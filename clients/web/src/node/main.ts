@@ -1,0 +1,98 @@
+/** The same device as the page's, as a program for Node. */
+import { readFileSync } from "node:fs";
+import { parseArgs } from "node:util";
+import { isMainThread, parentPort, Worker, workerData } from "node:worker_threads";
+import { describe } from "../device/answer";
+import { Connection } from "../device/connection";
+import { Device } from "../device/device";
+import { newKey } from "../device/identity";
+import { newState, update, type Policy, type Store } from "../device/state";
+import { trainUpdate, type Job, type Trained } from "../model/training";
+import { FileStore } from "./file_store";
+import { fetchFrom, followLink, readServer, saveServer } from "./server";
+
+const LIMITS: Record<string, keyof Policy> = {
+  "largest-clip-norm": "largestClipNorm",
+  "least-noise-multiplier": "leastNoiseMultiplier",
+  "most-turns-a-day": "mostTurnsADay",
+  "most-turns": "mostTurns",
+};
+const USAGE = `Usage: node device.js FOLDER --data FILE [--join LINK]
+FILE is this user's own text, in UTF-8. The first start needs an invitation link.
+These limits are stored: ${Object.keys(LIMITS)
+  .map((flag) => `--${flag} N`)
+  .join(" ")}`;
+
+const tell = (text: string) => console.error(`${new Date().toISOString()}  ${text}`);
+
+async function main(): Promise<void> {
+  const flags = ["data", "join", ...Object.keys(LIMITS)];
+  const { values, positionals } = parseArgs({
+    allowPositionals: true,
+    options: Object.fromEntries(flags.map((flag) => [flag, { type: "string" as const }])),
+  });
+  const [folder] = positionals;
+  if (positionals.length !== 1 || !values.data) throw new Error(USAGE);
+  const store = new FileStore(folder);
+  const readText = textReader(values.data);
+  const limits = readLimits(values);
+  readText();
+  if (values.join) await join(folder, store, values.join);
+  const state = await store.load();
+  if (!state?.enrolled) throw new Error(`${folder} is not enrolled; give --join with a link.`);
+  await update(store, ({ policy }) => ({ policy: { ...policy, ...limits } }));
+
+  // The text is read anew for each turn, and never copied into the folder.
+  const train = (job: Job) => inWorker({ ...job, text: readText() });
+  const connection = new Connection(fetchFrom(readServer(folder)), state.key);
+  let last = "";
+  const activity = (now: string) => now !== last && tell(`The device is ${(last = now)}.`);
+  const device = new Device(connection, { store, train, tell }, { activity, latestModel() {} });
+  for (const signal of ["SIGINT", "SIGTERM"]) {
+    process.once(signal, () => void device.stop().then(() => process.exit()));
+  }
+  await device.run();
+}
+
+const textReader = (path: string) => () =>
+  new TextDecoder("utf-8", { fatal: true }).decode(readFileSync(path));
+
+function readLimits(values: Record<string, string | undefined>): Partial<Policy> {
+  const limits: Partial<Policy> = {};
+  for (const [flag, name] of Object.entries(LIMITS)) {
+    if (values[flag] === undefined) continue;
+    const limit = Number(values[flag]);
+    if (!Number.isFinite(limit) || limit < 0)
+      throw new Error(`--${flag} needs a number from 0 up.`);
+    limits[name] = limit;
+  }
+  return limits;
+}
+
+async function join(folder: string, store: Store, link: string): Promise<void> {
+  if ((await store.load())?.enrolled) return;
+  const { server, token } = await followLink(link);
+  const state = (await store.load()) ?? newState(await newKey(true));
+  await store.change(() => state);
+  saveServer(folder, server);
+  await new Connection(fetchFrom(server), state.key).join(token);
+  await update(store, () => ({ enrolled: true }));
+}
+
+function inWorker(job: Job): Promise<Trained> {
+  return new Promise((resolve, reject) => {
+    new Worker(new URL(import.meta.url), { workerData: job })
+      .once("message", resolve)
+      .once("error", reject);
+  });
+}
+
+if (isMainThread) {
+  await main().catch((error: unknown) => {
+    console.error(`Error: ${describe(error)}`);
+    process.exit(2);
+  });
+} else {
+  const kernel = await WebAssembly.compile(readFileSync(new URL("kernel.wasm", import.meta.url)));
+  parentPort?.postMessage(await trainUpdate(kernel, workerData as Job));
+}
