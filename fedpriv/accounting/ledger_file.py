@@ -138,6 +138,8 @@ def _to_entry(charge: Charge) -> dict[str, Any]:
     release = asdict(charge.release)
     mechanism, details = release.pop("mechanism"), release.pop("details")
     release[_ALWAYS_WRITTEN] = None
+    if not release["exact_noise"]:
+        del release["exact_noise"]  # so that versions without exact noise can read the line
     if details is not None:
         release[mechanism] = details
     scope = None if charge.scope is None else asdict(charge.scope)

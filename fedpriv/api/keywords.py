@@ -102,6 +102,7 @@ class SettingKeywords(TypedDict, total=False):
     noise_multiplier: float | None
     epsilon: float | None
     noise_std: float | None
+    noise: Literal["float", "exact"] | str | None
     delta: float | None
     mechanism: str | None
     bands: int | None

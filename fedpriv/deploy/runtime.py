@@ -59,7 +59,6 @@ def _try_hooks(workload: Workload) -> None:
 
 class _DeviceClients(Clients):
     backend = "devices"
-    counts_arrivals = True
     population: Devices
 
     def __init__(self, runtime: DeviceRuntime, workload: Workload) -> None:

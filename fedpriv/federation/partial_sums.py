@@ -15,12 +15,13 @@ _COUNTS = ("weight", "votes", "nonprivate_users", "nonprivate_clipped_users")
 
 def write_sum(total: ClippedSum, shard_ids: Iterable[int]) -> RecordDict:
     """Return a node's reply: a sum, and the shards whose users are in it."""
+    clipping = {name: v for name, v in asdict(total.clipping).items() if v is not None}
     return RecordDict(
         {
             "sum": to_record({"total": total.total}),
             "shards": ConfigRecord({"ids": list(shard_ids)}),
             "counts": MetricRecord({name: getattr(total, name) for name in _COUNTS}),
-            "clipping": ConfigRecord(asdict(total.clipping)),
+            "clipping": ConfigRecord(clipping),
         }
     )
 

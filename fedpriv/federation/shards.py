@@ -31,5 +31,5 @@ class Shard:
         """Read what `to_record` wrote."""
         fields: dict[str, Any] = {"batch_size": None, "weight_cap": None, **record}
         own = {name: fields.pop(name) for name in ("task", "users", "weight_cap", "local_seed")}
-        clipping = Clipping(fields.pop("clip_norm"), fields.pop("mode"))
+        clipping = Clipping(fields.pop("clip_norm"), fields.pop("mode"), fields.pop("bits", None))
         return cls(recipe=Recipe(clipping=clipping, **fields), **own)

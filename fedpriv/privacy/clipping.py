@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -20,14 +21,26 @@ class Clipping:
     """FlatClip, or PerLayerClip with the bound shared equally among the tensors.
 
     Within a round, "adaptive" is flat. "none" bounds nothing, so it never gets noise.
+    For exact noise, `bits` makes every update whole steps, of which the bound has up to 2^bits.
     """
 
     clip_norm: float
     mode: str = "flat"
+    bits: int | None = field(default=None, repr=False)  # devices hash the repr, and never have any
 
     def __post_init__(self) -> None:
         require_number("clip_norm", self.clip_norm)
         require_choice("clipping", self.mode, CLIPPING_MODES)
+
+    @property
+    def step(self) -> float:
+        """The size of a step. It is a power of two, so float64 adds whole steps exactly."""
+        return math.ldexp(1, math.frexp(self.clip_norm)[1] - (self.bits or 0))
+
+    @property
+    def steps(self) -> Fraction:
+        """The bound, in steps."""
+        return Fraction(self.clip_norm) / Fraction(self.step)
 
     def bounds(self, sizes: Sequence[int]) -> list[tuple[slice, float]]:
         """Return the parts of an update that are clipped separately, each with its bound.
@@ -75,8 +88,22 @@ class ClippedSum:
         norms = [update.norm(part) for part, _ in bounds]
         if (scales := self.admit(norms, weight, vote)) is None:
             return
-        for (part, _), scale in zip(bounds, scales, strict=True):
+        scaled_parts = [(part, scale) for (part, _), scale in zip(bounds, scales, strict=True)]
+        if self.clipping.bits is not None:
+            self._add_whole_steps(update, scaled_parts)
+            return
+        for part, scale in scaled_parts:
             update.add_to(self.total, part, scale)
+
+    def _add_whole_steps(self, update: SparseUpdate, parts: list[tuple[slice, float]]) -> None:
+        """Truncate towards zero, which cannot lengthen an update, and check its norm exactly."""
+        whole, step = update.values.astype(np.float64), self.clipping.step
+        for part, scale in parts:
+            whole[part] *= scale / step
+        np.trunc(whole, out=whole)
+        # A float64 sum of squared integers is exact until it passes 2^53, far beyond this bound.
+        if whole @ whole <= math.floor(self.clipping.steps**2):
+            replace(update, values=whole).add_to(self.total, slice(0, len(whole)), step)
 
     def admit(
         self, norms: Sequence[float], weight: float, vote: float | None = None
@@ -86,7 +113,8 @@ class ClippedSum:
         This is the whole rule of `add`, for an update that lies elsewhere, such as on a GPU.
 
         Assumes: `norms` are the float64 norms of the parts that `Clipping.bounds` names, and the
-        caller adds those parts to `total`, times these factors and in float64.
+        caller adds those parts to `total`, times these factors and in float64. The clipping has
+        no `bits`.
         Guarantees: what `add` does.
         """
         if not all(map(math.isfinite, norms)):

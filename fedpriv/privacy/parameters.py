@@ -1,12 +1,14 @@
 """The public constants of one round: its sampling rate, its clipping and its noise."""
 
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 
 from fedpriv.errors import InputError, require_choice, require_count, require_number
 from fedpriv.privacy.adaptive import QuantileTracker
 from fedpriv.privacy.arrivals import ArrivalCount
 from fedpriv.privacy.clipping import Clipping
-from fedpriv.privacy.estimators import Estimator, ExactAverage
+from fedpriv.privacy.estimators import Estimator, ExactAverage, FixedDenominator
+from fedpriv.privacy.exact import bits_for
 from fedpriv.privacy.randomness import Randomness
 from fedpriv.privacy.release import Release
 from fedpriv.privacy.sampling import SAMPLERS
@@ -28,6 +30,12 @@ def require_accountable(sampling: str, estimator: str, clipping: str) -> None:
     )
 
 
+def require_fixed_denominator(estimator: str) -> None:
+    """Refuse exact noise for a divisor that depends on the cohort."""
+    if estimator != FixedDenominator.name:
+        raise InputError("Exact `noise` needs the fixed `estimator`; leave one of the two out.")
+
+
 @dataclass(frozen=True, kw_only=True)
 class RoundParameters:
     """The public constants of a round. The noise and the accounting both derive from it."""
@@ -39,6 +47,7 @@ class RoundParameters:
     sampling: str = "poisson"
     tracker: QuantileTracker | None = None  # for adaptive clipping
     arrivals: ArrivalCount | None = None  # on devices
+    exact_noise: bool = False  # integer sums and a discrete Gaussian; it sets `clipping.bits`
     randomness: Randomness = field(default_factory=Randomness)
 
     def __post_init__(self) -> None:
@@ -53,6 +62,12 @@ class RoundParameters:
                 f"Noise of size {self.noise_std:g} does not fit float32; "
                 "bring `clip_norm` and `noise_multiplier` closer to 1."
             )
+        if self.exact_noise:
+            require_fixed_denominator(self.estimator.name)
+            if self.arrivals is not None:
+                bits_for(self.squared_count_multiplier(self.arrivals))  # refuses before a charge
+            on_steps = replace(self.clipping, bits=bits_for(self.squared_sum_multiplier))
+            object.__setattr__(self, "clipping", on_steps)
 
     @property
     def noise_std(self) -> float:
@@ -69,6 +84,16 @@ class RoundParameters:
             return self.noise_multiplier
         return self.tracker.update_multiplier(self.noise_multiplier)
 
+    @property
+    def squared_sum_multiplier(self) -> Fraction:
+        """Its square as the sum of the updates has it, once any count has taken its share."""
+        share = Fraction(0 if self.arrivals is None else self.arrivals.share)
+        return Fraction(self.update_multiplier) ** 2 / (1 - share**2)
+
+    def squared_count_multiplier(self, count: ArrivalCount) -> Fraction:
+        """Return its square as that count has it."""
+        return (Fraction(self.update_multiplier) / Fraction(count.share)) ** 2
+
     def with_clip_norm(self, clip_norm: float) -> "RoundParameters":
         """Return these parameters with another clip norm, and so with noise in proportion."""
         return replace(self, clipping=replace(self.clipping, clip_norm=clip_norm))
@@ -84,6 +109,8 @@ class RoundParameters:
             clipping=self.clipping.mode,
             estimator=self.estimator.name,
             seeded=self.randomness.seed is not None,
+            # Adaptive clipping's count has floating-point noise.
+            exact_noise=self.exact_noise and self.noise_multiplier > 0 and self.tracker is None,
         )
 
 

@@ -32,6 +32,7 @@ class Release:
     clipping: str
     estimator: str
     seeded: bool
+    exact_noise: bool = False  # whether all of it was made without floating-point noise
     mechanism: str = POISSON
     details: dict[str, Any] | None = None  # what any other mechanism records of its step
 

@@ -7,9 +7,9 @@ from numpy.typing import NDArray
 
 from fedpriv.privacy.clipping import ClippedSum, Update
 from fedpriv.privacy.mechanism import Candidates, Mechanism, Secrets
-from fedpriv.privacy.noise import gaussian_noise
 from fedpriv.privacy.parameters import RoundParameters
 from fedpriv.privacy.release import Charger, Release
+from fedpriv.privacy.round_noise import draw_noise
 
 
 class Round:
@@ -33,6 +33,8 @@ class Round:
         secrets: Secrets,
     ) -> None:
         self.mechanism, self.parameters = mechanism, parameters
+        if parameters.exact_noise and not mechanism.independent_rounds:
+            raise RuntimeError(f"The noise of {mechanism.title} cannot be exact.")
         self.release = mechanism.release(parameters, secrets)
         _require_own_release(mechanism, self.release, parameters, secrets.step)
         # The streams follow the charge, not the round number: a seeded round that is repeated
@@ -51,11 +53,9 @@ class Round:
 
         # Adaptive clipping's count has noise of its own.
         self._count_stream = noise_stream.fork() if parameters.tracker else noise_stream
-        self._noise = np.zeros(0)
-        if parameters.noise_multiplier > 0:
-            coordinates = sum(sizes) + (parameters.arrivals is not None)
-            fresh = gaussian_noise(coordinates, parameters.noise_std, noise_stream)
-            self._noise = mechanism.correlate(fresh, secrets)
+        self._noise = draw_noise(
+            parameters, sum(sizes), lambda fresh: mechanism.correlate(fresh, secrets), noise_stream
+        )
         secrets.step += 1
         self._finished = False
 
@@ -71,18 +71,8 @@ class Round:
             )
             self.next_parameters = parameters.with_clip_norm(clip_norm)
         divisor = parameters.estimator.denominator(parameters.sampling_rate, self.sum.weight)
-        average = self.sum.total / divisor
-        if parameters.noise_multiplier == 0:
-            if parameters.arrivals is not None:
-                self.noised_updates = self.sum.nonprivate_users
-            return average
-        if parameters.arrivals is not None:
-            average *= parameters.arrivals.update_factor
-            last = self._noise[-1] / parameters.noise_std * parameters.update_multiplier
-            self.noised_updates = parameters.arrivals.noised(self.sum.nonprivate_users, last)
-        average += self._noise[: len(average)]
-        # Rounding drops the low bits, which say the most about how the noise was drawn.
-        return average.astype(np.float32)
+        average, self.noised_updates = self._noise.add(self.sum, divisor)
+        return average
 
 
 def _require_own_release(

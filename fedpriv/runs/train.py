@@ -1,15 +1,18 @@
 """A private run from end to end. docs/architecture.md follows it."""
 
 from contextlib import ExitStack
-from dataclasses import replace
 
 from fedpriv.errors import InputError
 from fedpriv.federation.state import ServerState
 from fedpriv.federation.workers.launch import Workers
-from fedpriv.privacy.arrivals import ArrivalCount
 from fedpriv.privacy.release import Costs
 from fedpriv.runs.config.algorithm import hooks_of, server_optimizer_of
-from fedpriv.runs.config.constants import Constants, require_same_population, resolve_constants
+from fedpriv.runs.config.constants import (
+    Constants,
+    for_devices,
+    require_same_population,
+    resolve_constants,
+)
 from fedpriv.runs.engine.loop import run_rounds
 from fedpriv.runs.engine.private_rounds import PrivateRounds, PrivateSetup
 from fedpriv.runs.engine.round_schedule import RoundSchedule
@@ -111,9 +114,8 @@ def set_up(
     if run.status is Status.NEW:
         sizes = clients.user_sizes()
         constants = resolve_constants(run.settings, clients.users, sizes, ledger.costs())
-        if clients.counts_arrivals:
-            count = ArrivalCount.for_run(constants.users_per_round, constants.noise_multiplier)
-            constants = replace(constants, count_share=count.share)
+        if run.manifest.on_devices:
+            constants = for_devices(constants, run.settings.privacy)
     else:
         constants = run.manifest.constants
         if not run.manifest.on_devices:

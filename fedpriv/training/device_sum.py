@@ -26,7 +26,10 @@ def add_stacks(
     """
     on_device = None
     for users, updates in stacks:
-        if updates.shape == (len(users), len(total.total)):
+        if total.clipping.bits is not None:  # exact noise has its one rule, on the host
+            for user, update in zip(users, updates.cpu().numpy(), strict=True):
+                total.add(update, weights[user])
+        elif updates.shape == (len(users), len(total.total)):
             if on_device is None:
                 on_device = updates.new_zeros(len(total.total), dtype=torch.float64)
             _add(total, on_device, updates, [weights[user] for user in users])

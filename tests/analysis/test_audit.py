@@ -11,8 +11,7 @@ from torch import nn
 
 import fedpriv
 from fedpriv.analysis.bounds import one_run_bound
-from fedpriv.privacy import adaptive, banded, blt, clipping, estimators, sampling
-from fedpriv.privacy import round as mechanism
+from fedpriv.privacy import adaptive, banded, blt, clipping, estimators, round_noise, sampling
 from fedpriv.privacy.randomness import Randomness
 from fedpriv.privacy.updates import SparseUpdate
 
@@ -116,8 +115,8 @@ def test_an_earlier_runs_epsilon_is_no_part_of_the_claim(task, tmp_path):
 
 
 def too_little_noise(patch):
-    draw = mechanism.gaussian_noise
-    patch.setattr(mechanism, "gaussian_noise", lambda *given: draw(*given) / 2)
+    draw = round_noise.gaussian_noise
+    patch.setattr(round_noise, "gaussian_noise", lambda *given: draw(*given) / 2)
 
 
 def no_clipping(patch):
@@ -125,9 +124,9 @@ def no_clipping(patch):
 
 
 def reused_noise(patch):
-    draw = mechanism.gaussian_noise
+    draw = round_noise.gaussian_noise
     patch.setattr(
-        mechanism,
+        round_noise,
         "gaussian_noise",
         lambda size, std, _: draw(size, std, Randomness(0).stream("", 0)),
     )
@@ -152,7 +151,7 @@ def altered(owner, name, change):
 
 
 def noise_times(factor):
-    return altered(mechanism, "gaussian_noise", lambda noise: noise * factor)
+    return altered(round_noise, "gaussian_noise", lambda noise: noise * factor)
 
 
 def looser_clipping(factor):
@@ -167,7 +166,7 @@ def noise_in_round(number, change):
             drawn.append(noise)
             return change(drawn) if len(drawn) == number else noise
 
-        altered(mechanism, "gaussian_noise", draw)(patch)
+        altered(round_noise, "gaussian_noise", draw)(patch)
 
     return plant
 
@@ -200,7 +199,7 @@ SMALL_FAULTS = {
         {"clipping": "adaptive", "clip_count_noise": 2.5}, "noise", 0.8,
     ),
     "less noise under DP-FTRL": (
-        altered(mechanism, "gaussian_noise", lambda noise: 0.8 * noise), FTRL, "noise", 0.8
+        altered(round_noise, "gaussian_noise", lambda noise: 0.8 * noise), FTRL, "noise", 0.8
     ),
     "DP-FTRL's steps charged too little": (
         altered(blt.DpFtrl, "influence", lambda influence: 0.8 * influence), FTRL, "noise", 0.8
@@ -228,7 +227,7 @@ SMALL_FAULTS = {
         noise_in_round(9, lambda drawn: drawn[1]), {}, "reuse_between_rounds", 1
     ),
     "a quarter of the noise twice": (
-        altered(mechanism, "gaussian_noise", lambda noise: noise[COORDINATE % 6000]),
+        altered(round_noise, "gaussian_noise", lambda noise: noise[COORDINATE % 6000]),
         {}, "reuse_within_a_round", 0.25,
     ),
     "a loose bound": (

@@ -172,6 +172,8 @@ def test_a_run_survives_restarts_latecomers_and_garbage(processes, network, cli,
     assert (facts["rounds"], facts["charged_rounds"], facts["epsilon"]) == (3, 4, spent.epsilon)
     assert (facts["users"], facts["noise_std"], facts["seeded"]) == (2, 0.125, False)
     assert tiny["data"] in facts["scored_on"]
+    assert "Floating-point" not in cli("statement", "run")[1]
+    assert all("noised_updates" in line for line in read_records(tmp_path / "run/metrics.jsonl"))
     counts = read_records(tmp_path / "run/nonprivate_diagnostics.jsonl")
     assert [line["nonprivate_cohort"] for line in counts] == [2, 3, 3]
     assert [line["nonprivate_usable_updates"] for line in counts[:2]] == [1, 2]

@@ -48,11 +48,11 @@ def released(chosen, users, mechanism=MECHANISMS[0], steps=1):
 
 
 @pytest.mark.parametrize("mode", ["flat", "per-layer"])
-@pytest.mark.parametrize("estimator", [FixedDenominator(100), ClippedDenominator(90)])
-def test_one_user_moves_the_update_and_the_count_together_by_no_more_than_is_charged(
-    estimator, mode
-):
-    chosen = parameters(estimator=estimator, clipping=Clipping(2.0, mode))
+@pytest.mark.parametrize(
+    "changes", [{}, {"estimator": ClippedDenominator(90)}, {"exact_noise": True}]
+)
+def test_one_user_moves_the_update_and_the_count_together_by_no_more_than_is_charged(changes, mode):
+    chosen = parameters(clipping=Clipping(2.0, mode), **changes)
     big, opposite, moves = [1e9, 0, 1e9], [-1e9, 0, -1e9], []
     for size, update, weight in itertools.product(
         [0, 9, 90], [big, opposite, [0, 0, 0], [np.nan, 0, 0]], [0, 1, 1e9]

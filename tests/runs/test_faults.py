@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 import fedpriv
-from fedpriv.privacy import round as mechanism
+from fedpriv.privacy import round_noise
 from fedpriv.runs.store.checkpoint import Checkpoint
 from fedpriv.runs.store.run_store import RunStore
 
@@ -26,13 +26,13 @@ RUN |= {"noise_multiplier": 1, "eval_every": 1}
 @pytest.fixture(autouse=True)
 def draws(monkeypatch):
     """Every noise vector that is drawn."""
-    drawn, real = [], mechanism.gaussian_noise
+    drawn, real = [], round_noise.gaussian_noise
 
     def recorded(*given):
         drawn.append(tuple(noise := real(*given)))
         return noise
 
-    monkeypatch.setattr(mechanism, "gaussian_noise", recorded)
+    monkeypatch.setattr(round_noise, "gaussian_noise", recorded)
     return drawn
 
 

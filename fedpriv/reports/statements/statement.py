@@ -1,7 +1,7 @@
 """The privacy statement of a run. Its figures come from the ledger."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass
 from itertools import groupby
 from pathlib import Path
@@ -109,7 +109,7 @@ def make_statement(run: StoredRun) -> Statement:
             else "The machines that ran the simulation are trusted. They see the users' data."
         )
         + " The guarantee holds against anyone who sees every round's model.",
-        assumptions=list(assumptions(charges, caveats, "none was counted")),
+        assumptions=list(assumptions(charges, caveats, "none was counted", shared or ())),
         not_covered=[*_not_covered_of_run(run, caveats, shared), *not_covered(caveats)],
     )
 
@@ -235,8 +235,13 @@ def _total(shared: Ledger, delta: float) -> Total:
     return Total.of(shared, shared.cap.delta if shared.cap else delta)
 
 
-def assumptions(charges: list[Charge], caveats: Collection[str], counted: str) -> Iterator[str]:
-    """Yield what ε rests on. `counted` is said of the constants if no caveat is about them."""
+def assumptions(
+    charges: list[Charge], caveats: Collection[str], counted: str, shared: Iterable[Charge] = ()
+) -> Iterator[str]:
+    """Yield what ε rests on. `counted` is said of the constants if no caveat is about them.
+
+    `shared` are the charges of a shared ledger whose total the statement gives too.
+    """
     is_sampled = any(charge.release.sampling_rate < 1 for charge in charges)
     if is_sampled or not _bounds_known_cohorts(charges):
         yield "Who was sampled in each round stays secret."
@@ -269,7 +274,9 @@ def assumptions(charges: list[Charge], caveats: Collection[str], counted: str) -
         yield "The teacher's training data and its prompts are public."
     if "unnamed_test" in caveats:
         yield "No training user is in the test data, which could not be checked by id."
-    yield "Floating-point noise is close enough to Gaussian."
+    quoted = [*charges, *shared]
+    if not (quoted and all(charge.release.exact_noise for charge in quoted)):
+        yield "Floating-point noise is close enough to Gaussian."
 
 
 def _not_covered_of_run(

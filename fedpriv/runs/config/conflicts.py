@@ -3,7 +3,7 @@
 from itertools import pairwise
 
 from fedpriv.errors import InputError
-from fedpriv.privacy.parameters import require_accountable
+from fedpriv.privacy.parameters import require_accountable, require_fixed_denominator
 from fedpriv.privacy.registry import mechanism_named
 from fedpriv.runs.config.constants import mechanism_options
 from fedpriv.runs.config.groups import (
@@ -88,6 +88,8 @@ def _check_mechanism(settings: Settings) -> None:
     scheduled = [phase.noise_multiplier for phase in privacy.schedule]
     if any([privacy.epsilon, privacy.noise_multiplier, privacy.noise_std, *scheduled]):
         require_accountable(privacy.sampling, privacy.estimator, privacy.clipping)
+        if privacy.noise == "exact":
+            require_fixed_denominator(privacy.estimator)
     mechanism_options(privacy)
     if mechanism_named(privacy.mechanism).independent_rounds:
         return
@@ -95,6 +97,7 @@ def _check_mechanism(settings: Settings) -> None:
         "adaptive `clipping`": privacy.clipping == "adaptive",
         "another `estimator`": privacy.estimator != "fixed",
         "`sampling`": privacy.sampling != "poisson",
+        "exact `noise`": privacy.noise == "exact",
         "`schedule`": bool(privacy.schedule),
         "`basis_noise` full": settings.public.basis_noise == "full",
     }

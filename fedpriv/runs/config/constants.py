@@ -11,6 +11,7 @@ from fedpriv.accounting.accountants import Guarantee, account, default_delta
 from fedpriv.accounting.fitting import Aim
 from fedpriv.accounting.planning import calibrate_noise, fit_mechanism
 from fedpriv.errors import InputError, warn
+from fedpriv.privacy.arrivals import ArrivalCount
 from fedpriv.privacy.clipping import user_weight
 from fedpriv.privacy.estimators import ExactAverage, choose_estimator
 from fedpriv.privacy.mechanism import Mechanism, RunSize
@@ -35,6 +36,7 @@ class Constants:
     mechanism: Mechanism
     noise_multiplier: float
     projected_users_per_round: float | None = None
+    noise: str | None = None  # as the setting, where that was left open
     count_share: float | None = None  # of `ArrivalCount`, in a run that counts its updates
     projected_constants: dict[str, Any] | None = None  # of the projected run's mechanism, if any
 
@@ -132,6 +134,14 @@ def resolve_constants(
         projected_users_per_round=_projected_cohort(privacy, size, noise_multiplier),
         projected_constants=projected.constants() if projected else None,
     )
+
+
+def for_devices(constants: Constants, privacy: PrivacySettings) -> Constants:
+    """Give a new deployed run its count of arrivals, and exact noise where that applies."""
+    count = ArrivalCount.for_run(constants.users_per_round, constants.noise_multiplier)
+    applies = constants.mechanism.independent_rounds and privacy.estimator == "fixed"
+    noise = "exact" if applies and privacy.noise is None else None
+    return replace(constants, count_share=count.share, noise=noise)
 
 
 def _projected_mechanism(privacy: PrivacySettings, size: RunSize, aim: Aim) -> Mechanism | None:

@@ -492,6 +492,12 @@ class PrivacySettings(Group):
         Trait.NOISE | Trait.NOT_CARRIED_OVER,
         ge=0,
     )
+    noise: Literal["float", "exact"] | None = setting(
+        None,
+        "exact adds a discrete Gaussian to integer sums, for the poisson mechanism with the fixed "
+        "estimator. Default: exact on devices where it applies, and else float.",
+        Trait.NOT_CARRIED_OVER,
+    )
     delta: float | None = setting(
         None, "The δ of the (ε, δ) guarantee. Default: users ** -1.1, at most 0.001.", gt=0, lt=1
     )

@@ -105,9 +105,9 @@ def _first_parameters(
         sampling=privacy.sampling,
         seed=seed,
     )
-    if constants.count_share is None:
-        return parameters
-    return replace(parameters, arrivals=ArrivalCount(constants.count_share))
+    arrivals = None if constants.count_share is None else ArrivalCount(constants.count_share)
+    is_exact = (privacy.noise or constants.noise) == "exact"
+    return replace(parameters, arrivals=arrivals, exact_noise=is_exact)
 
 
 def decay_factor(number: int, rounds: int, share: float) -> float:

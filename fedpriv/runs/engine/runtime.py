@@ -43,8 +43,7 @@ class Clients(ABC):
     secrets_folder: Path  # for what must outlast a restart but never be shared
     keys: Keys | None = None  # of the users, if they are not those of the run's data
     stops_on_divergence = True
-    counts_arrivals = False  # a new run then releases a noised count of each round's updates
-    stops_without_updates = True  # by that count
+    stops_without_updates = True  # by their noised count, in a run that has one
 
     @abstractmethod
     def user_sizes(self) -> Iterator[float]:

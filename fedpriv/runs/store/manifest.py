@@ -123,7 +123,7 @@ class Manifest:
         """Return a configuration that repeats the run. What it would derive again is a comment."""
         values = {name: v for name, v in self.effective_settings.items() if v is not None}
         comments = ""
-        for name in ("users", "total_weight", "noise_multiplier", "delta", "bands"):
+        for name in ("users", "total_weight", "noise_multiplier", "delta", "bands", "noise"):
             if self.settings.get(name) is None and name in values:
                 comments += f"# derived: {name} = {values.pop(name)}\n"
         if self.pretraining:  # these plan a private run, and `pretrain` would misread them
