@@ -25,6 +25,7 @@ import typer
 import fedpriv
 from fedpriv.cli.main import app
 from fedpriv.deploy.device_folder import DeviceFolder
+from fedpriv.federation.turns import Turn
 from fedpriv.runs.engine.private_rounds import PrivateRounds
 from fedpriv.runs.store import public_start
 from fedpriv.runs.store.folder import RunFolder
@@ -38,6 +39,7 @@ INTERRUPTED = {
     "--schedule=4:noise_multiplier=2 --ledger=shared.jsonl --ledger-cap=20 --delta=1e-3",
     "ftrl": "--noise-multiplier=2 --mechanism=ftrl",
     "banded": "--noise-multiplier=2 --mechanism=banded --bands=3",
+    "exact": "--noise-multiplier=1 --noise=exact",
 }
 IMAGES = (
     "--preset=images --data=images.parquet --network=logistic --classes=2 --noise-multiplier=1 "
@@ -48,9 +50,13 @@ FINISHED = [
     f"compare {RUN} --epsilon=8 --seeds=1 --trials=0 --no-baseline --out=comparison",
     f"pretrain {MODEL} --data=public.csv --rounds=2 --out=pretrained",
     "analyze spectrum pretrained --data=public.csv --updates=4 --workers=0 --seed=0 --out=basis",
+    f"forecast {MODEL} --data=chat.csv --users=10000 --users-per-round=500 --rounds=4 --epsilon=3 "
+    "--accountant=rdp --mechanism=banded --out=forecast",
     "deploy init server --host=localhost",
     "deploy join device server/invitation.json",
     "deploy enrol server first device/device.pub",
+    "deploy invite server second",
+    "deploy policy device --most-turns=5 --largest-clip-norm=2",
 ]
 # Each is run on the archive's files, and must go on giving these facts.
 SCORED = ["epsilon", "delta", "charged_rounds", "perplexity"]
@@ -58,6 +64,8 @@ USES = {
     "simulate --resume --workers=0 --out=sampled": SCORED,
     "simulate --resume --workers=0 --out=ftrl": SCORED,
     "simulate --resume --workers=0 --out=banded": SCORED,
+    "simulate --resume --workers=0 --out=exact": ["epsilon", "charged_rounds"],
+    "simulate --resume --workers=0 --out=forecast": ["epsilon", "noise_std"],
     "statement banded": ["epsilon", "known_cohorts_epsilon", "bands"],
     f"simulate {RUN} --noise-multiplier=1 --init=sampled --init-round=2 --out=new": SCORED,
     f"simulate {RUN} --noise-multiplier=1 --init=pretrained --basis=basis --out=new": SCORED,
@@ -72,7 +80,8 @@ USES = {
     "report comparison": [],
     "compare --resume --workers=0 --out=comparison": [],
     "deploy status server": ["address", "devices"],
-    "deploy status device": ["running"],
+    "deploy revoke server second": ["devices"],
+    "deploy status device": ["running", "policy", "sent"],
 }
 TURN = {"id": "mechanism", "step": 0, "min_separation": 2, "max_participations": 2}
 _LEFT_OUT = (".png", ".svg", ".pdf", ".html", ".lock", ".key")  # never read again, or private keys
@@ -121,6 +130,8 @@ def _write_files():
     for line in FINISHED:
         _command(line)
     DeviceFolder(Path("device")).admit(TURN)
+    sent = Turn(round="1", call="c", clip_norm=1.0, noise_multiplier=1.0, values=9, fingerprint="f")
+    DeviceFolder(Path("device")).journal.record(sent)
     _write_distilled()
 
 
