@@ -31,6 +31,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from fedpriv.deploy.certificates import spell_public_key
 from fedpriv.deploy.fleet.connection import Connection
 from fedpriv.deploy.fleet.notice import Call
+from fedpriv.deploy.fleet.pacing import poll_seconds
 from fedpriv.deploy.fleet.watch import Watch
 from fedpriv.deploy.server import health_of
 from fedpriv.deploy.server_folder import ServerFolder
@@ -63,6 +64,7 @@ class Scheduler:
     """Runs each job again after as many seconds as it returns."""
 
     def __init__(self) -> None:
+        self.longest_delay = 0.0  # if that is long, the mocks could not keep up
         self._due: list[tuple[float, int, Callable[[], float]]] = []
         self._lock, self._order = threading.Lock(), itertools.count()
         self._pool, self._stopped = ThreadPoolExecutor(_THREADS), threading.Event()
@@ -82,9 +84,10 @@ class Scheduler:
             with self._lock:
                 now = time.monotonic()
                 while self._due and self._due[0][0] <= now and not self._stopped.is_set():
-                    self._pool.submit(self._run, heapq.heappop(self._due)[2])
+                    self._pool.submit(self._run, *heapq.heappop(self._due)[::2])
 
-    def _run(self, job: Callable[[], float]) -> None:
+    def _run(self, due: float, job: Callable[[], float]) -> None:
+        self.longest_delay = max(self.longest_delay, time.monotonic() - due)
         seconds = 5.0
         with suppress(httpx.HTTPError):
             seconds = job()
@@ -125,11 +128,14 @@ def enrol(server: ServerFolder, count: int, keys_folder: Path) -> tuple[list[Any
 def start_mocks(server: ServerFolder, keys: list[Any], scheduler: Scheduler) -> None:
     """Return once every mock is online."""
     trust = ssl.create_default_context(cadata=server.authority.read_text())
+    # Some systems prefer P-384, with which one process cannot make a whole fleet's handshakes.
+    trust.set_ecdh_curve("prime256v1")
     address = server.read().at("127.0.0.1")
+    poll = poll_seconds(len(keys))
     for number, key in enumerate(keys):
         watch = Watch(Connection(address, trust, key), MockParticipant(), lambda: None)
         scheduler.add(watch.say_hello, number / _STARTS_A_SECOND)
-        scheduler.add(watch.look, len(keys) / _STARTS_A_SECOND + number / len(keys) * 20)
+        scheduler.add(watch.look, len(keys) / _STARTS_A_SECOND + number / len(keys) * poll)
     while len(health_of(server).online) < len(keys):
         time.sleep(3)
 
@@ -149,7 +155,7 @@ def measure(root: Path, enrolled: int, cohort: int, deadline: float, rounds: int
         command += ["--noise-multiplier=1", *(f"--{k}={v}" for k, v in settings.items())]
         with ending(subprocess.Popen(command, stdout=sys.stderr, start_new_session=True)) as run:
             busy, mocks = Meter(up.pid, run.pid), time.process_time()
-            began = time.monotonic()
+            began, scheduler.longest_delay = time.monotonic(), 0.0
             while run.poll() is None:
                 busy.sample()
                 time.sleep(1)
@@ -168,6 +174,7 @@ def measure(root: Path, enrolled: int, cohort: int, deadline: float, rounds: int
         "server_cores_idle": round(idle.cores, 2),
         "server_cores_in_the_run": round(busy.cores, 2),
         "mock_cores_in_the_run": round(mock_cores, 2),
+        "mocks_longest_delay_seconds": round(scheduler.longest_delay, 1),
     }
 
 

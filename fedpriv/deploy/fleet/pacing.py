@@ -13,7 +13,7 @@ MOST_SUPERNODES = 100  # that are connected at once
 
 def poll_seconds(enrolled: int) -> float:
     """Return how long a device waits between looks at the notice, when a change may be near."""
-    return min(max(enrolled / 400, 1.0), 30.0)
+    return min(max(enrolled / 200, 1.0), 60.0)
 
 
 def hello_seconds(enrolled: int) -> float:

@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -12,6 +13,7 @@ from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
 
 Document = TypeVar("Document")
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)  # each takes milliseconds to build
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
@@ -34,7 +36,7 @@ def write_json(path: Path, content: Mapping[str, Any], *, secret: bool = False) 
 
 def document_content(document: Any) -> dict[str, Any]:
     """Return a dataclass under its FORMAT and its VERSION, which is 1 unless it has another."""
-    values: dict[str, Any] = TypeAdapter(type(document)).dump_python(document)
+    values: dict[str, Any] = _adapter(type(document)).dump_python(document)
     header = {"format": document.FORMAT, "version": getattr(document, "VERSION", 1)}
     return header | values
 
@@ -61,7 +63,8 @@ def parse_document(text: str | bytes, path: Path, kind: type[Document], remedy: 
             raise ValueError("another format")
         version = int(content.pop("version"))
         if 1 <= version <= getattr(kind, "VERSION", 1):
-            return TypeAdapter(kind).validate_python(content)
+            document: Document = _adapter(kind).validate_python(content)
+            return document
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         raise InputError(f"{path} is damaged, or another kind of file. {remedy}") from None
     raise InputError(f"{path} has format version {version}; upgrade fedpriv.")
