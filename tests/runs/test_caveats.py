@@ -3,6 +3,7 @@
 import csv
 import hashlib
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -135,7 +136,12 @@ def test_each_epsilon_names_the_relation_that_holds(simulate, statement, cli):
     assert "it holds when one user's data are replaced by none" in statement("sampled")[1]
     cli("report", "sampled", "ftrl", "--out=both.html")
     page = Path("both.html").read_text("utf-8")
-    assert (page.count("(zero-out)"), "not equal protection" in page) == (1, True)
+    assert "not equal protection" in page
+    cli("report", "sampled", "--out=one.html")
+    assert "(zero-out)" not in Path("one.html").read_text("utf-8")
+    *before_each_label, _ = page.split("(zero-out)")
+    labelled = [re.findall(r"\b(sampled|ftrl)\b", text)[-1] for text in before_each_label]
+    assert set(labelled) == {"ftrl"}
 
 
 def test_a_comparison_of_two_mechanisms_says_that_their_epsilons_differ(cli, tiny, flags):
