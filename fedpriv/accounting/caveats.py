@@ -7,9 +7,23 @@ from fedpriv.accounting.charge import Charge, Scope
 from fedpriv.accounting.pricing import Pricing
 from fedpriv.privacy.release import ADD_OR_REMOVE, ZERO_OUT
 
+MASKED = "helper"  # on the server's charge for a round that was aggregated with a helper
+HELPERS_OWN = "helpers_own"  # on the helper's charge for it
+
 # The caveats that a run records in the scope of its charges.
 RECORDED = {
     "devices": "The server saw each device's clipped update, and is trusted.",
+    MASKED: (
+        "Updates were masked, and aggregated with a helper. ε holds against either server unless "
+        "the two collude. That protocol has had no outside review."
+    ),
+    HELPERS_OWN: (
+        "These are a helper's own charges. It cannot tell how many real people its keys stand for, "
+        "and its protocol has had no outside review."
+    ),
+    "server_page": (
+        "The server supplied the page's code, so browser devices have NO guarantee against it."
+    ),
     "closed_early": "Rounds closed early: ε assumes that this did not change who was online later.",
     "public": "The public data cost no budget, and nobody in them is protected.",
     "unnamed_public": (
@@ -43,6 +57,12 @@ _READ_OFF = {"classes": "classes", "image_size": "size"}  # of images
 def is_void(caveats: Collection[str]) -> bool:
     """Say whether these codes leave users who trained without the protection that ε states."""
     return "test_overlap" in caveats
+
+
+def are_all_masked(scopes: Iterable[Scope | None]) -> bool:
+    """Say whether there are some releases, and nobody saw an update behind any of them."""
+    codes = [() if scope is None else scope.caveats for scope in scopes]
+    return bool(codes) and all(MASKED in own and "devices" not in own for own in codes)
 
 
 def gives_privacy(epsilon: float, caveats: Collection[str]) -> bool:
@@ -112,6 +132,11 @@ def find_caveats(charges: Collection[Charge], also: Scope | None = None) -> dict
         found["counted"] = _counted(counted)
     recorded = {code for scope in scopes for code in scope.caveats}
     found |= {code: sentence for code, sentence in RECORDED.items() if code in recorded}
+    if MASKED in found and (unrecorded or not are_all_masked(scopes)):
+        found[MASKED] = (
+            "Only some releases were aggregated with a helper. ε does not hold against whoever "
+            "made the others."
+        )
     if "partition" in found and (len(scopes) > 1 or len({charge.run for charge in charges}) > 1):
         found["partition"] += (
             " That needs all of the runs to have dealt the same data out in the same way. If one "

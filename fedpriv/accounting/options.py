@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass
 from fedpriv.accounting.planning import Plan, plan
 from fedpriv.errors import InputError, require_count, require_number
 from fedpriv.privacy.mechanism import RunSize
-from fedpriv.privacy.registry import MECHANISMS
+from fedpriv.privacy.registry import MECHANISMS, WITH_HELPER
 
 # Rules of thumb, which give the default run's 100 rounds of about 120 users at a thousand users,
 # and about 5,000 a round, as phone keyboards have had, at two million.
@@ -69,9 +69,17 @@ def _rounded(number: float) -> int:
 
 
 def plan_options(
-    users: int, epsilon: float, delta: float | None, accountant: str, fleet: Fleet
+    users: int,
+    epsilon: float,
+    delta: float | None,
+    accountant: str,
+    fleet: Fleet,
+    helper: bool = False,
 ) -> list[Option]:
-    """Return a smaller and a larger cohort under each mechanism, each at the least noise."""
+    """Return a smaller and a larger cohort under each mechanism, each at the least noise.
+
+    A `helper` joins the options whose mechanism allows one.
+    """
     plans = (
         plan(
             users=users,
@@ -81,6 +89,7 @@ def plan_options(
             delta=delta,
             accountant=accountant,
             mechanism=mechanism,
+            helper=helper and mechanism == WITH_HELPER,
         )
         for mechanism, size in outlines(users, fleet.dropout)
     )
@@ -98,6 +107,8 @@ def as_option(found: Plan, fleet: Fleet) -> Option:
         known = known_cohorts_epsilon(costs, found.delta)
     rounds = max(found.rounds, 1)
     noise = found.noise_multiplier * mechanism.summed_noise(rounds)
+    if found.helper:
+        noise *= math.sqrt(2)
     turns = found.rounds * found.size.sampling_rate * mechanism.filled_share(found.size)
     return Option(
         **asdict(found),

@@ -15,10 +15,16 @@ from fedpriv.accounting.accountants import (
     require_delta,
 )
 from fedpriv.accounting.fitting import Aim, best_options
+from fedpriv.accounting.two_servers import against_outsiders
 from fedpriv.errors import InputError, require_count, require_number, warn
 from fedpriv.privacy.mechanism import MOST_ROUNDS, Mechanism, RunSize
-from fedpriv.privacy.registry import given_options, mechanism_named
-from fedpriv.privacy.release import ADD_OR_REMOVE, Costs
+from fedpriv.privacy.registry import (
+    WITH_HELPER,
+    given_options,
+    mechanism_named,
+    require_helper_mechanism,
+)
+from fedpriv.privacy.release import ADD_OR_REMOVE, POISSON, Costs
 
 _NOISE_STEP = 10_000  # noise multipliers are solved to four decimals
 _NOISE_SLACK = 0.002  # and may leave this much of the budget unspent
@@ -43,6 +49,8 @@ class Plan:
     private: bool = True  # false above ε = 100
     neighbours: str = ADD_OR_REMOVE
     at_limit: bool = False  # the solved value is the boldest that is searched, and leaves budget
+    helper: bool = False  # two servers each add the noise, and `epsilon` holds against either
+    outsiders_epsilon: float | None = None  # with a helper, against anyone but the two servers
 
     @property
     def size(self) -> RunSize:
@@ -67,10 +75,11 @@ def plan(
     epsilon: float | None = None,
     delta: float | None = None,
     accountant: str = "auto",
-    mechanism: str = "poisson",
+    mechanism: str | None = None,
     min_separation: int | None = None,
     max_participations: int | None = None,
     bands: int | None = None,
+    helper: bool = False,
 ) -> Plan:
     """Given three of `users_per_round`, `noise_multiplier`, `rounds` and `epsilon`, find the last.
 
@@ -78,7 +87,13 @@ def plan(
     `epsilon`. The plan's own `epsilon` is what those settings spend, so it is never above the
     target. `delta` defaults to min(users ** -1.1, 0.001). A run repeats a plan of banded noise
     if it gets the plan's `bands` along with its noise multiplier.
+
+    `mechanism` defaults to "poisson", or with a `helper` to "ftrl". A helper adds as much noise
+    again as the server, which leaves `epsilon` as it is.
     """
+    mechanism = mechanism or (WITH_HELPER if helper else POISSON)
+    if helper:
+        require_helper_mechanism(mechanism)
     users, rounds = _whole(users), _whole(rounds)
     given = {
         "users_per_round": users_per_round,
@@ -125,8 +140,12 @@ def plan(
         chosen = best_options(kind, RunSize(users, cohort, length), options, aim)
         if chosen != options:
             fixed: dict[str, Any] = {"delta": delta, "accountant": accountant, **given, **chosen}
-            return plan(users=users, mechanism=mechanism, **fixed)
+            return plan(users=users, mechanism=mechanism, helper=helper, **fixed)
     guarantee = account(costs(cohort, noise, length), delta, accountant)
+    outsiders = None
+    if helper:
+        both = against_outsiders(costs(cohort, noise, length))
+        outsiders = account(both, delta, accountant).epsilon
     fitted = fit_mechanism(kind, RunSize(users, cohort, length), options, aim)
     return Plan(
         users=users,
@@ -141,6 +160,8 @@ def plan(
         private=is_private(guarantee.epsilon),
         neighbours=kind.neighbours,
         at_limit=at_limit,
+        helper=helper,
+        outsiders_epsilon=outsiders,
     )
 
 

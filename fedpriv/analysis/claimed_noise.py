@@ -36,4 +36,5 @@ def standardise(
     noise, multiplier = model.decorrelate(release, average - signal)
     if parameters.tracker is not None:  # the count of clipped users has had its share
         multiplier = (multiplier**-2 - (2 * parameters.tracker.count_noise_std) ** -2) ** -0.5
+    multiplier *= parameters.noising_servers**0.5  # each of them claims that much
     return signal / (multiplier * sensitivity), noise / (multiplier * sensitivity)

@@ -105,6 +105,7 @@ class SettingKeywords(TypedDict, total=False):
     noise: Literal["float", "exact"] | str | None
     delta: float | None
     mechanism: str | None
+    helper: bool | None
     bands: int | None
     min_separation: int | None
     max_participations: int | None

@@ -54,14 +54,18 @@ def device_status(home: DeviceFolder, json: bool) -> None:
         home.journal.sent(),
     )
     how = "stopped" if state is None else "connected" if connected else "waiting"
-    rows = [("Device", f"{how}; its server is {address}"), *_policy_rows(limits)]
+    helper = home.helper()
+    masking = f"{helper}; updates are masked" if helper else "none, so the server sees each update"
+    rows = [("Device", f"{how}; its server is {address}"), ("Helper", masking)]
+    rows += _policy_rows(limits)
     lines = format_rows([*rows, ("Updates sent", f"{len(sent):,}; no text or image ever is")])
     if sent:
         header = ["When", "Round", "Numbers", "Clip norm", "Declared noise", "Outcome"]
         lines += ["", Table(header, list(map(_sent_row, sent[-_LATEST:]))).text()]
     facts = {"running": state is not None, "connected": connected, "address": address}
     updates = [{"time": one.time, **asdict(one.turn), "accepted": one.accepted} for one in sent]
-    answer(json, facts | {"policy": asdict(limits), "sent": updates}, "\n".join(lines))
+    own = {"policy": asdict(limits), "sent": updates, "helper": helper and asdict(helper.facts())}
+    answer(json, facts | own, "\n".join(lines))
 
 
 def _policy_rows(limits: Policy) -> list[Row]:

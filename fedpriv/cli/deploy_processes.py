@@ -27,7 +27,7 @@ def server(folder: ServerPath, detach: Detach = False, json: Json = False) -> No
     home = ServerFolder(folder)
     home.read()
     if detach:
-        _detach(home.server, json)
+        detach_service(home.server, json)
         return
     from fedpriv.deploy.server import serve
 
@@ -60,7 +60,7 @@ def device(
     hooks = hooks_of(Settings.from_flat(flags).training)
     flags = {name: value for name, value in flags.items() if name not in CLIENT_HOOKS}
     if detach:
-        _detach(home.device, json)
+        detach_service(home.device, json)
         return
     from fedpriv.deploy.device import take_part
     from fedpriv.deploy.local_data import LocalData, LocalTask
@@ -76,7 +76,19 @@ def device(
     answer(json, {"running": False}, "Stopped.")
 
 
-def _detach(service: Service, json: bool) -> None:
+def server_or_device(folder: Path) -> ServerFolder | DeviceFolder:
+    """Return whichever of the two a folder is."""
+    for home in (ServerFolder(folder), DeviceFolder(folder)):
+        if home.index.is_file():
+            return home
+    raise InputError(
+        f"{folder} is no server's or device's; give a folder of init or of join. A helper's own "
+        "commands begin with 'fedpriv deploy helper'."
+    )
+
+
+def detach_service(service: Service, json: bool) -> None:
+    """Run this same command in the background, and return once it is ready."""
     arguments = [argument for argument in sys.argv[1:] if argument not in ("--detach", "--json")]
     process = service.launch(arguments, detached=True)
     service.await_ready(process)

@@ -24,7 +24,8 @@ Config = Annotated[Path | None, Argument(help="A TOML file of settings, as for s
 _FLAGS = FIELDS.keys() - SIMULATION_ONLY - {"vocabulary_epsilon", "model", "lora_rank"}
 _FLAGS -= {"partition", "partitions"}
 _DEMO_ROUNDS, _DEMO_DEADLINE = 2, 60.0
-_BROWSER_ROUNDS, _BROWSER_DEADLINE = 100_000, 10.0
+_BROWSER_ROUNDS, _BROWSER_DEADLINE = 1000, 10.0  # which is nearly three hours
+_DEMO_TRAINING_SECONDS = 4.0
 _MODEL_SIZES = ("vocabulary_size", "embedding_size", "state_size", "language")
 
 
@@ -39,6 +40,10 @@ def run(
     keep_going: Annotated[
         bool, Option("--keep-going", help="Do not stop when next to no update arrives.")
     ] = False,
+    training_seconds: Annotated[
+        float | None,
+        Option(help="With a helper, the time that each device gets. Default: a sixth of a round."),
+    ] = None,
     json: Json = False,
     **flags: Any,
 ) -> None:
@@ -54,9 +59,16 @@ def run(
         again.append("--close-early")
     if keep_going:
         again.append("--keep-going")
+    if training_seconds is not None:
+        again.append(f"--training-seconds={training_seconds:g}")
     with resumable(RunFolder(given["out"]).manifest, *again):
         finished = run_on_devices(
-            ServerFolder(folder), given, deadline, close_early=close_early, keep_going=keep_going
+            ServerFolder(folder),
+            given,
+            deadline,
+            close_early=close_early,
+            keep_going=keep_going,
+            training_seconds=training_seconds,
         )
     scored_on = scoring_data(RunFolder(given["out"]).read_manifest())
     print_run(finished, json, scored_on=scored_on)
@@ -70,15 +82,16 @@ def demo(
     devices: Annotated[int, Option(help="How many, each with one Chit-Chat user's text.")] = 3,
     browser: Annotated[
         bool,
-        Option(
-            "--browser", help="Print a link on which a browser can join, and train until stopped."
-        ),
+        Option("--browser", help="Print a link on which a browser can join, and keep training."),
     ] = False,
     json: Json = False,
     **flags: Any,
 ) -> None:
-    """Run a server, its proxy and some devices on loopback, train, and remove them again."""
-    from fedpriv.deploy.demo import demo_deployment
+    """Run a server, its proxy and some devices on loopback, train, and remove them again.
+
+    With --helper it runs the second server too, and the devices mask their updates.
+    """
+    from fedpriv.deploy.demo import demo_deployment, helper_cap
 
     given = given_settings(config, flags)
     given = {"rounds": _DEMO_ROUNDS, "users_per_round": devices, **given}
@@ -94,15 +107,23 @@ def demo(
     RunFolder(given["out"]).require_unused()
     hooks = {name: given[name] for name in CLIENT_HOOKS if name in given}
     say = Display(bool(given.get("quiet"))).say
-    with demo_deployment(devices, say, hooks, browser=browser) as (server, folders):
+    cap = helper_cap(given, devices) if given.get("helper") else None
+    seconds = None if cap is None else _DEMO_TRAINING_SECONDS
+    with demo_deployment(devices, say, hooks, browser=browser, helper_cap=cap) as made:
         if browser:
-            _train_with_browsers(server, given, json)
+            _train_with_browsers(made.server, given, seconds, json)
             return
-        finished = run_on_devices(server, given, _DEMO_DEADLINE, close_early=True)
-        sent = sum(len(folder.journal.sent()) for folder in folders)
-    print_run(finished, json, devices=devices, nonprivate_updates_sent=sent)
+        finished = run_on_devices(
+            made.server, given, _DEMO_DEADLINE, close_early=True, training_seconds=seconds
+        )
+        sent = sum(len(folder.journal.sent()) for folder in made.devices)
+        helpers = made.helper and made.helper.ledger().guarantee(finished.delta)
+    facts = {"devices": devices, "nonprivate_updates_sent": sent}
+    print_run(finished, json, **facts, helper_epsilon=helpers and helpers.epsilon)
     if not json:
         print(f"\nThe devices sent {sent} updates (an exact count, and so not private).")
+        if helpers is not None:
+            print(f"The server saw none of them. The helper's own ledger shows {helpers}.")
         print("A real run needs hundreds of devices.")
 
 
@@ -116,7 +137,9 @@ def _for_browsers(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, 
     return defaults | chosen | given | {"out": defaults["out"]}
 
 
-def _train_with_browsers(server: ServerFolder, given: dict[str, Any], json: bool) -> None:
+def _train_with_browsers(
+    server: ServerFolder, given: dict[str, Any], training_seconds: float | None, json: bool
+) -> None:
     from fedpriv.deploy.invitations import invite
 
     links = invite(server, [f"browser {number}" for number in range(1, 4)], hours=24)
@@ -127,4 +150,11 @@ def _train_with_browsers(server: ServerFolder, given: dict[str, Any], json: bool
     answer(json, {"address": first, "links": links, "out": given["out"]}, "\n".join(lines))
     sys.stdout.flush()
     with suppress(KeyboardInterrupt), redirect_stdout(sys.stderr):
-        run_on_devices(server, given, _BROWSER_DEADLINE, close_early=False, keep_going=True)
+        run_on_devices(
+            server,
+            given,
+            _BROWSER_DEADLINE,
+            close_early=False,
+            keep_going=True,
+            training_seconds=training_seconds,
+        )

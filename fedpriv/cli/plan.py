@@ -11,7 +11,7 @@ from fedpriv.accounting.accountants import Guarantee, format_delta, format_epsil
 from fedpriv.cli.options import Json, answer, whole_number
 from fedpriv.errors import InputError
 from fedpriv.labelled_lines import Table, format_rows
-from fedpriv.privacy.registry import MECHANISMS, mechanism_named
+from fedpriv.privacy.registry import MECHANISMS, mechanism_named, require_helper_mechanism
 from fedpriv.privacy.release import ZERO_OUT
 from fedpriv.runs.config.settings import FIELDS
 
@@ -42,6 +42,9 @@ def plan(
     min_separation: Annotated[int | None, _count(_help("min_separation"))] = None,
     max_participations: Annotated[int | None, _count(_help("max_participations"))] = None,
     bands: Annotated[int | None, _count(_help("bands"))] = None,
+    helper: Annotated[
+        bool, Option("--helper", help="Plan DP-FTRL with a second server, which adds noise too.")
+    ] = False,
     parameters: Annotated[
         int, _count("The model's size, for the bytes. The paper preset has 1,347,456.")
     ] = options.DEFAULT_PARAMETERS,
@@ -56,6 +59,8 @@ def plan(
     Or, given three of cohort, noise, rounds and ε, solve for the fourth.
     """
     fleet = options.Fleet(parameters=parameters, round_minutes=round_minutes, dropout=dropout)
+    if helper and mechanism is not None:
+        require_helper_mechanism(mechanism)
     own: dict[str, Any] = {
         "min_separation": min_separation,
         "max_participations": max_participations,
@@ -65,7 +70,7 @@ def plan(
         for name in (name for name, value in own.items() if value is not None):
             raise InputError(f"`{name}` belongs to one run; give `users_per_round` and `rounds`.")
         shown = list(MECHANISMS) if mechanism is None else [mechanism_named(mechanism).name]
-        listed = options.plan_options(users, epsilon, delta, accountant, fleet)
+        listed = options.plan_options(users, epsilon, delta, accountant, fleet, helper)
         numbered = {n: one for n, one in enumerate(listed, start=1) if one.mechanism in shown}
         again = f"--users {users} --epsilon {epsilon:.12g}" + _flags(delta, accountant, dropout)
         rows = [{"option": number, **asdict(one)} for number, one in numbered.items()]
@@ -80,7 +85,8 @@ def plan(
         epsilon=epsilon,
         delta=delta,
         accountant=accountant,
-        mechanism=mechanism or "poisson",
+        mechanism=mechanism,
+        helper=helper,
         **own,
     )
     guarantee = Guarantee(found.epsilon, found.delta, found.accountant)
@@ -117,7 +123,7 @@ def launch_command(found: planning.Plan, budget: float | None, preset: str | Non
         "preset": preset,
     }
     flags = (f"--{name} {value}" for name, value in settings.items() if value is not None)
-    return " ".join(["fedpriv deploy run SERVER", *flags])
+    return " ".join(["fedpriv deploy run SERVER", *flags, *(["--helper"] if found.helper else [])])
 
 
 def _flags(delta: float | None, accountant: str, dropout: float) -> str:
@@ -133,7 +139,12 @@ def _options_text(
     header = ["", "Mechanism", "Cohort", "Rounds", "Multiplier", "Noise", "ε", "Known cohorts"]
     rows = [
         [
-            *(str(number), one.mechanism, f"{one.users_per_round:,}", f"{one.rounds:,}"),
+            *(
+                str(number),
+                one.mechanism + (" + helper" if one.helper else ""),
+                f"{one.users_per_round:,}",
+                f"{one.rounds:,}",
+            ),
             f"{one.noise_multiplier:g}",
             f"{one.noise_in_model / first.noise_in_model:.2f}",
             format_epsilon(one.epsilon) + ("*" if one.neighbours == ZERO_OUT else ""),
@@ -143,8 +154,10 @@ def _options_text(
         for number, one in numbered.items()
     ]
     stronger = [n for n, one in numbered.items() if one.neighbours != ZERO_OUT] or list(numbered)
-    best = min(stronger, key=lambda number: numbered[number].noise_in_model)
     kind = "" if len(stronger) == len(numbered) else " of those without a *"
+    if helped := [number for number, one in numbered.items() if one.helper]:
+        stronger, kind, again = helped, " of those with a helper", f"{again} --helper"
+    best = min(stronger, key=lambda number: numbered[number].noise_in_model)
     return "\n".join(
         [
             f"Options for {first.users:,} users at ε = {budget:g} and δ = "
@@ -166,6 +179,8 @@ def _explanations(listed: list[options.Option], fleet: options.Fleet) -> Iterato
     yield "Known cohorts: ε against someone who sees who takes part, as the server does."
     if any(one.neighbours == ZERO_OUT for one in listed):
         yield "* hides a user's data, but not that they took part. So does ε for known cohorts."
+    if any(one.helper for one in listed):
+        yield "With a helper, ε holds against either server. Noise includes that of both."
     yield f"Turns and bytes are each user's average, for --parameters {fleet.parameters}."
     yield (
         f"Days are for --round-minutes {fleet.round_minutes:g} and --dropout {fleet.dropout:g}. "
@@ -192,6 +207,11 @@ def _notes(found: planning.Plan) -> Iterator[str]:
     mechanism = found.fitted_mechanism()
     if constants := mechanism.describe():
         yield f"{mechanism.title}: {constants}."
+    if found.outsiders_epsilon is not None:
+        yield (
+            "Each of the two servers adds that noise, so the model gets √2 times as much. ε holds "
+            f"against either; against others it is {format_epsilon(found.outsiders_epsilon)}."
+        )
     if found.bands is not None:
         yield f"With this noise multiplier, give the run --bands {found.bands} too."
     if found.neighbours == ZERO_OUT:

@@ -27,7 +27,7 @@ def new_device_key() -> bytes:
 
 
 def new_key() -> bytes:
-    """Return a private key for TLS. Every look at the notice signs with it, so it is P-256."""
+    """Return a P-256 private key, with which TLS is quick. A helper opens seeds with one too."""
     key = ec.generate_private_key(ec.SECP256R1())
     return key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, serialization.NoEncryption())
 
@@ -53,6 +53,28 @@ def server_certificate(key: bytes, authority_key: bytes, host: str) -> bytes:
     names = x509.SubjectAlternativeName(map(_name, dict.fromkeys([host, "localhost", "127.0.0.1"])))
     usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.SERVER_AUTH])
     return _issue(_SERVER, key, authority_key, [x509.BasicConstraints(False, None), names, usage])
+
+
+def client_certificate(key: bytes, authority_key: bytes) -> bytes:
+    """Return the certificate with which the server connects to its helper."""
+    usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH])
+    return _issue(_SERVER, key, authority_key, [x509.BasicConstraints(False, None), usage])
+
+
+def load_key(pem: bytes) -> ec.EllipticCurvePrivateKey:
+    """Return what `new_key` wrote, or raise ValueError."""
+    key = serialization.load_pem_private_key(pem, None)
+    if not isinstance(key, ec.EllipticCurvePrivateKey):
+        raise ValueError("not a key that fedpriv made")
+    return key
+
+
+def load_public_key(pem: bytes) -> ec.EllipticCurvePublicKey:
+    """Return what `as_pem` wrote, or raise ValueError."""
+    key = serialization.load_pem_public_key(pem)
+    if not isinstance(key, ec.EllipticCurvePublicKey):
+        raise ValueError("not a device's key")
+    return key
 
 
 def read_public_key(path: Path) -> str:
@@ -90,11 +112,10 @@ def as_pem(public_key: str) -> bytes:
 def from_pem(pem: bytes) -> str | None:
     """Return the key that `as_pem` turns into exactly these bytes, or None if there is none."""
     try:
-        key = serialization.load_pem_public_key(pem)
-        line = spell_public_key(key) if isinstance(key, ec.EllipticCurvePublicKey) else None
+        line = spell_public_key(load_public_key(pem))
     except (ValueError, UnsupportedAlgorithm):
         return None
-    return line if line is not None and as_pem(line) == pem else None
+    return line if as_pem(line) == pem else None
 
 
 def _name(host: str) -> x509.GeneralName:
@@ -107,12 +128,7 @@ def _name(host: str) -> x509.GeneralName:
 def _issue(
     subject: x509.Name, key: bytes, authority_key: bytes, extensions: list[x509.ExtensionType]
 ) -> bytes:
-    own, signer = (serialization.load_pem_private_key(pem, None) for pem in (key, authority_key))
-    if not (
-        isinstance(own, ec.EllipticCurvePrivateKey)
-        and isinstance(signer, ec.EllipticCurvePrivateKey)
-    ):
-        raise ValueError("not a key that fedpriv made")
+    own, signer = load_key(key), load_key(authority_key)
     now = datetime.now(UTC)
     builder = x509.CertificateBuilder(
         _AUTHORITY,

@@ -20,6 +20,7 @@ from fedpriv.deploy.services import tell
 from fedpriv.deploy.supernode_device import answer_through_supernode
 from fedpriv.federation import wire
 from fedpriv.federation.client import answer_plain, create_client_app
+from fedpriv.federation.masked_turns import MaskedTurns
 from fedpriv.training.hooks.spec import Hooks
 
 if TYPE_CHECKING:
@@ -61,7 +62,13 @@ def take_part(folder: DeviceFolder, data: LocalData | LocalTask, hooks: Hooks) -
     """Answer the server until interrupted or refused, and reconnect whenever it is back."""
     invitation, owner = folder.read(), _Owner(data.sizes, folder.admit, tell)
     folder.journal.policy()  # a damaged one is refused now, and not in every round
-    app = create_client_app(data, owner, hooks, limits=folder.journal)
+    masked = None
+    if (helper := folder.helper()) is not None:
+        tell(f"This device sends only masked updates. Its helper is {helper}.")
+        masked = MaskedTurns(
+            helper=helper.key, device=folder.private_key(), owner=owner, limits=folder.journal
+        )
+    app = create_client_app(data, owner, hooks, limits=folder.journal, masked=masked)
     trust = ssl.create_default_context(cadata=invitation.authority)
     connection = Connection(invitation.address, trust, folder.private_key())
     hello_is_due, is_watching = threading.Event(), threading.Event()

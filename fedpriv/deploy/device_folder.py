@@ -1,6 +1,5 @@
 """A device's folder: its key, its invitation and its own record of taking part."""
 
-import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -10,14 +9,27 @@ from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
 from fedpriv.deploy import certificates
+from fedpriv.deploy.helper.card import HelperCard
 from fedpriv.deploy.journal import Journal
 from fedpriv.deploy.new_folder import create_folder
-from fedpriv.deploy.server_folder import Invitation
+from fedpriv.deploy.server_folder import Invitation, read_invitation
 from fedpriv.deploy.services import Service
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
 from fedpriv.privacy.blt import Limits
 from fedpriv.runs.store.documents import read_document, write_document
+
+
+@dataclass(frozen=True)
+class _Servers(Invitation):
+    """A device's server.json, which becomes version 2 when it gains a helper.
+
+    So the helper cannot be lost without the server, and a release that would send an update
+    without a mask refuses the folder.
+    """
+
+    VERSION: ClassVar[int] = 2
+    helper: HelperCard | None = None
 
 
 @dataclass
@@ -52,13 +64,7 @@ class DeviceFolder:
 
     def create(self, invitation_file: Path) -> None:
         """Make this device's key, which never needs to leave the folder."""
-        remedy = "Give the invitation.json in the server's folder."
-        invitation = read_document(invitation_file, Invitation, remedy)
-        try:
-            ssl.create_default_context(cadata=invitation.authority or "none")
-        except (ssl.SSLError, TypeError):
-            raise InputError(f"{invitation_file} has a damaged certificate. {remedy}") from None
-        self.create_for(invitation)
+        self.create_for(read_invitation(invitation_file))
 
     def create_for(self, invitation: Invitation) -> None:
         """Do the same, for a server that is known already."""
@@ -71,7 +77,21 @@ class DeviceFolder:
 
     def read(self) -> Invitation:
         """Return the server's address and certificate, refusing a folder that is no device's."""
-        return read_document(self.index, Invitation, "Give the folder of 'fedpriv deploy join'.")
+        servers = self._servers()
+        return Invitation(servers.address, servers.authority)
+
+    def helper(self) -> HelperCard | None:
+        """Return the helper that this device seals its seeds to, if it has been given one."""
+        return self._servers().helper
+
+    def use_helper(self, card: HelperCard) -> None:
+        """Send only masked updates from now on. Nothing takes that back."""
+        server = self.read()
+        with self.device.claimed():  # a running device would go on as it began
+            write_document(self.index, _Servers(server.address, server.authority, card))
+
+    def _servers(self) -> _Servers:
+        return read_document(self.index, _Servers, "Give the folder of 'fedpriv deploy join'.")
 
     def private_key(self) -> EllipticCurvePrivateKey:
         """Return the key that signs this device's requests."""

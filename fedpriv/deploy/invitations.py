@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Self
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
+from fedpriv.deploy.addresses import HOST_AND_PORT
 from fedpriv.deploy.server_folder import ServerFolder, folded
 from fedpriv.errors import InputError, require_number
 from fedpriv.runs.store.documents import read_document, write_document
@@ -32,7 +33,7 @@ class Link:
             parts = dict(parse_qsl(urlsplit(text.strip()).fragment))
         except ValueError:
             parts = {}
-        forms = {"t": r"[\w-]{22}", "a": r"[][a-z0-9.:-]+:[0-9]{1,5}", "c": "[0-9a-f]{64}"}
+        forms = {"t": r"[\w-]{22}", "a": HOST_AND_PORT, "c": "[0-9a-f]{64}"}
         if not all(re.fullmatch(form, parts.get(key, "")) for key, form in forms.items()):
             raise InputError("That invitation link is not whole. Copy all of it, in quotes.")
         return cls(token=parts["t"], address=parts["a"], authority=parts["c"])

@@ -7,11 +7,12 @@ import uuid
 from importlib.resources import files
 from pathlib import Path
 
-from fedpriv.deploy.server_folder import Deployment, ServerFolder
+from fedpriv.deploy.addresses import Deployment
+from fedpriv.deploy.page_files import page_content, page_headers
+from fedpriv.deploy.server_folder import ServerFolder
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
 
-PAGE_FILES = Path(__file__).with_name("page")  # which `make page` builds
 _MOST_FILES = 65_536
 _FILES_A_CONNECTION = 2  # the device's socket, and a file or another socket behind it
 
@@ -24,15 +25,6 @@ def find_nginx() -> str:
             "The server needs nginx. Install it, such as with: apt install nginx-light"
         )
     return found
-
-
-def require_page() -> None:
-    """Refuse to go on without the browser's files."""
-    if not (PAGE_FILES / "kernel.wasm").is_file():
-        raise InputError(
-            "The page for browsers has not been built. In fedpriv's checkout, run 'make page', "
-            "and install fedpriv again unless it is installed with --editable."
-        )
 
 
 def raise_file_limit() -> int:
@@ -57,8 +49,10 @@ def configure_proxy(
     served = folder.served_files.parent
     replace_file(served / "invitation.json", folder.invitation.read_bytes(), secret=True)
     shutil.rmtree(served / "page", ignore_errors=True)
-    if PAGE_FILES.is_dir():
-        shutil.copytree(PAGE_FILES, served / "page")
+    if serves_page(folder):
+        (served / "page").mkdir()
+        for name, content in page_content(folder.helper()).items():
+            (served / "page" / name).write_bytes(content)
     values = {
         "LISTEN": deployment.at(deployment.listen),
         "SUPERLINK": superlink,
@@ -69,12 +63,37 @@ def configure_proxy(
         "USER": "user root;" if os.geteuid() == 0 else "",
         "START": uuid.uuid4().hex,
         "PAGE_SERVER": _page_server(folder, deployment),
+        "PAGE_HEADERS": _added(page_headers()),
+        "CROSS_ORIGIN": _added(_cross_origin_headers(folder)),
     }
     for name in ("nginx.conf", "routes.conf"):
         config = files("fedpriv.deploy").joinpath(name).read_text()
         for placeholder, value in values.items():
             config = config.replace(f"@{placeholder}@", value)
         replace_file(folder.secrets / name, config.encode(), secret=True)
+
+
+def serves_page(folder: ServerFolder) -> bool:
+    """Say whether browsers get the page's code from this server. With a helper, only if asked."""
+    if (page := folder.page()) is None:
+        return folder.helper() is None
+    return page.other_origin is None
+
+
+def _cross_origin_headers(folder: ServerFolder) -> dict[str, str]:
+    """Return what lets a page that the helper hosts make a device's requests."""
+    if (page := folder.page()) is None or page.other_origin is None:
+        return {}
+    return {
+        "Access-Control-Allow-Origin": page.other_origin,
+        "Access-Control-Allow-Headers": "*",
+        "Access-Control-Expose-Headers": "date, fedpriv-start",
+        "Access-Control-Max-Age": "7200",
+    }
+
+
+def _added(headers: dict[str, str]) -> str:
+    return " ".join(f'add_header {name} "{value}" always;' for name, value in headers.items())
 
 
 def _page_server(folder: ServerFolder, deployment: Deployment) -> str:

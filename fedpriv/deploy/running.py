@@ -1,20 +1,25 @@
 """A run on the enrolled devices, with the settings of a simulation."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from fedpriv.deploy.certificates import load_public_key
 from fedpriv.deploy.server_folder import ServerFolder
 from fedpriv.errors import InputError, require_number, warn
+from fedpriv.privacy.secure_aggregation.sealing import key_bytes
 from fedpriv.runs.config.fields import Trait
 from fedpriv.runs.config.settings import names_with
 from fedpriv.runs.opening import open_run
 from fedpriv.runs.output.progress import Display
+from fedpriv.runs.store.folder import RunFolder
 from fedpriv.runs.store.manifest import Manifest
 from fedpriv.runs.store.run_store import RunStore, Status
 from fedpriv.runs.tasks.registry import family_of
 
 if TYPE_CHECKING:
+    from fedpriv.federation.populations.masked_devices import Masking
     from fedpriv.runs.output.summary import Run
 
 # A configuration may keep these; they say how users are simulated, and devices need no telling.
@@ -29,10 +34,16 @@ def run_on_devices(
     *,
     close_early: bool,
     keep_going: bool = False,
+    training_seconds: float | None = None,
 ) -> "Run":
-    """Train on the roster. The settings' `data` are the server's own, and only evaluated on."""
+    """Train on the roster. The settings' `data` are the server's own, and only evaluated on.
+
+    With a helper, each device gets `training_seconds`, by default a sixth of the deadline.
+    """
     require_number("deadline", deadline, most=40_000)  # Flower's messages expire after 12 hours
     given = {name: value for name, value in given.items() if name not in SIMULATION_ONLY}
+    if folder.helper() is not None and not (given.get("resume") and _has_begun(given["out"])):
+        given["helper"] = True
     if not folder.roster().devices:
         raise InputError("No device is enrolled; add some with 'fedpriv deploy enrol'.")
     if alike := folder.roster().lookalikes():
@@ -55,12 +66,19 @@ def run_on_devices(
     if Path(given["out"]).resolve().is_relative_to(folder.secrets.resolve()):
         raise InputError("A run folder is for sharing; choose an `out` outside the secrets.")
     with folder.run.claimed(), open_run(given) as run:
-        _mark_deployed(run, close_early)
+        _mark_deployed(folder, run, close_early)
         folder.run.publish(out=given["out"])
         from fedpriv.deploy.runtime import DeviceRuntime
         from fedpriv.runs.train import train
 
-        with Display(run.settings.running.quiet) as display:
+        with ExitStack() as stack:
+            display = stack.enter_context(Display(run.settings.running.quiet))
+            masking = None
+            if run.settings.privacy.helper:
+                seconds = _training_seconds(training_seconds, deadline)
+                masking = stack.enter_context(_with_helper(folder, run, seconds, display.say))
+            elif training_seconds is not None:
+                raise InputError("`training_seconds` is for a run with a helper; leave it out.")
             display.say(f"The model is scored on {scoring_data(run.manifest)}.")
             runtime = DeviceRuntime(
                 folder=folder,
@@ -68,6 +86,7 @@ def run_on_devices(
                 close_early=close_early,
                 keep_going=keep_going,
                 say=display.say,
+                masking=masking,
             )
             return train(run, runtime=runtime, display=display)
 
@@ -77,12 +96,61 @@ def scoring_data(manifest: Manifest) -> str:
     return family_of(manifest).describe_evaluation(manifest.run_settings)
 
 
-def _mark_deployed(run: RunStore, close_early: bool) -> None:
+def _mark_deployed(folder: ServerFolder, run: RunStore, close_early: bool) -> None:
     if run.status is not Status.NEW and not run.manifest.on_devices:
         raise InputError("That run is a simulation; continue it with 'fedpriv simulate'.")
     family_of(run.manifest).check_deployable(run.settings)
-    caveats = {*run.manifest.caveats, "devices"}
+    caveats = {*run.manifest.caveats}
+    if not run.settings.privacy.helper:
+        caveats.add("devices")
+    elif (folder.server.state() or {}).get("has_page", True):
+        caveats.add("server-page")
     if close_early:
         caveats.add("closed-early")
     run.record(on_devices=True, caveats=sorted(caveats))
     run.save_manifest()
+
+
+def _has_begun(out: str) -> bool:
+    return RunFolder(out).manifest.exists()
+
+
+def _training_seconds(given: float | None, deadline: float) -> float:
+    from fedpriv.federation.masked_turns import MASKING_SECONDS
+    from fedpriv.federation.wire import MOST_TRAINING_SECONDS
+
+    seconds = min(deadline / 6, MOST_TRAINING_SECONDS) if given is None else given
+    require_number("training_seconds", seconds, most=MOST_TRAINING_SECONDS)
+    if seconds + MASKING_SECONDS >= deadline:
+        raise InputError(
+            "Devices upload a second after their `training_seconds`, which is past the `deadline`. "
+            "Lower the first, or raise the second."
+        )
+    return seconds
+
+
+@contextmanager
+def _with_helper(
+    folder: ServerFolder, run: RunStore, training_seconds: float, say: Callable[[str], None]
+) -> Iterator["Masking"]:
+    """Record the run's helper, and hold a link to it for the block."""
+    from fedpriv.deploy.helper.link import HelperLink
+    from fedpriv.federation.populations.masked_devices import Masking
+
+    if (card := folder.helper()) is None:
+        raise InputError("This server has no `helper`; run 'fedpriv deploy helper use'.")
+    if run.manifest.helper is not None and run.manifest.helper.fingerprint != card.fingerprint:
+        raise InputError(
+            "This run began with another helper, whose cap its statement quotes. Start a new run "
+            "from its model with `init`."
+        )
+    run.record(helper=card.facts())
+    run.save_manifest()
+    say(f"The helper is {card}.")
+    with HelperLink(folder, card, say) as link:
+        yield Masking(
+            helper=link,
+            helper_key=key_bytes(card.key),
+            device_key=lambda user: key_bytes(load_public_key(folder.node_keys()[user])),
+            training_seconds=training_seconds,
+        )

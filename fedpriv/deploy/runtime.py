@@ -1,6 +1,7 @@
 """The enrolled devices as the runtime of a run."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -14,11 +15,16 @@ from fedpriv.deploy.server import health_of, notice_secret, running_endpoint, wa
 from fedpriv.deploy.server_folder import ServerFolder
 from fedpriv.errors import InputError, warn
 from fedpriv.federation.link.link_grid import LinkGrid
+from fedpriv.federation.masked_turns import MASKING_SECONDS
 from fedpriv.federation.populations.devices import Devices
 from fedpriv.federation.populations.greeting import greet
+from fedpriv.federation.populations.masked_devices import MaskedDevices, Masking
 from fedpriv.federation.turns import Terms
 from fedpriv.federation.workers.launch import Workers
+from fedpriv.privacy.blt import DpFtrl
+from fedpriv.privacy.mechanism import Secrets
 from fedpriv.privacy.registry import mechanism_named
+from fedpriv.privacy.secure_aggregation.description import Description
 from fedpriv.runs.config.algorithm import recipe_of
 from fedpriv.runs.config.constants import Constants
 from fedpriv.runs.engine.runtime import Clients, Runtime, Workload
@@ -38,12 +44,15 @@ class DeviceRuntime(Runtime):
     close_early: bool
     keep_going: bool  # even if next to no update arrives
     say: Callable[[str], None]
+    masking: Masking | None = None  # if the run has a helper
 
     def prepare(self, workload: Workload) -> Clients:
         """Return the roster as it is now. Later changes alter who is sampled, but no constant."""
         if workload.hooks.functions and workload.has_rounds_left:
             _try_hooks(workload)
-        return _DeviceClients(self, workload)
+        if self.masking is None:
+            return _DeviceClients(self, workload)
+        return _MaskedClients(self, workload, self.masking)
 
 
 def _try_hooks(workload: Workload) -> None:
@@ -60,6 +69,9 @@ def _try_hooks(workload: Workload) -> None:
 class _DeviceClients(Clients):
     backend = "devices"
     population: Devices
+    _devices: Callable[..., Devices] = Devices
+    _helper_key: bytes | None = None
+    _fixed_wait = 0.0  # seconds before each upload
 
     def __init__(self, runtime: DeviceRuntime, workload: Workload) -> None:
         self._runtime, self._workload = runtime, workload
@@ -68,7 +80,7 @@ class _DeviceClients(Clients):
         self._board = NoticeBoard(folder, partial(notice_secret, folder))
         self.stops_without_updates = not runtime.keep_going
         recipe = recipe_of(settings.training, settings.privacy)
-        self.population = Devices(
+        self.population = self._devices(
             folder.node_keys, recipe, self._description, workload.hooks, self._board.stage
         )
         self.keys = np.fromiter(folder.node_keys(), np.uint64)
@@ -80,7 +92,7 @@ class _DeviceClients(Clients):
         """Give everyone the full weight, since the real sizes stay on the devices."""
         return itertools.repeat(self._workload.settings.privacy.weight_cap or 1, self.users)
 
-    def expect(self, constants: Constants) -> None:
+    def expect(self, constants: Constants, rounds: int) -> None:
         privacy = self._workload.settings.privacy
         self._board.users_per_round = constants.users_per_round
         self._terms = Terms(
@@ -92,7 +104,9 @@ class _DeviceClients(Clients):
         runtime, settings = self._runtime, self._workload.settings
         sizes = Layout.of(to_arrays(self._workload.model)).sizes
         cohort = self._board.users_per_round
-        for misfit in pacing.misfits(self.users, cohort, sum(sizes), runtime.deadline):
+        for misfit in pacing.misfits(
+            self.users, cohort, sum(sizes), runtime.deadline, self._fixed_wait
+        ):
             warn(misfit)
         grid = LinkGrid(
             endpoint=partial(running_endpoint, runtime.folder),
@@ -117,6 +131,7 @@ class _DeviceClients(Clients):
             self._workload.hooks,
             self._board.stage,
             self._terms,
+            self._helper_key,
         )
         return grid
 
@@ -142,3 +157,33 @@ class _DeviceClients(Clients):
                 f"The server may open only {file_limit:,} files, which is too few for cohorts of "
                 f"{cohort:,.0f}. Start it with a higher limit, as its systemd unit does."
             )
+
+
+class _MaskedClients(_DeviceClients):
+    """Devices that mask their updates, with the helper that takes the masks off their sum."""
+
+    population: MaskedDevices
+
+    def __init__(self, runtime: DeviceRuntime, workload: Workload, masking: Masking) -> None:
+        self._devices = partial(MaskedDevices, masking=masking)
+        super().__init__(runtime, workload)
+        self.begin_round = self.population.begin_round
+        self._helper_key = masking.helper_key
+        self._fixed_wait = masking.training_seconds + MASKING_SECONDS
+
+    def can_continue(self, secrets: Secrets) -> bool:
+        return self.population.continue_mechanism(secrets)
+
+    def expect(self, constants: Constants, rounds: int) -> None:
+        """Put the run to the helper, which may refuse it before any device is greeted."""
+        super().expect(constants, rounds)
+        if not isinstance(constants.mechanism, DpFtrl):
+            raise RuntimeError("A helper knows only DP-FTRL.")
+        proposal = Description.for_run(
+            constants.mechanism,
+            constants.noise_multiplier,
+            length=sum(Layout.of(to_arrays(self._workload.model)).sizes) + 1,  # for the count
+            steps=rounds,
+            cohort=math.ceil(constants.users_per_round),
+        )
+        self.population.propose(proposal)

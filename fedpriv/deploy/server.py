@@ -11,9 +11,10 @@ from typing import Literal
 
 import httpx
 
+from fedpriv.deploy.addresses import Deployment
 from fedpriv.deploy.fleet.desk import open_desk
-from fedpriv.deploy.proxy import configure_proxy, find_nginx, raise_file_limit
-from fedpriv.deploy.server_folder import Deployment, ServerFolder
+from fedpriv.deploy.proxy import configure_proxy, find_nginx, raise_file_limit, serves_page
+from fedpriv.deploy.server_folder import ServerFolder
 from fedpriv.deploy.services import ending, free_port, last_line, python_command, spawn, tell
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
@@ -100,6 +101,7 @@ def _endpoint(folder: ServerFolder, port: int) -> Endpoint:
 def _serve_once(folder: ServerFolder, deployment: Deployment, nginx: str, desk: int) -> None:
     secrets, port, file_limit = folder.secrets, free_port(), raise_file_limit()
     behind = {"superlink": f"127.0.0.1:{port}", "desk": f"127.0.0.1:{desk}"}
+    has_page = serves_page(folder)
     configure_proxy(folder, deployment, **behind, file_limit=file_limit)
     # Its state stays in memory, so that no cohort and no update reaches the disk.
     superlink = python_command(
@@ -117,7 +119,9 @@ def _serve_once(folder: ServerFolder, deployment: Deployment, nginx: str, desk: 
         command = [nginx, "-p", f"{secrets}/", "-c", "nginx.conf", "-e", "stderr"]
         with ending(spawn(command, secrets / "proxy.log")) as proxy:
             _wait_until_ready(proxy, (secrets / "nginx.pid").exists, secrets / "proxy.log")
-            folder.server.publish(ready=True, port=port, desk=desk, file_limit=file_limit)
+            folder.server.publish(
+                ready=True, port=port, desk=desk, file_limit=file_limit, has_page=has_page
+            )
             tell(f"Devices can connect to {deployment.at(deployment.host)}.")
             while link_process.poll() is None and proxy.poll() is None:
                 time.sleep(0.5)

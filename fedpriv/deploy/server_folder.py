@@ -1,7 +1,6 @@
 """The server's folder: its address, its certificates and its roster of devices."""
 
-import ipaddress
-import re
+import ssl
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -14,35 +13,13 @@ from filelock import FileLock
 
 from fedpriv.data.holdout import user_key
 from fedpriv.deploy import certificates
+from fedpriv.deploy.addresses import Deployment, Page, require_host_and_port
+from fedpriv.deploy.helper.card import HelperCard, read_card
 from fedpriv.deploy.new_folder import create_folder
 from fedpriv.deploy.services import Service
 from fedpriv.durable import replace_file
-from fedpriv.errors import InputError, require_count, require_number
+from fedpriv.errors import InputError
 from fedpriv.runs.store.documents import read_document, write_document
-
-_HOST_NAME = re.compile(r"[a-z0-9]([a-z0-9-]{0,62})(\.[a-z0-9][a-z0-9-]{0,62})*")
-
-
-@dataclass(frozen=True)
-class Deployment:
-    """Where devices find the server, and where its proxy listens."""
-
-    FORMAT: ClassVar[str] = "fedpriv-deployment"
-    host: str
-    port: int
-    listen: str
-
-    def __post_init__(self) -> None:
-        require_count("port", self.port)
-        require_number("port", self.port, most=65535)
-        if not (_is_address(self.host) or _HOST_NAME.fullmatch(self.host)):
-            raise InputError(f"`host` is {self.host!r}; give a name or an IP address alone.")
-        if not _is_address(self.listen):
-            raise InputError(f"`listen` is {self.listen!r}; give an IP address, such as 0.0.0.0.")
-
-    def at(self, host: str) -> str:
-        """Return host:port, with an IPv6 address in brackets."""
-        return f"[{host}]:{self.port}" if ":" in host else f"{host}:{self.port}"
 
 
 @dataclass(frozen=True)
@@ -54,22 +31,18 @@ class Invitation:
     authority: str
 
     def __post_init__(self) -> None:
-        if not re.fullmatch(r"[][a-z0-9.:-]+:[0-9]{1,5}", self.address):
-            raise ValueError("the address is not host:port")
+        require_host_and_port(self.address)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Page:
-    """Where browsers find the server. Without a certificate, that is on its own machine alone."""
-
-    FORMAT: ClassVar[str] = "fedpriv-page"
-    host: str
-    port: int
-    certificate: str | None = None  # the paths are read at each start, so a renewal needs no more
-    key: str | None = None
-
-    def __post_init__(self) -> None:
-        Deployment(self.host, self.port, "127.0.0.1")
+def read_invitation(path: Path) -> Invitation:
+    """Read a server's invitation.json, refusing any other file."""
+    remedy = "Give the invitation.json in the server's folder."
+    invitation = read_document(path, Invitation, remedy)
+    try:
+        ssl.create_default_context(cadata=invitation.authority or "none")
+    except (ssl.SSLError, TypeError):
+        raise InputError(f"{path} has a damaged certificate. {remedy}") from None
+    return invitation
 
 
 @dataclass
@@ -146,6 +119,10 @@ class ServerFolder:
         self.authority = self.secrets / "ca.crt"
         self.certificate = self.secrets / "server.crt"
         self.key = self.secrets / "server.key"
+        self._authority_key = self.secrets / "ca.key"
+        self._helper_card = self.path / "helper.json"
+        self.client_certificate = self.secrets / "to-helper.crt"
+        self.client_key = self.secrets / "to-helper.key"
         self.server, self.run = Service(self.secrets, "server"), Service(self.secrets, "run")
         self._roster = self.secrets / "roster.json"
         self.page_file = self.path / "page.json"
@@ -156,15 +133,13 @@ class ServerFolder:
 
     def create(self, host: str, port: int, listen: str | None) -> None:
         """Make the authority and the server's certificate, and an empty roster."""
-        host = host.strip().strip("[]").lower()
-        everywhere = "::" if ":" in host else "0.0.0.0"
-        local = {"localhost": "127.0.0.1", "127.0.0.1": host, "::1": host}
-        deployment = Deployment(host, port, listen or local.get(host, everywhere))
+        deployment = Deployment.as_given(host, port, listen)
+        host = deployment.host
         create_folder(self.path)
         authority_key, key = certificates.new_key(), certificates.new_key()
         authority = certificates.authority_certificate(authority_key)
         for path, content in {
-            self.secrets / "ca.key": authority_key,
+            self._authority_key: authority_key,
             self.authority: authority,
             self.key: key,
             self.certificate: certificates.server_certificate(key, authority_key, host),
@@ -210,8 +185,20 @@ class ServerFolder:
         deployment, page = self.read(), self.page()
         if page is None:
             return f"https://{deployment.at(deployment.host)}/"
-        scheme = "http" if page.certificate is None else "https"
-        return f"{scheme}://{Deployment(page.host, page.port, deployment.listen).at(page.host)}/"
+        return page.address if page.other_origin is None else f"{page.other_origin}/"
+
+    def helper(self) -> HelperCard | None:
+        """Return the helper that every new run aggregates with, if there is one."""
+        return read_card(self._helper_card) if self._helper_card.exists() else None
+
+    def use_helper(self, card: HelperCard) -> None:
+        """Store a helper's card, and make the certificate by which it knows this server."""
+        self.read()
+        key = certificates.new_key()
+        certificate = certificates.client_certificate(key, self._authority_key.read_bytes())
+        replace_file(self.client_key, key, secret=True)
+        replace_file(self.client_certificate, certificate, secret=True)
+        write_document(self._helper_card, card)
 
     @contextmanager
     def changing_roster(self) -> Iterator[Roster]:
@@ -245,11 +232,3 @@ def _clean(name: str) -> str:
 
 def folded(name: str) -> str:
     return "".join(unicodedata.normalize("NFKC", name).casefold().split())
-
-
-def _is_address(text: str) -> bool:
-    try:
-        ipaddress.ip_address(text)
-    except ValueError:
-        return False
-    return "%" not in text  # no IPv6 zone, such as %eth0

@@ -31,7 +31,8 @@ _OFFLINE = {
 class Service:
     """A process that runs once per folder, with a lock that shows it is alive and a state file."""
 
-    def __init__(self, secrets: Path, name: str) -> None:
+    def __init__(self, secrets: Path, name: str, stopped_by: str = "fedpriv deploy stop") -> None:
+        self._stopped_by = stopped_by
         self.name, self.log = name, secrets / f"{name}.log"
         self._lock, self._state = secrets / f".{name}.lock", secrets / f".{name}.json"
 
@@ -43,7 +44,7 @@ class Service:
             lock.acquire()
         except Timeout:
             raise InputError(
-                f"This {self.name} is already running; 'fedpriv deploy stop' ends it."
+                f"This {self.name} is already running; '{self._stopped_by}' ends it."
             ) from None
         previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
         try:

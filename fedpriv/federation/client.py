@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any, Protocol
+from functools import partial
 
 import numpy as np
 from flwr.app import ConfigRecord, Context, Message, RecordDict
@@ -12,35 +12,30 @@ from flwr.clientapp import ClientApp
 from fedpriv.errors import InputError
 from fedpriv.federation import wire
 from fedpriv.federation.link.message_internals import set_message_id, train_message
+from fedpriv.federation.masked_turns import MaskedTurns, Vector
 from fedpriv.federation.messages import view_record
 from fedpriv.federation.partial_sums import add_sums, write_sum
 from fedpriv.federation.shards import Shard
 from fedpriv.federation.tree import Branch
-from fedpriv.federation.turns import ForbiddenError, Turn, TurnLimits
+from fedpriv.federation.turns import ForbiddenError, Owner, Turn, TurnLimits
 from fedpriv.privacy.clipping import ClippedSum, user_weight
+from fedpriv.privacy.secure_aggregation.sealing import key_bytes
 from fedpriv.training.cohort import sum_updates
 from fedpriv.training.hooks.spec import NO_HOOKS, Hooks, OtherHooksError
 from fedpriv.training.layout import Layout
 from fedpriv.training.recipe import Trainer
 
+
+class _OtherHelperError(InputError):
+    pass
+
+
 _STATES: dict[type, str] = {
     wire.VersionError: wire.OTHER_VERSION,
     OtherHooksError: wire.OTHER_HOOKS,
+    _OtherHelperError: wire.OTHER_HELPER,
     ForbiddenError: wire.FORBIDDEN,
 }
-
-
-class Owner(Protocol):
-    """The side of a device that the server never sees."""
-
-    def sizes(self, task: str, /) -> list[int]:
-        """Return the lengths of the tensors that it would train, without reading its data."""
-
-    def admit(self, ftrl: dict[str, Any], fingerprint: str, /) -> None:
-        """Durably record an answer to a step of DP-FTRL, or raise if it would break the limits."""
-
-    def tell(self, text: str, /) -> None:
-        """Write to the device's own log."""
 
 
 FindTrainer = Callable[[str, Hooks], Trainer]
@@ -54,6 +49,7 @@ def create_client_app(
     hooks: Hooks = NO_HOOKS,
     relay: Relay | None = None,
     limits: TurnLimits | None = None,
+    masked: MaskedTurns | None = None,
 ) -> ClientApp:
     """Return an app that trains the users of a shard and clips their updates.
 
@@ -61,6 +57,7 @@ def create_client_app(
     sum, which includes those of the nodes that it reaches through `relay`. A device, which has an
     `owner`, answers with its one update or with filler of that size. It runs the `hooks` that it
     was started with, and never any that a message names, and keeps to the owner's `limits`.
+    With a helper, every answer but that to a greeting is `masked`'s.
     """
     app = ClientApp()
 
@@ -71,8 +68,11 @@ def create_client_app(
             content = _branch_sum(find_trainer(shard.task, hooks), message, shard, relay)
             return Message(content, reply_to=message)
         if wire.is_greeting(message.content):
-            state = _readiness(message.content, owner, hooks, limits)
+            state = _readiness(message.content, owner, hooks, limits, masked)
             return Message(wire.write_answer(state), reply_to=message)
+        if masked is not None:
+            training = partial(_update_to_mask, find_trainer, message, hooks)
+            return Message(masked.reply(message, training), reply_to=message)
         try:
             content = _own_update(find_trainer, message, owner, hooks, limits)
         except Exception as error:  # Flower would send its text to the server
@@ -110,9 +110,20 @@ def _branch_sum(
     return write_sum(total, [branch.shard_id, *add_sums(total, replies, awaited)])
 
 
-def _readiness(greeting: RecordDict, owner: Owner, hooks: Hooks, limits: TurnLimits | None) -> str:
+def _readiness(
+    greeting: RecordDict,
+    owner: Owner,
+    hooks: Hooks,
+    limits: TurnLimits | None,
+    masked: MaskedTurns | None,
+) -> str:
     try:
         task, sizes = wire.read_greeting(greeting)
+        if not wire.names_helper(greeting, None if masked is None else key_bytes(masked.helper)):
+            raise _OtherHelperError(
+                "The server and this device do not have the same helper. Get helper.json from the "
+                "helper's operator, and give it to 'fedpriv deploy helper use'."
+            )
         hooks.as_asked(wire.read_hooks(greeting))
         if (own := owner.sizes(task)) != sizes:
             raise InputError(
@@ -142,13 +153,14 @@ def _own_update(
 ) -> RecordDict:
     shard, ftrl = wire.read_instruction(message.content)
     clipping = shard.recipe.clipping
+    if wire.is_masked(message.content):
+        raise InputError("The server asks for a masked update, and this device has no helper.")
     if ftrl is not None and ftrl["noise_multiplier"] and clipping.mode == "none":
         raise InputError("The server states DP-FTRL's noise, which hides no unclipped update.")
     model = message.content.array_records["arrays"]
-    call = message.content.config_records.get("notice", ConfigRecord()).get("call")
     own = Turn(
         round=message.metadata.group_id,
-        call=None if call is None else str(call),
+        call=wire.call_of(message.content),
         clip_norm=None if clipping.mode == "none" else clipping.clip_norm,
         noise_multiplier=wire.declared_noise(message.content),
         values=sum(Layout.of(view_record(model)).sizes),
@@ -156,11 +168,7 @@ def _own_update(
     )
     if limits is not None:  # also before training, whose duration tells of the data
         limits.check(own)
-    trainer = find_trainer(shard.task, hooks.as_asked(wire.read_hooks(message.content)))
-    total = _train(trainer, message, shard, None)
-    if not total.nonprivate_users:
-        raise ValueError("Training gave no finite update; check the data and the server's model.")
-    weight = user_weight(trainer.examples(0), shard.weight_cap)
+    total, weight = _train_own_user(find_trainer, message, shard, hooks)
     exchanged = f"{model.object_id} {shard} {weight}".encode() + total.total.tobytes()
     own = replace(own, fingerprint=hashlib.sha256(exchanged).hexdigest())
     if limits is not None:
@@ -176,6 +184,23 @@ def _own_update(
         update = "the update WITHOUT CLIPPING, as the server asks"
     owner.tell(f"Round {message.metadata.group_id}: sending {update}. {turn}")
     return wire.write_update(message.content, total.total, weight, total.votes > 0)
+
+
+def _update_to_mask(find_trainer: FindTrainer, message: Message, hooks: Hooks) -> Vector:
+    shard, _ = wire.read_instruction(message.content)
+    total, weight = _train_own_user(find_trainer, message, shard, hooks)
+    return total.total * (weight / shard.recipe.clipping.clip_norm)
+
+
+def _train_own_user(
+    find_trainer: FindTrainer, message: Message, shard: Shard, hooks: Hooks
+) -> tuple[ClippedSum, float]:
+    """Return a device's clipped update, and the weight that it is still to be given."""
+    trainer = find_trainer(shard.task, hooks.as_asked(wire.read_hooks(message.content)))
+    total = _train(trainer, message, shard, None)
+    if not total.nonprivate_users:
+        raise ValueError("Training gave no finite update; check the data and the server's model.")
+    return total, user_weight(trainer.examples(0), shard.weight_cap)
 
 
 def _train(

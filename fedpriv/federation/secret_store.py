@@ -15,6 +15,10 @@ class SecretStore:
     def __init__(self, secrets: Secrets | None = None) -> None:
         self.current = secrets or Secrets(id=uuid.uuid4().hex)
 
+    def begin_anew(self) -> None:
+        """Leave the current history for a new one."""
+        self.current = Secrets(id=uuid.uuid4().hex)
+
     def require_space(self, size: int) -> None:
         """Raise OSError unless secrets of so many bytes could be saved."""
 

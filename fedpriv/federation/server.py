@@ -19,7 +19,7 @@ from fedpriv.privacy.clipping import Update
 from fedpriv.privacy.mechanism import Candidates, Mechanism
 from fedpriv.privacy.parameters import RoundParameters
 from fedpriv.privacy.release import Charger
-from fedpriv.privacy.round import Round
+from fedpriv.privacy.round import BeginRound, Round
 from fedpriv.training.layout import Arrays, Layout
 
 
@@ -33,6 +33,7 @@ class Server:
     weight_cap: float | None
     charge: Charger
     secrets: SecretStore = field(default_factory=SecretStore)
+    begin_round: BeginRound = Round
 
     def open_round(
         self, parameters: RoundParameters, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -44,7 +45,9 @@ class Server:
             raise InputError("The model has no floating-point array, so nothing can be trained.")
         users, candidates = self._candidates(grid, int(str(config["server-round"])))
         secrets = self.secrets.current
-        charged = Round(self.mechanism, parameters, self.charge, candidates, layout.sizes, secrets)
+        charged = self.begin_round(
+            self.mechanism, parameters, self.charge, candidates, layout.sizes, secrets
+        )
         self.secrets.save()
         return OpenRound(
             round=charged,
@@ -78,13 +81,3 @@ class Server:
             users = np.arange(self.population.count(grid))
             keys = self.population.user_keys() if self.mechanism.samples_by_key else None
         return users, Candidates(count=len(users), users_per_round=self.users_per_round, keys=keys)
-
-
-def nonprivate_diagnostics(finished: Round) -> dict[str, int | float]:
-    """Return exact facts about a round's cohort, which no ε covers."""
-    return {
-        "nonprivate_cohort": len(finished.cohort),
-        "nonprivate_usable_updates": finished.sum.nonprivate_users,
-        "nonprivate_clipped_updates": finished.sum.nonprivate_clipped_users,
-        "nonprivate_sum_norm": float(np.linalg.norm(finished.sum.total)),
-    }

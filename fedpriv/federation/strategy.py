@@ -25,7 +25,7 @@ from fedpriv.federation.messages import from_record
 from fedpriv.federation.optimizer_choice import choose_optimizer
 from fedpriv.federation.populations.population import OpenRound
 from fedpriv.federation.populations.user_nodes import UserNodes
-from fedpriv.federation.server import Server, nonprivate_diagnostics
+from fedpriv.federation.server import Server
 from fedpriv.federation.variances import find_variances
 from fedpriv.privacy.clipping import Clipping
 from fedpriv.privacy.estimators import choose_estimator
@@ -172,7 +172,7 @@ class DPFedAvg(Strategy):
         )
         metrics = MetricRecord({"epsilon": self.guarantee().epsilon, "delta": self._delta})
         if self._diagnostics:
-            metrics.update(nonprivate_diagnostics(opened.round))
+            metrics.update(opened.round.nonprivate_diagnostics())
         return arrays, metrics
 
     def configure_evaluate(

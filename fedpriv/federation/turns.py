@@ -1,7 +1,7 @@
-"""One answer of a device, as its owner's policy sees it."""
+"""One answer of a device, as its owner and their policy see it."""
 
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 from fedpriv.errors import InputError
 
@@ -26,6 +26,19 @@ class Turn(Terms):
     call: str | None  # its id on the server's notice, if the server posts one
     values: int  # how many numbers the update has
     fingerprint: str  # of the question and the answer; empty until there is an answer
+
+
+class Owner(Protocol):
+    """The side of a device that the server never sees."""
+
+    def sizes(self, task: str, /) -> list[int]:
+        """Return the lengths of the tensors that it would train, without reading its data."""
+
+    def admit(self, ftrl: dict[str, Any], fingerprint: str, /) -> None:
+        """Durably record an answer to a step of DP-FTRL, or raise if it would break the limits."""
+
+    def tell(self, text: str, /) -> None:
+        """Write to the device's own log."""
 
 
 class TurnLimits(Protocol):

@@ -6,7 +6,7 @@ the format:
 - Put what a device may safely ignore into a record of its own, and keep the version. The first
   release refuses any further key in "shard".
 - Raise the version for anything else, and go on reading the earlier ones. A server writes the
-  lowest version that says what it must. Version 2 adds the names of hooks.
+  lowest version that says what it must. Version 2 adds the names of hooks, and 3 masks.
 - Never change the greeting, its answer or "protocol": they are how a mismatch gets explained.
 """
 
@@ -19,19 +19,25 @@ from typing import Any
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, RecordDict
 
-from fedpriv.errors import InputError
+from fedpriv.errors import InputError, require_count, require_number
 from fedpriv.federation.messages import to_record, view_record
 from fedpriv.federation.shards import Shard
 from fedpriv.federation.turns import Terms
+from fedpriv.privacy.arrivals import ArrivalCount
 from fedpriv.privacy.clipping import Clipping, Update
+from fedpriv.privacy.secure_aggregation.description import Description
+from fedpriv.privacy.secure_aggregation.device import Upload
 from fedpriv.training.hooks.spec import CLIENT_HOOKS
 from fedpriv.training.layout import Arrays
 from fedpriv.training.recipe import Recipe
 
-VERSION = 2
+VERSION = 3
+_HOOKS_VERSION, _MASKS_VERSION = 2, 3
+MOST_TRAINING_SECONDS = 3600
 # What a device may answer to a greeting.
 READY, OTHER_VERSION, OTHER_MODEL, OTHER_HOOKS = "ready", "version", "model", "hooks"
 FORBIDDEN = "policy"  # only in answer to a greeting that has the run's terms
+OTHER_HELPER = "helper"  # one of the two has none, or they have different ones
 
 _RECIPE = (
     *("client_lr", "batch_size", "local_epochs"),
@@ -65,6 +71,21 @@ class Plain:
         return content
 
 
+@dataclass(frozen=True, kw_only=True)
+class MaskRequest:
+    """What an instruction adds when the run has a helper."""
+
+    description: Description
+    step: int
+    arrivals: ArrivalCount
+    training_seconds: float  # after which a device uploads, whether it has finished or not
+
+    def __post_init__(self) -> None:
+        require_count("step", self.step, least=0)
+        require_number("step", self.step, zero=True, most=self.description.steps - 1)
+        require_number("training_seconds", self.training_seconds, most=MOST_TRAINING_SECONDS)
+
+
 class VersionError(InputError):
     """The server's messages are of a version that this device cannot read."""
 
@@ -77,9 +98,11 @@ def require_sendable(recipe: Recipe) -> None:
             raise InputError(f"Devices cannot be told `{field.name}`; leave it out.")
 
 
-def version_for(hooks: Mapping[str, str]) -> int:
+def version_for(hooks: Mapping[str, str], *, masked: bool = False) -> int:
     """Return the version that a run with these hooks needs of its devices."""
-    return 2 if hooks else 1
+    if masked:
+        return _MASKS_VERSION
+    return _HOOKS_VERSION if hooks else 1
 
 
 def read_hooks(content: RecordDict) -> dict[str, str]:
@@ -142,12 +165,71 @@ def read_instruction(content: RecordDict) -> tuple[Shard, dict[str, Any] | None]
     return shard, {name: records["ftrl"][name] for name in _FTRL} if "ftrl" in records else None
 
 
+def call_of(instruction: RecordDict) -> str | None:
+    """Return the id of the notice's call that an instruction came with, if it did."""
+    call = instruction.config_records.get("notice", ConfigRecord()).get("call")
+    return None if call is None else str(call)
+
+
+def ask_for_masks(instruction: RecordDict, request: MaskRequest) -> None:
+    """Change an instruction into one that no device answers without a mask."""
+    instruction["protocol"] = ConfigRecord({"version": _MASKS_VERSION})
+    instruction.config_records["shard"]["masked"] = True  # or the first release would go ahead
+    instruction["masks"] = ConfigRecord(
+        {
+            "description": request.description.to_bytes().hex(),
+            "step": request.step,
+            "count_share": request.arrivals.share,
+            "training_seconds": float(request.training_seconds),
+        }
+    )
+
+
+def is_masked(instruction: RecordDict) -> bool:
+    """Say whether an instruction asks for a masked upload."""
+    return "masks" in instruction
+
+
+def read_mask_request(instruction: RecordDict) -> MaskRequest:
+    """Return what `ask_for_masks` added, or raise."""
+    _require_known_version(instruction)
+    if not is_masked(instruction):
+        raise InputError("The server asks for an unmasked update, and this device has a helper.")
+    values: Any = instruction.config_records["masks"]
+    return MaskRequest(
+        description=Description.parse(bytes.fromhex(values["description"])),
+        step=values["step"],
+        arrivals=ArrivalCount(values["count_share"]),
+        training_seconds=values["training_seconds"],
+    )
+
+
+def write_upload(upload: Upload) -> RecordDict:
+    """Return a masked reply, which has no weight and no vote."""
+    values: dict[str, Any] = {"version": 1, "update": upload.masked, "seed": upload.sealed}
+    return RecordDict({"reply": ConfigRecord(values)})
+
+
+def read_upload(content: RecordDict) -> Upload:
+    """Return a masked reply's two parts, whose lengths are not checked; or raise."""
+    values = content.config_records["reply"]
+    masked, sealed = values["update"], values["seed"]
+    if not (isinstance(masked, bytes) and isinstance(sealed, bytes)):
+        raise ValueError("the reply is no masked upload")
+    return Upload(masked, sealed)
+
+
+def write_nothing() -> RecordDict:
+    """Return the reply to a request that a device refuses whatever its data are."""
+    return RecordDict({"reply": ConfigRecord({"version": 1})})
+
+
 def write_update(
     instruction: RecordDict, update: Update, weight: float, within: bool
 ) -> RecordDict:
     """Return a device's reply, whose size follows from the instruction alone."""
     values: dict[str, Any] = {
-        "version": 1,  # which version 2 has not changed
+        "version": 1,  # which no later version has changed
         "update": update.astype(_FLOAT).tobytes(),
         "weight": float(weight),
         "nonce": os.urandom(16),  # Flower would skip the upload of a reply that equals another
@@ -169,7 +251,8 @@ def _update_size(instruction: RecordDict) -> int:
 
 def most_pieces(instruction: RecordDict) -> int:
     """Return the number of pieces that a reply to this needs."""
-    return max(math.ceil(_update_size(instruction) * _FLOAT.itemsize / PIECE_BYTES), 1)
+    values = _update_size(instruction) + is_masked(instruction)  # which adds the count
+    return max(math.ceil(values * _FLOAT.itemsize / PIECE_BYTES), 1)
 
 
 def in_pieces(reply: Reply) -> Iterator[Reply]:
@@ -225,6 +308,18 @@ def stated_terms(greeting: RecordDict) -> Terms | None:
     return Terms(clip_norm=stated.get("clip_norm"), noise_multiplier=stated["noise_multiplier"])
 
 
+def name_helper(greeting: RecordDict, public_key: bytes) -> None:
+    """Add to a greeting the key of the run's helper. Devices only compare it with their own."""
+    greeting["protocol"] = ConfigRecord({"version": _MASKS_VERSION})
+    greeting["helper"] = ConfigRecord({"public_key": public_key.hex()})
+
+
+def names_helper(greeting: RecordDict, public_key: bytes | None) -> bool:
+    """Say whether a greeting names this helper, or for None no helper at all."""
+    named = greeting.config_records.get("helper", ConfigRecord()).get("public_key")
+    return named == (None if public_key is None else public_key.hex())
+
+
 def is_greeting(content: RecordDict) -> bool:
     """Say whether a message is a greeting, of whatever version."""
     return "greeting" in content
@@ -248,7 +343,8 @@ def read_answer(content: RecordDict, needed: int) -> str:
     version, state = values.get("version", 1), values.get("state", READY)
     if not isinstance(version, int) or version < needed:
         return OTHER_VERSION
-    return str(state) if state in (READY, OTHER_MODEL, OTHER_HOOKS, FORBIDDEN) else OTHER_VERSION
+    known = (READY, OTHER_MODEL, OTHER_HOOKS, OTHER_HELPER, FORBIDDEN)
+    return str(state) if state in known else OTHER_VERSION
 
 
 def _versioned(version: int, **records: ArrayRecord | ConfigRecord) -> RecordDict:

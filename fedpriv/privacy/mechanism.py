@@ -20,6 +20,7 @@ from fedpriv.privacy.randomness import Stream
 from fedpriv.privacy.release import ADD_OR_REMOVE, ZERO_OUT, Costs, Release
 
 MOST_ROUNDS = 10**8
+_LAGS = 256  # rounds, after which next to nothing is left of a draw's noise
 
 
 @dataclass(frozen=True)
@@ -158,6 +159,14 @@ class Mechanism(ABC):
     def correlate(self, noise: NDArray[np.float64], secrets: Secrets) -> NDArray[np.float64]:
         """Return the noise to add, given fresh Gaussian noise. It may update `secrets`."""
         return noise
+
+    def noise_gain(self) -> float:
+        """Return the size of one round's noise, for fresh noise of size 1."""
+        secrets, squares = Secrets(id=""), 0.0
+        for step in range(_LAGS):
+            secrets.step = step
+            squares += float(self.correlate(np.array([float(step == 0)]), secrets)[0]) ** 2
+        return math.sqrt(squares)
 
     def require_model_fits(self, coordinates: int) -> None:
         """Refuse a model with too many parameters for what the mechanism remembers."""

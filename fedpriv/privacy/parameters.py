@@ -1,5 +1,6 @@
 """The public constants of one round: its sampling rate, its clipping and its noise."""
 
+import math
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
@@ -48,6 +49,7 @@ class RoundParameters:
     tracker: QuantileTracker | None = None  # for adaptive clipping
     arrivals: ArrivalCount | None = None  # on devices
     exact_noise: bool = False  # integer sums and a discrete Gaussian; it sets `clipping.bits`
+    noising_servers: int = 1  # with a helper 2, each of which adds all the noise that is charged
     randomness: Randomness = field(default_factory=Randomness)
 
     def __post_init__(self) -> None:
@@ -76,6 +78,11 @@ class RoundParameters:
             return 0.0
         sensitivity = self.estimator.sensitivity(self.sampling_rate, self.clipping.clip_norm)
         return self.update_multiplier * sensitivity
+
+    @property
+    def noise_excess(self) -> float:
+        """The size of all the servers' noise together, over that of the noise that is charged."""
+        return math.sqrt(self.noising_servers)
 
     @property
     def update_multiplier(self) -> float:

@@ -14,12 +14,23 @@ MECHANISMS: dict[str, type[Mechanism]] = {
     BandedNoise.name: BandedNoise,
     DpFtrl.name: DpFtrl,
 }
+# Both servers see who takes part, so sampling would earn nothing against them.
+WITH_HELPER = DpFtrl.name
 
 
 def mechanism_named(name: str) -> type[Mechanism]:
     """Return a mechanism, refusing a name that none has."""
     require_choice("mechanism", name, MECHANISMS)
     return MECHANISMS[name]
+
+
+def require_helper_mechanism(name: str) -> None:
+    """Refuse a mechanism that cannot be aggregated with a helper."""
+    if name != WITH_HELPER:
+        raise InputError(
+            f"A `helper` needs `mechanism` {WITH_HELPER}, since both servers see who takes part. "
+            "Give that, or leave `mechanism` out."
+        )
 
 
 def given_options(name: str, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """One private round: charge, choose a cohort, clip, average, add noise."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from fedpriv.privacy.clipping import ClippedSum, Update
 from fedpriv.privacy.mechanism import Candidates, Mechanism, Secrets
 from fedpriv.privacy.parameters import RoundParameters
+from fedpriv.privacy.randomness import Stream
 from fedpriv.privacy.release import Charger, Release
-from fedpriv.privacy.round_noise import draw_noise
+from fedpriv.privacy.round_noise import Correlate, draw_noise
 
 
 class Round:
@@ -50,11 +51,12 @@ class Round:
         self.sum = ClippedSum(parameters.clipping, sizes)
         self.next_parameters = parameters  # `finish` may adapt their clip norm
         self.noised_updates: int | None = None  # `finish` counts them, if the parameters ask it to
+        self.is_spoilt = False  # `finish` may find a noised sum that no clipped updates could make
 
         # Adaptive clipping's count has noise of its own.
         self._count_stream = noise_stream.fork() if parameters.tracker else noise_stream
-        self._noise = draw_noise(
-            parameters, sum(sizes), lambda fresh: mechanism.correlate(fresh, secrets), noise_stream
+        self._draw_noise(
+            sum(sizes), lambda fresh: mechanism.correlate(fresh, secrets), noise_stream
         )
         secrets.step += 1
         self._finished = False
@@ -71,8 +73,29 @@ class Round:
             )
             self.next_parameters = parameters.with_clip_norm(clip_norm)
         divisor = parameters.estimator.denominator(parameters.sampling_rate, self.sum.weight)
-        average, self.noised_updates = self._noise.add(self.sum, divisor)
+        average, self.noised_updates = self._noised_average(divisor)
         return average
+
+    def nonprivate_diagnostics(self) -> dict[str, int | float]:
+        """Return exact facts about the cohort, which no ε covers."""
+        return {
+            "nonprivate_cohort": len(self.cohort),
+            "nonprivate_usable_updates": self.sum.nonprivate_users,
+            "nonprivate_clipped_updates": self.sum.nonprivate_clipped_users,
+            "nonprivate_sum_norm": float(np.linalg.norm(self.sum.total)),
+        }
+
+    def _draw_noise(self, size: int, correlate: Correlate, stream: Stream) -> None:
+        self._noise = draw_noise(self.parameters, size, correlate, stream)
+
+    def _noised_average(self, divisor: float) -> tuple[Update, int | None]:
+        return self._noise.add(self.sum, divisor)
+
+
+# Charges a round, as `Round` itself does.
+BeginRound = Callable[
+    [Mechanism, RoundParameters, Charger, Candidates, Sequence[int], Secrets], Round
+]
 
 
 def _require_own_release(

@@ -49,7 +49,8 @@ class _FloatNoise:
     ) -> None:
         coordinates = size + (parameters.arrivals is not None)
         self._parameters = parameters
-        self._noise = correlate(gaussian_noise(coordinates, parameters.noise_std, stream))
+        noise_std = parameters.noise_std * parameters.noise_excess  # a simulation plays the helper
+        self._noise = correlate(gaussian_noise(coordinates, noise_std, stream))
 
     def add(self, summed: ClippedSum, divisor: float) -> tuple[Update, int | None]:
         parameters, average, count = self._parameters, summed.total / divisor, None

@@ -26,6 +26,7 @@ def launch_plan(given: Mapping[str, Any], option: int | None) -> Plan:
     """Return the launch that some settings describe, with the number of one of plan's options."""
     launch = {name: given[name] for name in given.keys() & _OF_LAUNCH}
     launch |= {name: given[name] for name in given.keys() & names_with(Trait.OF_MECHANISM)}
+    launch["helper"] = given.get("helper", False)
     if "users" not in launch or not launch.keys() & NOISE_SETTINGS:
         raise InputError("Give the launch's `users` and its `epsilon`, as for 'fedpriv plan'.")
     if option is None:

@@ -122,6 +122,8 @@ def set_up(
             require_same_population(run.settings, constants, clients.users)
     constants.mechanism.require_model_fits(state.coordinates)
     secrets = run.secret_store(constants.mechanism, clients.secrets_folder, clients.order_digest)
+    if not is_finished and not clients.can_continue(secrets.current):
+        secrets.begin_anew()
     setup = PrivateSetup(
         run=run,
         constants=constants,

@@ -16,7 +16,7 @@ from fedpriv.data.vocabulary import Vocabulary
 from fedpriv.deploy.described_models import described_model
 from fedpriv.deploy.fleet.notice import WANTED, write_tags
 from fedpriv.deploy.own_data import OwnData
-from fedpriv.deploy.proxy import PAGE_FILES
+from fedpriv.deploy.page_files import PAGE_FILES
 from fedpriv.nextword.model import WordLSTM
 from fedpriv.nextword.predict import suggest
 from fedpriv.nextword.shape import ModelShape

@@ -7,13 +7,9 @@ secret behind the notice is new at each start and never stored, or a backup woul
 import hmac
 import json
 import os
-import socket
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 
-import uvicorn
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
@@ -27,6 +23,7 @@ from fedpriv.deploy.fleet import pacing
 from fedpriv.deploy.fleet.admission import Admission
 from fedpriv.deploy.fleet.notice import device_secret, secret_name
 from fedpriv.deploy.server_folder import ServerFolder
+from fedpriv.deploy.web_server import serving
 from fedpriv.errors import InputError
 from fedpriv.federation.link.signatures import signer_of
 
@@ -114,17 +111,6 @@ def _signer(request: Request) -> bytes:
     return key
 
 
-@contextmanager
-def open_desk(folder: ServerFolder, operator_secret: bytes) -> Iterator[int]:
-    """Serve on loopback during the block, and yield the port."""
-    app = Desk(folder, operator_secret).app
-    config = uvicorn.Config(app, log_config=None, log_level="critical", timeout_graceful_shutdown=1)
-    server = uvicorn.Server(config)
-    with socket.create_server(("127.0.0.1", 0), backlog=4096) as listening:
-        thread = threading.Thread(target=server.run, args=([listening],), daemon=True)
-        thread.start()
-        try:
-            yield listening.getsockname()[1]
-        finally:
-            server.should_exit = True
-            thread.join()
+def open_desk(folder: ServerFolder, operator_secret: bytes) -> AbstractContextManager[int]:
+    """Serve on loopback during the block, which gets the port."""
+    return serving(Desk(folder, operator_secret).app, "127.0.0.1", 0)

@@ -33,8 +33,14 @@ def most_wanted(enrolled: int, mean: float) -> int:
     return min(math.ceil(bernstein), enrolled)
 
 
-def misfits(enrolled: int, cohort: float, parameters: int, deadline: float) -> Iterator[str]:
-    """Yield each reason for which a round of this length is likely to lose updates."""
+def misfits(
+    enrolled: int, cohort: float, parameters: int, deadline: float, fixed_wait: float = 0.0
+) -> Iterator[str]:
+    """Yield each reason for which a round of this length is likely to lose updates.
+
+    `fixed_wait` is the time that each device lets pass before it uploads.
+    """
+    before_upload = spread_seconds(cohort, parameters, deadline) + fixed_wait
     needs = {
         f"this server needs about that long for {cohort:,.0f} updates of this model": (
             _server_seconds(cohort, parameters) / _SPREAD_SHARE
@@ -43,7 +49,7 @@ def misfits(enrolled: int, cohort: float, parameters: int, deadline: float) -> I
             poll_seconds(enrolled) / _SPREAD_SHARE
         ),
         "a device needs that long to fetch this model and to upload its update at 1 Mbit/s": (
-            8 * parameters / _PHONE_BYTES_A_SECOND + spread_seconds(cohort, parameters, deadline)
+            8 * parameters / _PHONE_BYTES_A_SECOND + before_upload
         ),
     }
     for reason, seconds in needs.items():

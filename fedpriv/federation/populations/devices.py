@@ -1,6 +1,6 @@
 """A population of enrolled devices: what each is asked, and the little that it may answer."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -62,6 +62,26 @@ class Devices:
 
     def instruct(self, opened: OpenRound) -> list[Message]:
         """Ask each of the cohort to train its own user. No message tells of any other."""
+        content, group = self._instruction(opened), str(opened.config["server-round"])
+        self._awaited = {self._keys[user] for user in opened.cohort}
+        self._announce(wire.Plain.of(content), group, opened.round.parameters.sampling_rate)
+        return [instruction(RecordDict(dict(content)), key, group) for key in self._awaited]
+
+    def offer(self, arrays: Arrays) -> wire.Plain:
+        """Return a model with its description, for devices to use and not to train."""
+        return wire.Plain({"shard": {"task": self._task}}, arrays)
+
+    def collect(self, opened: OpenRound, replies: Iterable[Message]) -> None:
+        """Clip each device's first reply again. One that is missing or unusable adds nothing."""
+        weighted = opened.weight_cap is not None
+        for _, content in self._first_replies(replies):
+            try:
+                update, weight, vote = wire.read_update(content, weighted=weighted)
+            except Exception:
+                continue  # aborting, or logging, would be an unnoised signal from one user
+            opened.round.sum.add(update, weight, vote)
+
+    def _instruction(self, opened: OpenRound) -> RecordDict:
         charged = opened.round
         shard = Shard(
             task=self._task,
@@ -73,24 +93,12 @@ class Devices:
         limits = charged.mechanism.limits_for_devices(charged.release)
         content = wire.write_instruction(shard, opened.arrays, limits, self._hooks.names)
         wire.declare_noise(content, charged.parameters.noise_multiplier)
-        self._awaited = {self._keys[user] for user in opened.cohort}
-        group = str(opened.config["server-round"])
-        self._announce(wire.Plain.of(content), group, charged.parameters.sampling_rate)
-        return [instruction(RecordDict(dict(content)), key, group) for key in self._awaited]
+        return content
 
-    def offer(self, arrays: Arrays) -> wire.Plain:
-        """Return a model with its description, for devices to use and not to train."""
-        return wire.Plain({"shard": {"task": self._task}}, arrays)
-
-    def collect(self, opened: OpenRound, replies: Iterable[Message]) -> None:
-        """Clip each device's first reply again. One that is missing or unusable adds nothing."""
-        weighted = opened.weight_cap is not None
+    def _first_replies(self, replies: Iterable[Message]) -> Iterator[tuple[int, RecordDict]]:
+        """Yield the first reply of each device in the cohort, with the device's key."""
         for reply in replies:
-            if reply.metadata.src_node_id not in self._awaited:
-                continue
-            self._awaited.remove(reply.metadata.src_node_id)
-            try:
-                update, weight, vote = wire.read_update(reply.content, weighted=weighted)
-            except Exception:
-                continue  # aborting, or logging, would be an unnoised signal from one user
-            opened.round.sum.add(update, weight, vote)
+            if (user := reply.metadata.src_node_id) in self._awaited:
+                self._awaited.remove(user)
+                if reply.has_content():
+                    yield user, reply.content

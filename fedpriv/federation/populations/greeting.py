@@ -1,8 +1,8 @@
 """Finding out, before any charge, whether the devices can take part.
 
 Up to 32 of the online devices are greeted, by a draw that has nothing to do with any cohort. An
-answer depends on a device's software, model and policy, never on its user's data, so neither does
-a warning or a refusal.
+answer depends on a device's software, model, helper and policy, never on its user's data, so
+neither does a warning or a refusal.
 """
 
 import random
@@ -32,18 +32,21 @@ def greet(
     hooks: Hooks = NO_HOOKS,
     announce: Announce = announce_nothing,
     terms: Terms | None = None,
+    helper_key: bytes | None = None,
 ) -> None:
     """Return once some device has answered. Warn if some cannot take part, and refuse if most.
 
     `expected` is the number of devices that a round needs online in order to be full.
     """
-    states, version = Counter[str](), wire.version_for(hooks.names)
+    states, version = Counter[str](), wire.version_for(hooks.names, masked=helper_key is not None)
     while not states:
         online = list(grid.get_node_ids())
         greeted = random.SystemRandom().sample(online, min(len(online), _MOST_GREETED))
         content = wire.write_greeting(task, sizes, hooks.names)
         if terms is not None:
             wire.state_terms(content, terms)
+        if helper_key is not None:
+            wire.name_helper(content, helper_key)
         announce(wire.Plain.of(content), _GROUP, 0.0)
         greetings = [instruction(RecordDict(dict(content)), key, _GROUP) for key in greeted]
         replies = grid.send_and_receive(greetings)
@@ -63,6 +66,10 @@ def greet(
             "have other hooks than the run, or ones that fail. Give the same functions as "
             "`client_optimizer`, `local_update` and `update_transform` to the run and to every "
             "device"
+        ),
+        wire.OTHER_HELPER: (
+            "do not have the same helper as the server. Give the same helper.json to the server "
+            "and to every device, with 'fedpriv deploy helper use'"
         ),
         wire.FORBIDDEN: (
             "have a policy that forbids this run's `clip_norm` or its noise. Lower the first, or "

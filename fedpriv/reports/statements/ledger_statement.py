@@ -7,9 +7,11 @@ nor where they trained, and the statement says so.
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from fedpriv.accounting.caveats import HELPERS_OWN, are_all_masked
 from fedpriv.accounting.charge import Charge
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.accounting.total import Total
+from fedpriv.reports.statements import two_servers
 from fedpriv.reports.statements.plain_words import Circumstances
 from fedpriv.reports.statements.statement import (
     Statement,
@@ -60,10 +62,14 @@ _ON_ONE_MACHINE = _Setting(
     ),
 )
 
+_MASKED = _Setting(holder="everything on one enrolled device", trust_model=two_servers.TRUST_MODEL)
+
 
 def ledger_statement(ledger: Ledger, delta: float | None, path: Path | None = None) -> Statement:
     """Return the statement of every release in a ledger, by default at its cap's δ."""
     charges, caveats = list(ledger), ledger.caveats()
+    if charges and all(c.scope and HELPERS_OWN in c.scope.caveats for c in charges):
+        return helper_statement(ledger, path, delta)
     if delta is None and ledger.cap is not None:
         delta = ledger.cap.delta
     elif delta is None:
@@ -75,8 +81,14 @@ def ledger_statement(ledger: Ledger, delta: float | None, path: Path | None = No
     total, runs = Total.of(ledger, delta), {charge.run for charge in charges}
     has_total = ledger.cap is not None or len(runs) > 1
     setting = _setting(charges)
+    about = (
+        replace(_CIRCUMSTANCES, trust=two_servers.TRUST) if setting is _MASKED else _CIRCUMSTANCES
+    )
+    fields = statement_fields(charges, ledger.costs(), total.guarantee, caveats, about, None)
+    if setting is _MASKED:
+        fields |= two_servers.parties(ledger.costs(), total.guarantee, None)
     return Statement(
-        **statement_fields(charges, ledger.costs(), total.guarantee, caveats, _CIRCUMSTANCES, None),
+        **fields,
         run_id=runs.pop() if len(runs) == 1 else None,
         model_sha256=None,
         provenance=["A ledger does not record the SHA-256 of a model."],
@@ -93,8 +105,39 @@ def ledger_statement(ledger: Ledger, delta: float | None, path: Path | None = No
     )
 
 
+def helper_statement(ledger: Ledger, path: Path | None, delta: float | None = None) -> Statement:
+    """Return a helper's statement of all that it has answered. It takes no word of the server's."""
+    charges, caveats = list(ledger), ledger.caveats()
+    total = Total.of(ledger, delta or (ledger.cap.delta if ledger.cap else DEFAULT_DELTA))
+    about = Circumstances(
+        data="A helper knows neither the data nor the model.", trust=two_servers.HELPERS_TRUST
+    )
+    return Statement(
+        **statement_fields(charges, ledger.costs(), total.guarantee, caveats, about, None),
+        **two_servers.helpers_parties(total.guarantee),
+        run_id=None,
+        model_sha256=None,
+        provenance=["Its clip norms are in the integer units of the masked uploads."],
+        unit=unit(caveats, "everything on one device that has this helper's key"),
+        shared_ledger=asdict(total),
+        shared_ledger_path=None if path is None else str(path),
+        trust_model=two_servers.HELPERS_TRUST_MODEL,
+        assumptions=[
+            *two_servers.ASSUMPTIONS,
+            "Each update depends on the data of its own device alone.",
+            "Floating-point noise is close enough to Gaussian.",
+        ],
+        not_covered=[
+            *two_servers.not_covered(caveats),
+            "Whatever a device sent before it had this helper's key, or with another helper's.",
+        ],
+    )
+
+
 def _setting(charges: list[Charge]) -> _Setting:
     """Return where the releases may have been made. Only rounds involve any nodes."""
+    if are_all_masked(charge.scope for charge in charges):
+        return _MASKED
     are_rounds = {charge.release.kind == "round" for charge in charges}
     if False not in are_rounds:
         return _ON_NODES

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,8 @@ from fedpriv.accounting.accountants import (
     account,
 )
 from fedpriv.accounting.caveats import (
+    MASKED,
+    are_all_masked,
     common_neighbours,
     gives_privacy,
     is_void,
@@ -25,10 +27,11 @@ from fedpriv.accounting.total import Total
 from fedpriv.privacy.release import ZERO_OUT, Costs
 from fedpriv.reports.markup import fill
 from fedpriv.reports.runs import StoredRun
+from fedpriv.reports.statements import two_servers
 from fedpriv.reports.statements.plain_words import Circumstances, plain_words
 from fedpriv.reports.statements.statement_text import NEIGHBOURS, statement_sections, statement_text
 from fedpriv.runs.output.disclosures import run_caveats
-from fedpriv.runs.store.scope import scoped_charges
+from fedpriv.runs.store.scope import scoped_charges, stored_scope
 from fedpriv.versions import package_version
 
 _OTHER_DELTAS = (1e-3, 1e-5, 1e-7, 1e-9)
@@ -65,6 +68,10 @@ class Statement:
     trust_model: str
     assumptions: list[str]
     not_covered: list[str]
+    server_sees_updates: bool = True  # false only if every release was aggregated with a helper
+    # ε against the "server", the "helper" and "outsiders", where it holds against a server at all.
+    epsilon_against: dict[str, float] | None = None
+    who_sees_what: list[str] = field(default_factory=list)
 
     def __getitem__(self, key: str) -> Any:
         """Return a field by its key in `fedpriv statement --json`."""
@@ -88,10 +95,15 @@ def make_statement(run: StoredRun) -> Statement:
     holder = "all of the data under one user id"
     if run.manifest.on_devices:
         holder = "everything on one enrolled device"
-    about, identity = _circumstances(run, caveats), run.identity
+    own_scope = stored_scope(run.manifest, run.folder)
+    is_masked = are_all_masked([own_scope, *(charge.scope for charge in charges)])
+    trust, trust_model = _trust(caveats, is_masked)
+    about, identity = _circumstances(run, caveats, trust), run.identity
     fields = statement_fields(charges, run.ledger.costs(), spent, caveats, about, own)
     if identity.is_model_changed:
         fields["summary"] = f"{identity.describe_model()} {fields['summary']}"
+    if is_masked:
+        fields |= two_servers.parties(run.ledger.costs(), spent, run.manifest.helper)
     return Statement(
         **fields,
         run_id=own,
@@ -103,12 +115,7 @@ def make_statement(run: StoredRun) -> Statement:
         unit=unit(caveats, holder),
         shared_ledger=None if shared is None else asdict(_total(shared, spent.delta)),
         shared_ledger_path=run.settings.privacy.ledger,
-        trust_model=(
-            "The server is trusted. It sees each device's clipped update before adding the noise."
-            if "devices" in caveats
-            else "The machines that ran the simulation are trusted. They see the users' data."
-        )
-        + " The guarantee holds against anyone who sees every round's model.",
+        trust_model=trust_model,
         assumptions=list(assumptions(charges, caveats, "none was counted", shared or ())),
         not_covered=[*_not_covered_of_run(run, caveats, shared), *not_covered(caveats)],
     )
@@ -163,7 +170,27 @@ def _bounds_known_cohorts(charges: list[Charge]) -> bool:
     return all(charge.mechanism.amplified_only_by_sampling for charge in charges)
 
 
-def _circumstances(run: StoredRun, caveats: Collection[str]) -> Circumstances:
+def _trust(caveats: Collection[str], is_masked: bool) -> tuple[str, str]:
+    """Return who has to be trusted: in plain words, and as the trust model."""
+    if is_masked:
+        but = " It does not protect browsers from the server." if "server_page" in caveats else ""
+        return two_servers.TRUST + but, two_servers.TRUST_MODEL
+    others = " The guarantee holds against anyone who sees every round's model."
+    if "devices" in caveats:
+        return (
+            "It relies on the server, which saw each device's update before adding the noise, "
+            "and must keep secret who took part in each round.",
+            "The server is trusted. It sees each device's clipped update before adding the noise."
+            + others,
+        )
+    return (
+        "It does not hold against the machines that ran the simulation, which saw the data "
+        "and who took part in each round.",
+        "The machines that ran the simulation are trusted. They see the users' data." + others,
+    )
+
+
+def _circumstances(run: StoredRun, caveats: Collection[str], trust: str) -> Circumstances:
     users = run.constants.users
     people = "made-up users" if "partition" in caveats else "users"
     own = run.family.describe_training_data(run.settings)
@@ -177,16 +204,6 @@ def _circumstances(run: StoredRun, caveats: Collection[str]) -> Circumstances:
         data += (
             f" It is a projection for {run.projection['users']:,} users, whose ε is not this "
             "model's."
-        )
-    if "devices" in caveats:
-        trust = (
-            "It relies on the server, which saw each device's update before adding the noise, "
-            "and must keep secret who took part in each round."
-        )
-    else:
-        trust = (
-            "It does not hold against the machines that ran the simulation, which saw the data "
-            "and who took part in each round."
         )
     return Circumstances(data=data, trust=trust, users=users)
 
@@ -261,8 +278,10 @@ def assumptions(
         yield "One person has one id or device, and each update depends on their data alone."
     if "imported" in caveats:
         yield "This run's settings were not chosen from the results of the runs that it builds on."
-    if "devices" in caveats:
+    if "devices" in caveats or MASKED in caveats:
         yield "Whether a device is online depends on no other user and on nobody's data."
+    if MASKED in caveats:
+        yield from two_servers.ASSUMPTIONS
     if "closed_early" in caveats:
         yield "Closing rounds early did not change who was online in later ones."
     if "public" in caveats:
@@ -290,7 +309,7 @@ def _not_covered_of_run(
             f"{lost:,} more releases of this run, which only the shared ledger lists: this folder "
             "is an older copy. Resuming the run takes them on."
         )
-    if "devices" in caveats:
+    if "devices" in caveats or MASKED in caveats:
         yield (
             "Updates lost while the server or its network was overloaded. Whose update is lost "
             "then depends on who else took part."
@@ -301,6 +320,8 @@ def _not_covered_of_run(
 
 def not_covered(caveats: Collection[str]) -> Iterator[str]:
     """Yield what no ε of some charges with these caveats covers."""
+    if MASKED in caveats:
+        yield from two_servers.not_covered(caveats)
     yield "Held-out and validation users, and any other data that the model was scored on."
     if "public" in caveats:
         yield "Everyone in the public data."

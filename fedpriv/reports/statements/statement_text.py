@@ -49,6 +49,7 @@ def statement_sections(statement: "Statement") -> dict[str, list[str]]:
     subject = f"the run {statement.run_id}" if statement.run_id else "a whole ledger"
     sections = {
         "Guarantee": guarantee,
+        "Who sees what": statement.who_sees_what,
         "Caveats": statement.caveat_notes,
         "Shared ledger": [] if shared is None else _shared_total(Total(**shared), statement),
         "Charged releases": list(map(_release, statement.releases)) or ["None yet."],

@@ -4,7 +4,7 @@ from itertools import pairwise
 
 from fedpriv.errors import InputError
 from fedpriv.privacy.parameters import require_accountable, require_fixed_denominator
-from fedpriv.privacy.registry import mechanism_named
+from fedpriv.privacy.registry import mechanism_named, require_helper_mechanism
 from fedpriv.runs.config.constants import mechanism_options
 from fedpriv.runs.config.groups import (
     HoldoutSettings,
@@ -91,6 +91,8 @@ def _check_mechanism(settings: Settings) -> None:
         if privacy.noise == "exact":
             require_fixed_denominator(privacy.estimator)
     mechanism_options(privacy)
+    if privacy.helper:
+        require_helper_mechanism(privacy.mechanism)
     if mechanism_named(privacy.mechanism).independent_rounds:
         return
     needs_independent_rounds = {

@@ -506,6 +506,11 @@ class PrivacySettings(Group):
         "poisson samples users in secret; banded also correlates the noise between rounds; ftrl "
         "(DP-FTRL) correlates it and takes whoever is online.",
     )
+    helper: bool = setting(
+        False,
+        "Secure aggregation with a second server, so that neither sees an update. It uses DP-FTRL, "
+        "and both add the noise; a simulation only rehearses that.",
+    )
     bands: Count | None = setting(
         None,
         "For banded noise, how many rounds' noise is correlated, and how many groups of users "

@@ -1,22 +1,19 @@
 """Stopping a run to which next to no update arrives. It reads only the noised counts."""
 
-import math
-
 import numpy as np
 
 from fedpriv.errors import InputError
-from fedpriv.privacy.mechanism import Mechanism, Secrets
+from fedpriv.privacy.mechanism import Mechanism
 
 _FEWEST_ROUNDS = 2
 _NEXT_TO_NOTHING, _FAR_TOO_FEW = 0.02, 0.25  # shares of the expected updates
-_LAGS = 256
 
 
 class ArrivalWatch:
     """Keeps the counts since the run was started or resumed."""
 
     def __init__(self, mechanism: Mechanism, users_per_round: float) -> None:
-        self._expected, self._gain = users_per_round, _noise_gain(mechanism)
+        self._expected, self._gain = users_per_round, mechanism.noise_gain()
         self._counts: list[float] = []
         self._variances: list[float] = []
 
@@ -45,12 +42,3 @@ class ArrivalWatch:
                 "`keep_going` turns this check off. If the run ends here, quote the ε that was "
                 "planned for its last round, since its own results have stopped it."
             )
-
-
-def _noise_gain(mechanism: Mechanism) -> float:
-    """Return the size of one round's noise, for fresh noise of size 1."""
-    secrets, squares = Secrets(id=""), 0.0
-    for step in range(_LAGS):
-        secrets.step = step
-        squares += float(mechanism.correlate(np.array([float(step == 0)]), secrets)[0]) ** 2
-    return math.sqrt(squares)

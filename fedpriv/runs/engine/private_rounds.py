@@ -10,7 +10,7 @@ from torch import nn
 from fedpriv.errors import InputError
 from fedpriv.federation.optimizers import ServerOptimizer
 from fedpriv.federation.secret_store import SecretStore
-from fedpriv.federation.server import Server, nonprivate_diagnostics
+from fedpriv.federation.server import Server
 from fedpriv.federation.state import ServerState
 from fedpriv.privacy.clipping import Update
 from fedpriv.privacy.parameters import RoundParameters
@@ -57,7 +57,7 @@ class PrivateRounds:
 
     def __init__(self, setup: PrivateSetup) -> None:
         self._setup, run = setup, setup.run
-        setup.clients.expect(setup.constants)
+        setup.clients.expect(setup.constants, setup.schedule.rounds_left)
         self._grid = setup.clients.connect()
         self._arrivals = ArrivalWatch(setup.constants.mechanism, setup.constants.users_per_round)
         scope = scope_of(run.manifest, diagnostics=run.settings.running.diagnostics)
@@ -68,6 +68,7 @@ class PrivateRounds:
             weight_cap=run.settings.privacy.weight_cap,
             charge=partial(run.ledger.charge, run=run.manifest.id, scope=scope),
             secrets=setup.secrets,
+            begin_round=setup.clients.begin_round,
         )
 
     def is_done(self, state: ServerState) -> bool:
@@ -103,13 +104,14 @@ class PrivateRounds:
         remark = ""
         if (count := opened.round.noised_updates) is not None and parameters.arrivals is not None:
             varying["noised_updates"] = count
-            error = self._arrivals.add(
-                count, parameters.update_multiplier / parameters.arrivals.share
-            )
+            multiplier = parameters.update_multiplier * parameters.noise_excess
+            error = self._arrivals.add(count, multiplier / parameters.arrivals.share)
             remark = (
                 f"{count:,} ± {error:.0f} of {setup.constants.users_per_round:,g} updates arrived"
             )
-        diagnostics = nonprivate_diagnostics(opened.round) if settings.running.diagnostics else {}
+        if opened.round.is_spoilt:
+            remark = "SPOILT by a false upload or a false answer from the helper, and scaled down"
+        diagnostics = opened.round.nonprivate_diagnostics() if settings.running.diagnostics else {}
         return Step(
             state=after,
             is_last=self.is_done(after),

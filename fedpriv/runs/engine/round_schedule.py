@@ -34,6 +34,8 @@ class RoundSchedule:
         # On devices a seed sets the first model, and never the noise.
         seed = None if run.manifest.on_devices else run.settings.running.seed
         self._first = _first_parameters(self._privacy, constants, seed)
+        # A helper is told the number of rounds beforehand, and allows no more.
+        self._has_fixed_length = run.manifest.is_masked
         self._done, self._charged = done, run.charged_rounds()
         for phase in self._privacy.schedule:
             self._scheduled(phase.round)  # refuses an impossible phase now
@@ -76,14 +78,13 @@ class RoundSchedule:
 
     def _affordable_rounds(self) -> int:
         """Return how many rounds to run. A budget has paid for those lost in a crash too."""
-        budget = self._privacy.epsilon
+        budget, left = self._privacy.epsilon, max(self._training.rounds - self._charged, 0)
         if budget is None:
-            return self._training.rounds - self._done
+            return left if self._has_fixed_length else self._training.rounds - self._done
 
         def epsilon_after(rounds: int) -> float:
             return self.total.expect(self.costs(rounds)).epsilon
 
-        left = max(self._training.rounds - self._charged, 0)
         if epsilon_after(left) <= budget:
             return left
         # The mechanism has lost its secrets, and a new history costs more than was planned.
@@ -107,7 +108,8 @@ def _first_parameters(
     )
     arrivals = None if constants.count_share is None else ArrivalCount(constants.count_share)
     is_exact = (privacy.noise or constants.noise) == "exact"
-    return replace(parameters, arrivals=arrivals, exact_noise=is_exact)
+    servers = 2 if privacy.helper else 1
+    return replace(parameters, arrivals=arrivals, exact_noise=is_exact, noising_servers=servers)
 
 
 def decay_factor(number: int, rounds: int, share: float) -> float:

@@ -10,6 +10,8 @@ from torch import nn
 
 from fedpriv.federation.populations.population import OpenRound, Population
 from fedpriv.privacy.clipping import Update
+from fedpriv.privacy.mechanism import Secrets
+from fedpriv.privacy.round import BeginRound, Round
 from fedpriv.runs.config.constants import Constants
 from fedpriv.runs.config.settings import Settings
 from fedpriv.runs.store.public_ids import Keys
@@ -42,6 +44,7 @@ class Clients(ABC):
     backend: str  # the name that the summary gives
     secrets_folder: Path  # for what must outlast a restart but never be shared
     keys: Keys | None = None  # of the users, if they are not those of the run's data
+    begin_round: BeginRound = Round
     stops_on_divergence = True
     stops_without_updates = True  # by their noised count, in a run that has one
 
@@ -53,8 +56,12 @@ class Clients(ABC):
     def connect(self) -> "Grid":
         """Return the grid, once it is known that its nodes can train."""
 
-    def expect(self, constants: Constants) -> None:
-        """Learn a private run's constants, before `connect`."""
+    def can_continue(self, secrets: Secrets) -> bool:
+        """Say whether a mechanism's history can go on. If not, the run begins another."""
+        return True
+
+    def expect(self, constants: Constants, rounds: int) -> None:
+        """Learn a private run's constants and how many rounds it has left, before `connect`."""
 
     def offer(self, arrays: Arrays) -> None:
         """Make a model available to the users: before each charge, and after the last round."""

@@ -34,6 +34,8 @@ def closing_summary(run: Run) -> str:
         ),
         ("Model", f"{facts['parameters']:,} parameters, {facts['backend']} backend"),
     ]
+    if facts.get("helper"):
+        rows.insert(3, ("", "from each of two servers, so √2 times that in all"))
     mechanism = mechanism_named(facts["mechanism"]).from_constants(facts)
     if constants := mechanism.describe():
         rows.insert(2, ("", f"{mechanism.title}: {constants}"))

@@ -87,6 +87,8 @@ def disclosures(
         c.release.sampling_rate < 1 or not c.mechanism.amplified_only_by_sampling for c in ledger
     ):
         yield "ε does not hold against anyone who saw the cohorts, as in the server's traffic."
+    if privacy.helper and not manifest.on_devices:
+        yield "This simulation added a helper's noise too, but masked nothing. ε is one server's."
     if constants.count_share is not None:
         yield "ε includes the noised counts of the updates that arrived."
     if any(release.kind == "basis" for release in releases):

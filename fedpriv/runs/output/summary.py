@@ -75,6 +75,7 @@ def finish(
         "estimator": last.estimator,
         "mechanism": last.mechanism,
         **last.constants,
+        "helper": privacy.helper,
         "parameters": run.checkpoint.coordinates,
         **privacy_facts(manifest, ledger, run.folder, spent),
         **(_shared_facts(shared) if shared else {}),

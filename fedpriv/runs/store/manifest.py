@@ -60,6 +60,16 @@ class Software:
 
 
 @dataclass(frozen=True, kw_only=True)
+class HelperFacts:
+    """The second server of a run, as its own card describes it."""
+
+    address: str
+    fingerprint: str  # of its key and its cap
+    epsilon: float  # its cap on everything that it ever answers
+    delta: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class Manifest:
     """The content of run.json. docs/run-folder.md describes it."""
 
@@ -77,10 +87,11 @@ class Manifest:
     # The scores of a model that did not start at random. One that was not finite is None.
     initial_metrics: dict[str, Any] | None = None
     on_devices: bool = False
+    helper: HelperFacts | None = None  # of a run on devices that has one
     pretraining: bool = False  # its own rounds use public data alone, and are not charged
     # "devices", "closed-early", "public", "unnamed-public" (data without user ids), "partition",
-    # "test-overlap", "unnamed-test" and "generated", if they are true of this run or of one that it
-    # builds on.
+    # "test-overlap", "unnamed-test", "generated" and "server-page", if they are true of this run or
+    # of one that it builds on.
     caveats: list[str] = field(default_factory=list)
     # The teachers behind this run's model, including those of the runs that it started from.
     distillations: list[Distillation] = field(default_factory=list)
@@ -103,6 +114,11 @@ class Manifest:
     def constants(self) -> Constants:
         """The constants of a private run that has started."""
         return Constants.from_flat(self.resolved or {}, self.run_settings.privacy.mechanism)
+
+    @property
+    def is_masked(self) -> bool:
+        """Whether its own rounds are aggregated with a helper, and do not just rehearse that."""
+        return self.on_devices and self.run_settings.privacy.helper
 
     @property
     def effective_settings(self) -> dict[str, Any]:

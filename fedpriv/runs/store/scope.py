@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from fedpriv.accounting.caveats import MASKED
 from fedpriv.accounting.charge import Charge, Scope
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.runs.config.algorithm import client_functions
@@ -16,6 +17,8 @@ def scope_of(manifest: Manifest, *, diagnostics: bool) -> Scope:
         caveats.add("diagnostics")
     if client_functions(manifest.run_settings.training):
         caveats.add("hooks")
+    if manifest.is_masked:  # unlike the manifest's caveats, no later run inherits this
+        caveats.add(MASKED)
     scope = Scope(
         test_data=manifest.test_digest,
         counted=tuple(manifest.counted),

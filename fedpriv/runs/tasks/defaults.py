@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from fedpriv.errors import InputError, warn
+from fedpriv.privacy.registry import WITH_HELPER
 from fedpriv.runs.config.algorithm import unused_constants
 from fedpriv.runs.config.conflicts import refuse_conflicts
 from fedpriv.runs.config.fields import Trait
@@ -28,6 +29,8 @@ def complete(
     `own_task` says that a Task object was given, and `after_public` that `init` names a model that
     has learnt from public data.
     """
+    if given.get("helper"):
+        given = {"mechanism": WITH_HELPER, **given}
     family = family_for(given, own_task=own_task)
     _refuse_unused(given, family)
     if not pretraining and any(map(given.get, PRETRAINING_ONLY)):
