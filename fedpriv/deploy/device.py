@@ -58,17 +58,20 @@ class _Participant:
             tell(f"Round {turn.round}: the server {outcome}.")
 
 
-def take_part(folder: DeviceFolder, data: LocalData | LocalTask, hooks: Hooks) -> None:
-    """Answer the server until interrupted or refused, and reconnect whenever it is back."""
-    invitation, owner = folder.read(), _Owner(data.sizes, folder.admit, tell)
-    folder.journal.policy()  # a damaged one is refused now, and not in every round
-    masked = None
+def client_app(folder: DeviceFolder, data: LocalData | LocalTask, hooks: Hooks) -> "ClientApp":
+    """Return what answers the server for a device, by whichever way a message comes."""
+    owner, journal, masked = _Owner(data.sizes, folder.admit, tell), folder.journal, None
+    journal.policy()  # a damaged one is refused now, and not in every round
     if (helper := folder.helper()) is not None:
         tell(f"This device sends only masked updates. Its helper is {helper}.")
-        masked = MaskedTurns(
-            helper=helper.key, device=folder.private_key(), owner=owner, limits=folder.journal
-        )
-    app = create_client_app(data, owner, hooks, limits=folder.journal, masked=masked)
+        key = folder.private_key()
+        masked = MaskedTurns(helper=helper.key, device=key, owner=owner, limits=journal)
+    return create_client_app(data, owner, hooks, limits=journal, masked=masked)
+
+
+def take_part(folder: DeviceFolder, data: LocalData | LocalTask, hooks: Hooks) -> None:
+    """Answer the server until interrupted or refused, and reconnect whenever it is back."""
+    invitation, app = folder.read(), client_app(folder, data, hooks)
     trust = ssl.create_default_context(cadata=invitation.authority)
     connection = Connection(invitation.address, trust, folder.private_key())
     hello_is_due, is_watching = threading.Event(), threading.Event()

@@ -17,7 +17,9 @@ def serving(
     app: Starlette, listen: str, port: int, tls: ssl.SSLContext | None = None
 ) -> Iterator[int]:
     """Serve during the block, and yield the port. For port 0 a free one is chosen."""
-    config = uvicorn.Config(app, log_config=None, log_level="critical", timeout_graceful_shutdown=1)
+    config = uvicorn.Config(
+        app, log_config=None, log_level="critical", ws="none", timeout_graceful_shutdown=1
+    )
     config.load()
     config.ssl = tls
     server, family = uvicorn.Server(config), socket.AF_INET6 if ":" in listen else socket.AF_INET

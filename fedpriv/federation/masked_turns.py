@@ -55,10 +55,11 @@ class MaskedTurns:
             news = "sending the masked update."
         except Exception as error:
             vector, news = None, f"sending masked zeros. {_cause(error)}"
+        _sleep_until(ends)  # so that what follows begins at the same time, whatever the data
         upload = masked_upload(vector, request.description, request.step, self.helper, self.device)
         self.owner.tell(f"{name}: {news}")
         reply = wire.write_upload(upload)
-        time.sleep(max(ends + MASKING_SECONDS - time.monotonic(), 0))
+        _sleep_until(ends + MASKING_SECONDS)
         return reply
 
     def _record_step(self, request: wire.MaskRequest) -> None:
@@ -103,6 +104,10 @@ class MaskedTurns:
             return result.result(max(ends - time.monotonic(), 0))
         except TimeoutError:
             raise InputError("Training took longer than the server allows.") from None
+
+
+def _sleep_until(moment: float) -> None:
+    time.sleep(max(moment - time.monotonic(), 0))
 
 
 def _cause(error: BaseException) -> str:

@@ -6,6 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
+import httpx
 import pytest
 from safetensors.torch import load_file
 
@@ -148,3 +149,52 @@ def test_browsers_and_other_devices_train_together(processes, cli, phone, tiny, 
     bob.reload()
     expect(bob.get_by_text("You need an invitation")).to_be_visible()
     assert ann.dialogs + bob.dialogs == ["confirm", "confirm"]
+
+
+def test_a_page_that_the_helper_hosts_masks_beside_the_other_clients(
+    processes, cli, phone, tiny, flags, tmp_path
+):
+    server, site = (f"http://localhost:{free_port()}" for _ in range(2))
+    commands = [
+        f"init server --host=127.0.0.1 --port={free_port()}",
+        f"helper init helper --host=127.0.0.1 --port={free_port()} --epsilon=9 --delta=1e-3 "
+        "--server=server/invitation.json",
+        "helper use server helper/helper.json",
+        f"helper page helper --host=localhost --port={site.split(':')[2]} --server={server}",
+        f"page server --host=localhost --port={server.split(':')[2]} --hosted-at={site}",
+    ]
+    for command in commands:
+        assert cli("deploy", *command.split())[0] == 0
+    links = json.loads(cli("deploy", "invite", "server", "ann", "py", "js", "--json")[1])["links"]
+    helper = processes.start(*DEPLOY, "helper", "run", "helper", "--detach")
+    processes.run(*DEPLOY, "server", "server", "--detach")
+    (tmp_path / "own.txt").write_text(TEXT)
+    cli("deploy", "join", "py", links["py"])
+    cli("deploy", "helper", "use", "py", "helper/helper.json")
+    processes.start(*DEPLOY, "device", "py", "--data=own.txt")
+    node = ["node", NODE_CLIENT, "js", "--data=own.txt", "--helper=helper/helper.json"]
+    processes.start(*node, f"--join={links['js']}")
+    assert helper.wait() == 0
+    assert httpx.get(server, trust_env=False).status_code == 404
+
+    ann = phone(links["ann"])
+    expect(ann.get_by_text("know that address to be the helper's")).to_be_visible()
+    expect(ann.locator("#cap")).to_have_text("ε = 9 at δ = 0.001")
+    expect(ann.locator("#trust-server")).to_be_hidden()
+    ann.get_by_role("button", name="I agree").click()
+    ann.get_by_label("Your text").fill(TEXT)
+    ann.get_by_role("button", name="Add to my text").click()
+    processes.wait_until(lambda: "3 of 3 online" in cli("deploy", "status", "server")[1])
+
+    settings = {name: value for name, value in tiny.items() if name != "workers"}
+    settings |= {"rounds": 1, "users_per_round": 3, "deadline": 300, "training_seconds": 2}
+    run = [*DEPLOY, "run", "server", *flags(settings), "--out=run", "--close-early"]
+    _, err = (finished := processes.start(*run, "--diagnostics")).communicate(timeout=600)
+    assert (finished.returncode, "SPOILT" in err) == (0, False), err  # so every mask came off
+    (counts,) = read_records(tmp_path / "run/nonprivate_diagnostics.jsonl")
+    assert counts["nonprivate_uploads"] == 3
+    expect(ann.locator("#turns li strong")).to_have_text(["Round 1: accepted"])
+    to_the_helper = {request.method for request in ann.sent if request.url.startswith(site)}
+    assert to_the_helper == {"GET"}
+    assert "server_page" not in fedpriv.statement(tmp_path / "run").caveats
+    assert "Stopped the helper" in cli("deploy", "helper", "stop", "helper")[1]

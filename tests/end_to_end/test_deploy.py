@@ -227,15 +227,17 @@ def test_nothing_is_charged_until_a_device_can_train_and_no_log_names_a_late_one
     assert "cohort" not in before["superlink.log"]
 
 
-def test_the_demo_stays_on_loopback_and_leaves_only_its_run(processes, corpus, tmp_path):
+@pytest.mark.parametrize("flag", ["--mechanism=ftrl", "--helper"])
+def test_the_demo_stays_on_loopback_and_leaves_only_its_run(processes, corpus, tmp_path, flag):
     (scratch := tmp_path / "scratch").mkdir()
-    arguments = ["--devices=2", "--rounds=2", "--out=run", f"--data={corpus}", "--mechanism=ftrl"]
+    arguments = ["--devices=2", "--rounds=2", "--out=run", f"--data={corpus}", flag]
     out, addresses = processes.run_traced(
         "env", f"TMPDIR={scratch}", *DEPLOY, "demo", *arguments, "--json"
     )
     facts = json.loads(out)
     assert (facts["devices"], facts["rounds"], facts["nonprivate_updates_sent"]) == (2, 2, 4)
     assert 7.9 < facts["epsilon"] <= 8
+    assert fedpriv.statement(tmp_path / "run")["server_sees_updates"] == (flag != "--helper")
     assert addresses - {"::1"} == {"127.0.0.1"}
     assert not list(scratch.glob("fedpriv*"))
     assert not processes.alive()

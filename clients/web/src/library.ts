@@ -1,4 +1,8 @@
 /** The parts that fedpriv's tests compare with their Python twins. */
+export { answer } from "./device/answer";
+export { newKey } from "./device/identity";
+export { maskedUpload, readMechanism, toIntegers } from "./device/masking";
+export { newState } from "./device/state";
 export { hasTag } from "./device/notice";
 export { admit, refusalOf } from "./device/policy";
 export { suggest } from "./model/suggest";

@@ -1,11 +1,13 @@
 /** What a device replies to an instruction. fedpriv/federation/client.py is its twin. */
+import { describe } from "../errors";
 import { readDescription, sizes } from "../model/model";
 import type { Job, Trained } from "../model/training";
 import type { Reply } from "./flower";
-import { modelOf, type Instruction } from "./instruction";
+import { modelOf, needsHooks, type Instruction } from "./instruction";
+import { maskedAnswer } from "./masked_answer";
 import type { Call } from "./notice";
-import { admit, refusalOf, refusalOfTerms } from "./policy";
-import { update, type State, type Store, type Turn } from "./state";
+import { admit, refusalOfTerms, requireAllowed } from "./policy";
+import { update, type Store, type Turn } from "./state";
 
 export interface Answering {
   store: Store;
@@ -13,14 +15,14 @@ export interface Answering {
   tell: (text: string) => void; // to the owner, and never to the server
 }
 
-const VERSION = 1; // of the messages; the next adds hooks, which this client cannot run
-
-export const describe = (error: unknown): string =>
-  error instanceof Error ? error.message : String(error);
+const VERSION = 3; // of the messages. Version 2 adds hooks, which this client cannot run.
 
 /** Return an update, or else filler of the same size. The reason for filler stays here. */
 export async function answer(own: Answering, call: Call, instruction: Instruction): Promise<Reply> {
   if (instruction.records.greeting) return readiness(own, instruction);
+  const began = performance.now() / 1000;
+  const helper = (await own.store.load())?.helper;
+  if (helper) return maskedAnswer(own, helper, call, instruction, began);
   try {
     return await ownUpdate(own, call, instruction);
   } catch (error) {
@@ -30,12 +32,14 @@ export async function answer(own: Answering, call: Call, instruction: Instructio
   }
 }
 
-async function readiness({ store, tell }: Answering, { records }: Instruction): Promise<Reply> {
+async function readiness({ store, tell }: Answering, instruction: Instruction): Promise<Reply> {
+  const { records } = instruction;
   const cannot = (state: string, cause: string) => {
     tell(`A run is starting, and this device cannot take part. ${cause}`);
-    return { version: state === "hooks" ? 2 : VERSION, state };
+    return { version: VERSION, state };
   };
-  if ((records.protocol?.version ?? 1) > VERSION) return cannot("hooks", "It runs no hooks.");
+  if ((records.protocol?.version ?? 1) > VERSION) return cannot("version", "The server is newer.");
+  if (needsHooks(instruction)) return cannot("hooks", "It runs no hooks.");
   try {
     const own = sizes(readDescription(records.greeting?.task).shape);
     if (own.join() !== records.greeting?.sizes.join()) throw new Error("It has another model.");
@@ -43,6 +47,9 @@ async function readiness({ store, tell }: Answering, { records }: Instruction): 
     return cannot("model", describe(error));
   }
   const [{ terms }, state] = [records, await store.load()];
+  if (records.helper?.public_key !== state?.helper?.public_key) {
+    return cannot("helper", "It does not have the same helper as the server.");
+  }
   if (terms && state) {
     const asked = { clipNorm: terms.clip_norm ?? null, noiseMultiplier: terms.noise_multiplier };
     const refusal = refusalOfTerms(state.policy, asked);
@@ -51,15 +58,10 @@ async function readiness({ store, tell }: Answering, { records }: Instruction): 
   return { version: VERSION, state: "ready" };
 }
 
-function requireAllowed({ policy, sent }: State, turn: Turn): void {
-  const times = sent.map(({ time }) => time);
-  const refusal = refusalOf(policy, turn, times, Date.now());
-  if (refusal) throw new Error(`This device declined, since ${refusal}.`);
-}
-
 async function ownUpdate(own: Answering, call: Call, instruction: Instruction): Promise<Reply> {
   const { protocol, shard, noise, ftrl } = instruction.records;
-  if (!shard || (protocol?.version ?? 1) > VERSION) {
+  if (!shard || (protocol?.version ?? 1) > 1) {
+    // The later versions ask for hooks, or for masks, which need a helper's key.
     throw new Error("This client cannot follow the server's instruction.");
   }
   const declared = [noise, ftrl].flatMap((record) => (record ? record.noise_multiplier : []));
@@ -78,6 +80,7 @@ async function ownUpdate(own: Answering, call: Call, instruction: Instruction): 
   // The checks and the record are one step, which is durable before anything is sent.
   await update(own.store, (state) => {
     requireAllowed(state, turn);
+    if (state.helper) throw new Error("This device has gained a helper meanwhile.");
     if (state.paused || !state.text.startsWith(text)) throw new Error("You withdrew meanwhile.");
     return {
       mechanisms: ftrl ? admit(state.mechanisms, ftrl) : state.mechanisms,
@@ -90,5 +93,5 @@ async function ownUpdate(own: Answering, call: Call, instruction: Instruction): 
 
 function replyWith({ records }: Instruction, { update, weight, within }: Trained): Reply {
   const vote = records.shard?.mode === "adaptive" && { within };
-  return { version: VERSION, update: new Uint8Array(update.buffer), weight, ...vote };
+  return { version: 1, update: new Uint8Array(update.buffer), weight, ...vote };
 }

@@ -1,6 +1,7 @@
 /** Staying online, watching the notice and taking turns. fedpriv/deploy/fleet/watch.py is its twin. */
 import { draw } from "../chance";
-import { answer, describe, type Answering } from "./answer";
+import { describe } from "../errors";
+import { answer, type Answering } from "./answer";
 import { Refusal, type Connection, type Welcome } from "./connection";
 import { deliver, type Reply } from "./flower";
 import { fetchInstruction } from "./instruction";

@@ -9,6 +9,7 @@ export interface Reply {
   version: number;
   state?: string; // the answer to a greeting
   update?: Bytes;
+  seed?: Bytes; // of its mask, sealed to the helper
   weight?: number;
   within?: boolean;
 }

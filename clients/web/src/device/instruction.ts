@@ -20,9 +20,18 @@ export interface Instruction {
     noise?: { noise_multiplier: number };
     terms?: { clip_norm?: number; noise_multiplier: number };
     ftrl?: FtrlStep;
+    hooks?: object;
+    helper?: { public_key: string };
+    masks?: { description: string; step: number; count_share: number; training_seconds: number };
   };
   weights: Float32Array<ArrayBuffer>;
 }
+
+const HOOKS = ["client_optimizer", "local_update", "update_transform"];
+
+/** Say whether a greeting or an instruction names steps of training that this client lacks. */
+export const needsHooks = ({ records }: Instruction): boolean =>
+  HOOKS.some((name) => name in { ...records.hooks, ...records.shard });
 
 export async function fetchInstruction(connection: Connection, name: string): Promise<Instruction> {
   const about = parse(await connection.download(name)) as Pick<Instruction, "records"> & {

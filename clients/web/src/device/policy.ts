@@ -1,6 +1,6 @@
 /** The owner's limits, which no message can loosen. fedpriv/deploy/journal.py is its twin. */
 import type { FtrlStep } from "./instruction";
-import type { Policy, Steps, Turn } from "./state";
+import type { Policy, State, Steps, Turn } from "./state";
 
 const DAY = 86_400_000; // milliseconds
 
@@ -30,8 +30,15 @@ export function refusalOf(policy: Policy, turn: Turn, earlier: number[], now: nu
   return undefined;
 }
 
+/** Throw if the owner's policy forbids a turn now. */
+export function requireAllowed({ policy, sent }: State, turn: Turn): void {
+  const times = sent.map(({ time }) => time);
+  const refusal = refusalOf(policy, turn, times, Date.now());
+  if (refusal) throw new Error(`This device declined, since ${refusal}.`);
+}
+
 /** Return the record with this step of DP-FTRL, or throw if it breaks the limits first stated. */
-export function admit(mechanisms: Steps[], asked: FtrlStep): Steps[] {
+export function admit(mechanisms: Steps[], asked: Omit<FtrlStep, "noise_multiplier">): Steps[] {
   const own = mechanisms.find(({ id }) => id === asked.id) ?? {
     id: asked.id,
     minSeparation: asked.min_separation,

@@ -29,8 +29,17 @@ export interface Steps {
   steps: number[];
 }
 
+/** The second server, as its helper.json describes it. */
+export interface Helper {
+  address: string;
+  public_key: string;
+  epsilon: number; // its cap on all runs together
+  delta: number;
+}
+
 export interface State {
-  version: 1;
+  version: 1 | 2; // 2 once it has a helper, which a client that cannot mask then refuses
+  helper?: Helper; // with which this device never again sends an update without a mask
   key: CryptoKeyPair;
   enrolled: boolean;
   paused: boolean;
@@ -59,10 +68,24 @@ export function newState(key: CryptoKeyPair): State {
   return { version: 1, key, enrolled: false, paused: false, policy: DEFAULT_POLICY, ...empty };
 }
 
-/** Change some parts of an existing state. */
-export function update(store: Store, changes: (state: State) => Partial<State>): Promise<void> {
-  return store.change((state) => {
+/** Change some parts of an existing state, and return the result. */
+export async function update(
+  store: Store,
+  changes: (state: State) => Partial<State>,
+): Promise<State> {
+  let changed!: State;
+  await store.change((state) => {
     if (!state) throw new Error("This device has left.");
-    return { ...state, ...changes(state) };
+    return (changed = { ...state, ...changes(state) });
   });
+  return changed;
+}
+
+/** Seal seeds to this helper from now on. A reply that was made before is not sent again. */
+export function useHelper(store: Store, helper: Helper): Promise<State> {
+  return update(store, (state) =>
+    state.helper?.public_key === helper.public_key
+      ? {}
+      : { version: 2, helper, answered: undefined },
+  );
 }

@@ -16,11 +16,12 @@ export class FileStore implements Store {
   async load(): Promise<State | undefined> {
     if (!existsSync(this.path)) return undefined;
     const revive = (name: string, value: unknown) =>
-      name === "update" ? fromBase64(value as string) : value;
+      name === "update" || name === "seed" ? fromBase64(value as string) : value;
     const stored = JSON.parse(readFileSync(this.path, "utf8"), revive) as Omit<State, "key"> & {
       key: JsonWebKey;
     };
-    if (stored.version !== 1) throw new Error(`${this.path} is of a later version; upgrade.`);
+    if (![1, 2].includes(stored.version))
+      throw new Error(`${this.path} is of a later version; upgrade.`);
     const read = (key: JsonWebKey, use: KeyUsage) =>
       crypto.subtle.importKey("jwk", { ...key, key_ops: [use] }, ALGORITHM, true, [use]);
     const privateKey = await read(stored.key, "sign");

@@ -2,11 +2,11 @@
 import { readFileSync } from "node:fs";
 import { parseArgs } from "node:util";
 import { isMainThread, parentPort, Worker, workerData } from "node:worker_threads";
-import { describe } from "../device/answer";
+import { describe } from "../errors";
 import { Connection } from "../device/connection";
 import { Device } from "../device/device";
 import { newKey } from "../device/identity";
-import { newState, update, type Policy, type Store } from "../device/state";
+import { newState, update, useHelper, type Helper, type Policy, type Store } from "../device/state";
 import { trainUpdate, type Job, type Trained } from "../model/training";
 import { FileStore } from "./file_store";
 import { fetchFrom, followLink, readServer, saveServer } from "./server";
@@ -17,8 +17,9 @@ const LIMITS: Record<string, keyof Policy> = {
   "most-turns-a-day": "mostTurnsADay",
   "most-turns": "mostTurns",
 };
-const USAGE = `Usage: node device.js FOLDER --data FILE [--join LINK]
+const USAGE = `Usage: node device.js FOLDER --data FILE [--join LINK] [--helper helper.json]
 FILE is this user's own text, in UTF-8. The first start needs an invitation link.
+Once it has been given a helper's helper.json, it sends only masked updates.
 These limits are stored: ${Object.keys(LIMITS)
   .map((flag) => `--${flag} N`)
   .join(" ")}`;
@@ -26,7 +27,7 @@ These limits are stored: ${Object.keys(LIMITS)
 const tell = (text: string) => console.error(`${new Date().toISOString()}  ${text}`);
 
 async function main(): Promise<void> {
-  const flags = ["data", "join", ...Object.keys(LIMITS)];
+  const flags = ["data", "join", "helper", ...Object.keys(LIMITS)];
   const { values, positionals } = parseArgs({
     allowPositionals: true,
     options: Object.fromEntries(flags.map((flag) => [flag, { type: "string" as const }])),
@@ -36,11 +37,13 @@ async function main(): Promise<void> {
   const store = new FileStore(folder);
   const readText = textReader(values.data);
   const limits = readLimits(values);
+  const helper = values.helper === undefined ? undefined : readHelper(values.helper);
   readText();
   if (values.join) await join(folder, store, values.join);
   const state = await store.load();
   if (!state?.enrolled) throw new Error(`${folder} is not enrolled; give --join with a link.`);
   await update(store, ({ policy }) => ({ policy: { ...policy, ...limits } }));
+  if (helper) await useHelper(store, helper);
 
   // The text is read anew for each turn, and never copied into the folder.
   const train = (job: Job) => inWorker({ ...job, text: readText() });
@@ -56,6 +59,16 @@ async function main(): Promise<void> {
 
 const textReader = (path: string) => () =>
   new TextDecoder("utf-8", { fatal: true }).decode(readFileSync(path));
+
+function readHelper(path: string): Helper {
+  const card = JSON.parse(textReader(path)()) as Helper & { format: string; version: number };
+  const isCard = card.format === "fedpriv-helper" && card.version === 1;
+  if (!isCard || !/^04[0-9a-f]{128}$/.test(card.public_key)) {
+    throw new Error(`${path} is not the helper.json that 'fedpriv deploy helper init' wrote.`);
+  }
+  const { address, public_key, epsilon, delta } = card;
+  return { address, public_key, epsilon, delta };
+}
 
 function readLimits(values: Record<string, string | undefined>): Partial<Policy> {
   const limits: Partial<Policy> = {};

@@ -1,5 +1,5 @@
 /** The screen of someone who has joined: taking part, and the controls over it. */
-import { describe } from "../device/answer";
+import { describe } from "../errors";
 import type { Connection } from "../device/connection";
 import { Device } from "../device/device";
 import { update, type Policy, type State, type Store } from "../device/state";

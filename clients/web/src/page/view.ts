@@ -1,6 +1,7 @@
 /** What the page shows. Everything is set as text, and never as markup. */
 import type { Activity } from "../device/device";
 import type { Policy, Sent, State } from "../device/state";
+import type { Site } from "./site";
 import { BREAK, tokenize } from "../model/tokens";
 
 export type Screen = "message" | "consent" | "home";
@@ -38,7 +39,26 @@ export function showActivity(activity: Activity | "paused"): void {
   line.dataset.activity = activity;
 }
 
-export function showState({ paused, text, policy, sent }: State): void {
+/** Tell someone who is about to join whom they would have to trust. */
+export function showTrust({ server, helper }: Site): void {
+  const texts = {
+    operator: server ? new URL(server).host : location.host,
+    "page-host": location.host,
+    cap: `ε = ${helper?.epsilon} at δ = ${helper?.delta}`,
+  };
+  for (const [id, text] of Object.entries(texts)) element(id).textContent = text;
+  const shown = {
+    "sends-plain": !helper,
+    "trust-server": !helper,
+    "sends-masked": helper,
+    "trust-either": helper,
+    "page-from-helper": server,
+    "page-from-server": helper && !server,
+  };
+  for (const [id, isShown] of Object.entries(shown)) element(id).hidden = !isShown;
+}
+
+export function showState({ paused, text, policy, sent, helper }: State): void {
   element("pause").textContent = paused ? "Resume" : "Pause";
   if (element("stored-text").textContent !== text || !text) {
     const words = tokenize(text).filter((token) => token !== BREAK).length;
@@ -48,7 +68,7 @@ export function showState({ paused, text, policy, sent }: State): void {
   element("stored").hidden = !text;
   element<HTMLButtonElement>("delete").disabled = !text;
   element("turn-count").textContent = sent.length
-    ? `${counted(sent.length, "update")} sent. Your text itself never is.`
+    ? `${counted(sent.length, "update")} sent${helper ? ", now always masked" : ""}. Your text itself never is.`
     : "Nothing has been sent yet.";
   element("turns").replaceChildren(...sent.slice(-LATEST_TURNS).reverse().map(turnItem));
   for (const [name, limit] of Object.entries(policy) as [keyof Policy, number][]) {

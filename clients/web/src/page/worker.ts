@@ -1,5 +1,5 @@
 /** Trains one turn, away from the page's own thread. */
-import { describe } from "../device/answer";
+import { describe } from "../errors";
 import { trainUpdate, type Job, type Trained } from "../model/training";
 
 export interface Request {
