@@ -39,8 +39,8 @@ from fedpriv.deploy.services import ending, free_port
 from fedpriv.federation import wire
 from fedpriv.runs.store.records import read_records
 
-_FEDPRIV = [sys.executable, "-m", "fedpriv", "deploy"]
-_STARTS_A_SECOND, _THREADS, _IDLE_SECONDS = 150, 128, 30
+FEDPRIV = [sys.executable, "-m", "fedpriv", "deploy"]
+_STARTS_A_SECOND, _THREADS, _IDLE_SECONDS = 150, 320, 30
 
 
 class MockParticipant:
@@ -120,20 +120,25 @@ def enrol(server: ServerFolder, count: int, keys_folder: Path) -> tuple[list[Any
     for number, key in enumerate(keys):
         (keys_folder / f"mock-{number}.pub").write_text(spell_public_key(key.public_key()))
     began = time.monotonic()
-    command = [*_FEDPRIV, "enrol", str(server.path), "--from", str(keys_folder)]
+    command = [*FEDPRIV, "enrol", str(server.path), "--from", str(keys_folder)]
     subprocess.run(command, check=True, stdout=sys.stderr)
     return keys, time.monotonic() - began
 
 
-def start_mocks(server: ServerFolder, keys: list[Any], scheduler: Scheduler) -> None:
-    """Return once every mock is online."""
+def start_mocks(
+    server: ServerFolder,
+    keys: list[Any],
+    scheduler: Scheduler,
+    mock: Callable[[Any], MockParticipant],
+) -> None:
+    """Return once there is a `mock` online for every key."""
     trust = ssl.create_default_context(cadata=server.authority.read_text())
     # Some systems prefer P-384, with which one process cannot make a whole fleet's handshakes.
     trust.set_ecdh_curve("prime256v1")
     address = server.read().at("127.0.0.1")
     poll = poll_seconds(len(keys))
     for number, key in enumerate(keys):
-        watch = Watch(Connection(address, trust, key), MockParticipant(), lambda: None)
+        watch = Watch(Connection(address, trust, key), mock(key), lambda: None)
         scheduler.add(watch.say_hello, number / _STARTS_A_SECOND)
         scheduler.add(watch.look, len(keys) / _STARTS_A_SECOND + number / len(keys) * poll)
     while len(health_of(server).online) < len(keys):
@@ -146,12 +151,12 @@ def measure(root: Path, enrolled: int, cohort: int, deadline: float, rounds: int
     with ending(server.server.launch(["deploy", "server", str(server.path)], detached=False)) as up:
         server.server.await_ready(up)
         keys, enrolment_seconds = enrol(server, enrolled, root / "keys")
-        start_mocks(server, keys, scheduler)
+        start_mocks(server, keys, scheduler, lambda key: MockParticipant())
         idle = Meter(up.pid)
         time.sleep(_IDLE_SECONDS)
         idle.sample()
         settings = {"users-per-round": cohort, "deadline": deadline, "rounds": rounds}
-        command = [*_FEDPRIV, "run", str(server.path), f"--out={root / 'run'}", "--diagnostics"]
+        command = [*FEDPRIV, "run", str(server.path), f"--out={root / 'run'}", "--diagnostics"]
         command += ["--noise-multiplier=1", *(f"--{k}={v}" for k, v in settings.items())]
         with ending(subprocess.Popen(command, stdout=sys.stderr, start_new_session=True)) as run:
             busy, mocks = Meter(up.pid, run.pid), time.process_time()

@@ -24,6 +24,9 @@ RECORDED = {
     "server_page": (
         "The server supplied the page's code, so browser devices have NO guarantee against it."
     ),
+    "helper_page": (
+        "The helper supplied the page's code, so browser devices have NO guarantee against it."
+    ),
     "closed_early": "Rounds closed early: ε assumes that this did not change who was online later.",
     "public": "The public data cost no budget, and nobody in them is protected.",
     "unnamed_public": (

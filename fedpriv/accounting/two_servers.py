@@ -1,6 +1,7 @@
 """What releases cost when a second server adds as much noise again."""
 
 import math
+from collections import Counter
 
 from fedpriv.privacy.release import Costs
 
@@ -10,4 +11,7 @@ def against_outsiders(costs: Costs) -> Costs:
 
     Two independent noises with the same correlation add up to one of sqrt(2) times their size.
     """
-    return {(rate, math.sqrt(2) * noise, *rest): n for (rate, noise, *rest), n in costs.items()}
+    both: Counter[tuple[float, ...]] = Counter()
+    for (rate, noise, *rest), count in costs.items():
+        both[rate, math.sqrt(2) * noise, *rest] += count  # two products may round to one float
+    return both

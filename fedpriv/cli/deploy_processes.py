@@ -72,7 +72,7 @@ def device(
         else:
             options, cache = ReadOptions(**flags), home.secrets / "cache"
             own = OwnData(paths=data or [], options=options, user=user, cache=cache)
-            take_part(home, LocalData(own), hooks)
+            take_part(home, LocalData(own, hides_failures=home.helper() is not None), hooks)
     answer(json, {"running": False}, "Stopped.")
 
 

@@ -5,7 +5,7 @@ from fedpriv.data.origin import NoImagesError
 from fedpriv.data.vocabulary import Vocabulary
 from fedpriv.deploy.described_models import DescribedModel, described_model
 from fedpriv.deploy.own_data import OwnData
-from fedpriv.errors import InputError
+from fedpriv.errors import InputError, warn
 from fedpriv.training.hooks.spec import Hooks
 from fedpriv.training.layout import Layout
 from fedpriv.training.recipe import Trainer
@@ -15,10 +15,21 @@ _TRIAL_SIZE = ImageSize(8, 8, 3)  # the real one comes with the server's model
 
 
 class LocalData:
-    """Text or images for any built-in model. Data that cannot be read are refused at once."""
+    """Text or images for any built-in model. Data that cannot be read are refused at once.
 
-    def __init__(self, data: OwnData) -> None:
-        self._data, self._kinds = data, _readable_kinds(data)
+    A device that `hides_failures` takes part whatever its files hold, so that no server can tell.
+    """
+
+    def __init__(self, data: OwnData, *, hides_failures: bool = False) -> None:
+        self._data, self._kinds = data, {"text", "images"}
+        try:
+            readable = _readable_kinds(data)
+        except InputError as problem:
+            if not (hides_failures and all(path.exists() for path in data.paths)):
+                raise
+            warn(f"{problem} Until then this device sends masked zeros.")
+        if not hides_failures:
+            self._kinds = readable
 
     def sizes(self, description: str) -> list[int]:
         """Return the lengths of the described model's tensors."""

@@ -6,6 +6,7 @@ import shutil
 import uuid
 from importlib.resources import files
 from pathlib import Path
+from typing import Literal
 
 from fedpriv.deploy.addresses import Deployment
 from fedpriv.deploy.page_files import page_content, page_headers
@@ -49,7 +50,7 @@ def configure_proxy(
     served = folder.served_files.parent
     replace_file(served / "invitation.json", folder.invitation.read_bytes(), secret=True)
     shutil.rmtree(served / "page", ignore_errors=True)
-    if serves_page(folder):
+    if page_host(folder) == "server":
         (served / "page").mkdir()
         for name, content in page_content(folder.helper()).items():
             (served / "page" / name).write_bytes(content)
@@ -73,11 +74,11 @@ def configure_proxy(
         replace_file(folder.secrets / name, config.encode(), secret=True)
 
 
-def serves_page(folder: ServerFolder) -> bool:
-    """Say whether browsers get the page's code from this server. With a helper, only if asked."""
+def page_host(folder: ServerFolder) -> Literal["server", "helper"] | None:
+    """Return who gives browsers the page's code. With a helper, the server does only if asked."""
     if (page := folder.page()) is None:
-        return folder.helper() is None
-    return page.other_origin is None
+        return "server" if folder.helper() is None else None
+    return "server" if page.other_origin is None else "helper"
 
 
 def _cross_origin_headers(folder: ServerFolder) -> dict[str, str]:

@@ -103,8 +103,8 @@ def _mark_deployed(folder: ServerFolder, run: RunStore, close_early: bool) -> No
     caveats = {*run.manifest.caveats}
     if not run.settings.privacy.helper:
         caveats.add("devices")
-    elif (folder.server.state() or {}).get("has_page", True):
-        caveats.add("server-page")
+    elif host := (folder.server.state() or {}).get("page_from", "server"):
+        caveats.add(f"{host}-page")
     if close_early:
         caveats.add("closed-early")
     run.record(on_devices=True, caveats=sorted(caveats))
@@ -116,12 +116,12 @@ def _has_begun(out: str) -> bool:
 
 
 def _training_seconds(given: float | None, deadline: float) -> float:
-    from fedpriv.federation.masked_turns import MASKING_SECONDS
+    from fedpriv.federation.masked_turns import SETTLING_SECONDS
     from fedpriv.federation.wire import MOST_TRAINING_SECONDS
 
     seconds = min(deadline / 6, MOST_TRAINING_SECONDS) if given is None else given
     require_number("training_seconds", seconds, most=MOST_TRAINING_SECONDS)
-    if seconds + MASKING_SECONDS >= deadline:
+    if seconds + SETTLING_SECONDS >= deadline:
         raise InputError(
             "Devices upload a second after their `training_seconds`, which is past the `deadline`. "
             "Lower the first, or raise the second."

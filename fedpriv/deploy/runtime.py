@@ -15,7 +15,7 @@ from fedpriv.deploy.server import health_of, notice_secret, running_endpoint, wa
 from fedpriv.deploy.server_folder import ServerFolder
 from fedpriv.errors import InputError, warn
 from fedpriv.federation.link.link_grid import LinkGrid
-from fedpriv.federation.masked_turns import MASKING_SECONDS
+from fedpriv.federation.masked_turns import SETTLING_SECONDS
 from fedpriv.federation.populations.devices import Devices
 from fedpriv.federation.populations.greeting import greet
 from fedpriv.federation.populations.masked_devices import MaskedDevices, Masking
@@ -169,7 +169,7 @@ class _MaskedClients(_DeviceClients):
         super().__init__(runtime, workload)
         self.begin_round = self.population.begin_round
         self._helper_key = masking.helper_key
-        self._fixed_wait = masking.training_seconds + MASKING_SECONDS
+        self._fixed_wait = masking.training_seconds + SETTLING_SECONDS
 
     def can_continue(self, secrets: Secrets) -> bool:
         return self.population.continue_mechanism(secrets)

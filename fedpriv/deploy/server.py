@@ -13,7 +13,7 @@ import httpx
 
 from fedpriv.deploy.addresses import Deployment
 from fedpriv.deploy.fleet.desk import open_desk
-from fedpriv.deploy.proxy import configure_proxy, find_nginx, raise_file_limit, serves_page
+from fedpriv.deploy.proxy import configure_proxy, find_nginx, page_host, raise_file_limit
 from fedpriv.deploy.server_folder import ServerFolder
 from fedpriv.deploy.services import ending, free_port, last_line, python_command, spawn, tell
 from fedpriv.durable import replace_file
@@ -101,7 +101,7 @@ def _endpoint(folder: ServerFolder, port: int) -> Endpoint:
 def _serve_once(folder: ServerFolder, deployment: Deployment, nginx: str, desk: int) -> None:
     secrets, port, file_limit = folder.secrets, free_port(), raise_file_limit()
     behind = {"superlink": f"127.0.0.1:{port}", "desk": f"127.0.0.1:{desk}"}
-    has_page = serves_page(folder)
+    page_from = page_host(folder)
     configure_proxy(folder, deployment, **behind, file_limit=file_limit)
     # Its state stays in memory, so that no cohort and no update reaches the disk.
     superlink = python_command(
@@ -120,7 +120,7 @@ def _serve_once(folder: ServerFolder, deployment: Deployment, nginx: str, desk: 
         with ending(spawn(command, secrets / "proxy.log")) as proxy:
             _wait_until_ready(proxy, (secrets / "nginx.pid").exists, secrets / "proxy.log")
             folder.server.publish(
-                ready=True, port=port, desk=desk, file_limit=file_limit, has_page=has_page
+                ready=True, port=port, desk=desk, file_limit=file_limit, page_from=page_from
             )
             tell(f"Devices can connect to {deployment.at(deployment.host)}.")
             while link_process.poll() is None and proxy.poll() is None:

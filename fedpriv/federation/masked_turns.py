@@ -4,30 +4,28 @@ Whether it uploads, when, and how much never depends on its data.
 """
 
 import os
-import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from cryptography.hazmat.primitives.asymmetric import ec
 from flwr.app import Message, RecordDict
 from numpy.typing import NDArray
 
-from fedpriv.errors import InputError
-from fedpriv.federation import wire
+from fedpriv.federation import time_limit, wire
 from fedpriv.federation.turns import Owner, Turn, TurnLimits
-from fedpriv.privacy.secure_aggregation.device import masked_upload
+from fedpriv.privacy.secure_aggregation.device import Upload, masked_upload
+from fedpriv.privacy.secure_aggregation.sealing import SEALED_BYTES
 
-# Seconds between the end of training's time and the upload, so that masking need not show in it.
-MASKING_SECONDS = 1.0
+# Seconds between the end of training's time and the upload, in which cut-off training dies down.
+SETTLING_SECONDS = 1.0
 
 Vector = NDArray[np.float64]
 Train = Callable[[], Vector]  # returns the weighted, clipped update, in clip norms
 
 
-@dataclass(kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class MaskedTurns:
     """Answers every instruction of a device that has been given a helper's key."""
 
@@ -35,32 +33,42 @@ class MaskedTurns:
     device: ec.EllipticCurvePrivateKey
     owner: Owner
     limits: TurnLimits
-    _training: threading.Lock = field(default_factory=threading.Lock)
 
     def reply(self, message: Message, train: Train) -> RecordDict:
         """Return the masked update or zeros. An unmasked or repeated request gets nothing."""
-        began, name = time.monotonic(), f"Round {message.metadata.group_id}"
+        name = f"Round {message.metadata.group_id}"
         try:
             request = wire.read_mask_request(message.content)
             self._record_step(request)
         except Exception as error:
             self.owner.tell(f"{name}: sending nothing. {_cause(error)}")
             return wire.write_nothing()
-        ends = began + request.training_seconds
+
+        def masked(vector: Vector | None) -> bytes:
+            own = (request.description, request.step, self.helper, self.device)
+            upload = masked_upload(vector, *own)
+            return upload.sealed + upload.masked
+
+        def masked_update() -> bytes | None:
+            try:
+                count = request.arrivals
+                return masked(np.append(train() * count.update_factor, count.share))
+            except Exception as error:
+                self.owner.tell(f"{name}: training has failed. {_cause(error)}")
+                return None
+
+        # All that the server can make slow is done before the clock starts, or is cut off by it.
+        sent, news = masked(None), "masked zeros, since training failed or did not end in time."
+        ends = time.monotonic() + request.training_seconds
         try:
             self._record_turn(message, request)
-            update = self._within_time(train, ends)
-            count = request.arrivals
-            vector = np.append(update * count.update_factor, count.share)
-            news = "sending the masked update."
+            sent, is_trained = time_limit.by_deadline(masked_update, sent, ends)
+            news = "the masked update." if is_trained else news
         except Exception as error:
-            vector, news = None, f"sending masked zeros. {_cause(error)}"
-        _sleep_until(ends)  # so that what follows begins at the same time, whatever the data
-        upload = masked_upload(vector, request.description, request.step, self.helper, self.device)
-        self.owner.tell(f"{name}: {news}")
-        reply = wire.write_upload(upload)
-        _sleep_until(ends + MASKING_SECONDS)
-        return reply
+            news = f"masked zeros. {_cause(error)}"
+        self.owner.tell(f"{name}: sending {news}")
+        time_limit.sleep_until(ends + SETTLING_SECONDS)
+        return wire.write_upload(Upload(masked=sent[SEALED_BYTES:], sealed=sent[:SEALED_BYTES]))
 
     def _record_step(self, request: wire.MaskRequest) -> None:
         """Durably note the step, or raise if this device has been asked for it before."""
@@ -82,32 +90,6 @@ class MaskedTurns:
         )
         self.limits.check(turn)
         self.limits.record(turn)
-
-    def _within_time(self, train: Train, ends: float) -> Vector:
-        """Train in a thread, and stop waiting for it when the time is up."""
-        if not self._training.acquire(blocking=False):
-            raise InputError("An earlier turn's training has still not finished.")
-        result: Future[Vector] = Future()
-
-        def work() -> None:
-            try:
-                update = train()
-            except BaseException as error:
-                self._training.release()
-                result.set_exception(RuntimeError(_cause(error)))
-            else:
-                self._training.release()
-                result.set_result(update)
-
-        threading.Thread(target=work, daemon=True).start()
-        try:
-            return result.result(max(ends - time.monotonic(), 0))
-        except TimeoutError:
-            raise InputError("Training took longer than the server allows.") from None
-
-
-def _sleep_until(moment: float) -> None:
-    time.sleep(max(moment - time.monotonic(), 0))
 
 
 def _cause(error: BaseException) -> str:

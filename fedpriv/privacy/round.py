@@ -76,6 +76,11 @@ class Round:
         average, self.noised_updates = self._noised_average(divisor)
         return average
 
+    @property
+    def known_uploads(self) -> int | None:
+        """The exact number of uploads, in a round where that depends on nobody's data."""
+        return None
+
     def nonprivate_diagnostics(self) -> dict[str, int | float]:
         """Return exact facts about the cohort, which no ε covers."""
         return {

@@ -196,5 +196,6 @@ def test_a_page_that_the_helper_hosts_masks_beside_the_other_clients(
     expect(ann.locator("#turns li strong")).to_have_text(["Round 1: accepted"])
     to_the_helper = {request.method for request in ann.sent if request.url.startswith(site)}
     assert to_the_helper == {"GET"}
-    assert "server_page" not in fedpriv.statement(tmp_path / "run").caveats
+    caveats = fedpriv.statement(tmp_path / "run").caveats
+    assert [code for code in caveats if "page" in code] == ["helper_page"]
     assert "Stopped the helper" in cli("deploy", "helper", "stop", "helper")[1]

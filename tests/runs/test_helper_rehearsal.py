@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 import fedpriv
+from fedpriv.accounting.two_servers import against_outsiders
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
 SIZE = {"users_per_round": 4, "rounds": 1, "noise_multiplier": 2, "delta": 1e-5}
@@ -37,6 +38,13 @@ def test_a_plan_gives_epsilon_against_either_server_and_against_outsiders():
     assert [helped.epsilon, helped.outsiders_epsilon] == pytest.approx(expected)
     with pytest.raises(fedpriv.InputError, match="needs `mechanism` ftrl"):
         fedpriv.plan(users=4, helper=True, mechanism="banded", **SIZE)
+
+
+def test_no_release_is_lost_when_two_multipliers_round_to_one():
+    costs = {(1.0, 1.5 + ulps * 2**-52): 1 for ulps in range(9)}
+    both = against_outsiders(costs)
+    assert len(both) < len(costs)
+    assert sum(both.values()) == sum(costs.values())
 
 
 def test_the_options_for_a_launch_show_what_a_helper_adds(cli):

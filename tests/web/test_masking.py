@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from fedpriv.data.vocabulary import Vocabulary
+from fedpriv.deploy.certificates import authority_certificate, new_key
+from fedpriv.deploy.helper.card import HelperCard
 from fedpriv.nextword.shape import ModelShape
 from fedpriv.privacy.secure_aggregation.device import Upload, to_integers
 from fedpriv.privacy.secure_aggregation.ring import mask_of
@@ -19,7 +21,8 @@ UPLOAD = """(async () => {
     const key = await library.newKey(false);
     const description = await library.readMechanism(Uint8Array.from(given.description));
     const vector = Float64Array.from(given.vector);
-    const upload = await library.maskedUpload(vector, description, given.step, given.helper, key);
+    const upload = await library.maskedZeros(description, given.step, given.helper, key);
+    library.addToMask(upload.update, vector, description.scale);
     return { ...upload, key: new Uint8Array(await crypto.subtle.exportKey("raw", key.publicKey)) };
 })()"""
 # One device with a helper answers each instruction in turn. Its training gives a fixed update, or
@@ -34,11 +37,13 @@ TURNS = """(async () => {
         const waits = [];
         globalThis.setTimeout = (act, time) => (waits.push(time), setImmediate(act));
         const update = new Float32Array(given.size).fill(0).fill(1.5, 0, 1);
-        const train = { ends: async () => ({ update, weight: 0.5 }), hangs: () => new Promise(Date),
-            fails: () => Promise.reject(Error("my diary")) }[training];
+        const ways = { ends: async (job) => library.masked({ update, weight: 0.5 }, job),
+            hangs: () => new Promise(Date), fails: () => Promise.reject(Error("my diary")) };
+        let stop;
+        const train = (job, signal) => ((stop = signal), ways[training](job));
         const instruction = { records, weights: new Float32Array(given.size) };
         const reply = await library.answer({ store, train, tell() {} }, { id: "c" }, instruction);
-        turns.push({ reply, waits: waits.slice(-2) });
+        turns.push({ reply, waits, stopped: stop?.aborted });
     }
     return { turns, key: new Uint8Array(await crypto.subtle.exportKey("raw", key.publicKey)) };
 })()"""
@@ -59,10 +64,14 @@ def test_an_upload_from_javascript_is_admitted_and_unmasked_in_python(in_node):
 def test_both_clients_make_the_same_integers(in_node):
     description = replace(Parties().description, scale=2**30)
     vectors = [[1, 0, 0, 0, 0], [1, 2**-30, 0, 0, 0], [-1.9 * 2**-30, 0.3, -0.7, 0, 0], [0.1] * 4]
-    vectors += [[0.6] * 5, [1e300, 0, 0, 0, 0], [-1, 0, 0, 0, 0]]
-    program = (
-        "given.map((v) => library.toIntegers(Float64Array.from(v), {length: 5, scale: 2 ** 30}))"
-    )
+    vectors += [
+        [0.6] * 5,
+        [1e300, 0, 0, 0, 0],
+        [-1, 0, 0, 0, 0],
+        [0.6, 0.8, 0, 0, 0],
+        [0.6, 0.8 + 2**-29, 0, 0, 0],
+    ]
+    program = "given.map((v) => library.toIntegers(Float64Array.from(v), 5, 2 ** 30))"
     expected = [to_integers(np.array(vector, float), description).tolist() for vector in vectors]
     assert in_node(program, vectors) == expected
 
@@ -82,6 +91,7 @@ def test_a_browser_with_a_helper_sends_a_masked_vector_at_a_fixed_time_or_nothin
     turns = [turn(0), turn(1, "fails"), turn(2, "hangs"), turn(3, clip_norm=0.1)]
     turns += [turn(4, task="another"), turn(5, update_transform="f"), turn(5), turn(None)]
     sent = in_node(TURNS, {"turns": turns, "size": size, "helper": HELPER})
+    assert [one["stopped"] for one in sent["turns"][:3]] == [True] * 3
     vectors = []
     for step, one in enumerate(sent["turns"][:6]):
         assert (list(one["reply"]), one["waits"]) == (["version", "update", "seed"], [7000, 8000])
@@ -93,3 +103,9 @@ def test_a_browser_with_a_helper_sends_a_masked_vector_at_a_fixed_time_or_nothin
     assert vectors[0][[0, 1, -1]] == pytest.approx([0.375 * 0.96**0.5, 0, 0.2], abs=1e-6)
     assert not np.any(vectors[1:])
     assert [one["reply"] for one in sent["turns"][6:]] == [{"version": 1}] * 2
+
+
+def test_both_clients_show_the_same_fingerprint(in_node):
+    authority = authority_certificate(new_key()).decode()
+    card = HelperCard(address="a:1", authority=authority, public_key=HELPER, epsilon=8, delta=1e-6)
+    assert card.fingerprint in in_node("library.describeHelper(given)", vars(card))

@@ -1,8 +1,10 @@
 /** The parts that fedpriv's tests compare with their Python twins. */
 export { answer } from "./device/answer";
 export { newKey } from "./device/identity";
-export { maskedUpload, readMechanism, toIntegers } from "./device/masking";
+export { addToMask, maskedZeros, readMechanism, toIntegers } from "./device/masking";
 export { newState } from "./device/state";
+export { masked } from "./device/work";
+export { describeHelper } from "./node/helper_card";
 export { hasTag } from "./device/notice";
 export { admit, refusalOf } from "./device/policy";
 export { suggest } from "./model/suggest";

@@ -1,6 +1,7 @@
 """helper.json: what a helper's operator gives to the server and, by another way, to each device."""
 
 import hashlib
+import struct
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -51,8 +52,8 @@ class HelperCard:
     @property
     def fingerprint(self) -> str:
         """A hash of the key and the cap, which people can compare."""
-        named = f"{self.public_key} {float(self.epsilon)!r} {float(self.delta)!r}"
-        return hashlib.sha256(named.encode()).hexdigest()[:32]
+        named = bytes.fromhex(self.public_key) + struct.pack("<dd", self.epsilon, self.delta)
+        return hashlib.sha256(named).hexdigest()[:32]
 
     def facts(self) -> HelperFacts:
         """Return what a run records of its helper."""

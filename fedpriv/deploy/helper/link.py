@@ -64,10 +64,12 @@ class HelperLink:
         """Forward a sealed seed, and raise `RefusedError` unless it is admitted."""
         self._post(f"mechanisms/{digest.hex()}/{step}/admit", device + sealed)
 
-    def close(self, digest: bytes, step: int) -> bytes:
+    def close(self, digest: bytes, step: int, at_least: int = 0) -> bytes:
         """Return the helper's answer to a step."""
         longest = HEADING_BYTES + WORD.itemsize * MOST_COORDINATES
-        return self._post(f"mechanisms/{digest.hex()}/{step}/close", longest=longest)
+        return self._post(
+            f"mechanisms/{digest.hex()}/{step}/close", at_least.to_bytes(8, "little"), longest
+        )
 
     def _post(self, path: str, body: bytes = b"", longest: int = _LONGEST_NOTE) -> bytes:
         is_waiting = False
@@ -81,7 +83,10 @@ class HelperLink:
                         "down, or be set up for another server; ask its operator."
                     ) from None
                 if not is_waiting:
-                    self._say("The helper does not answer. The run waits until it is back.")
+                    self._say(
+                        "The helper does not answer. The run waits until it is back, and an open "
+                        "round loses the uploads that are due meanwhile."
+                    )
                 is_waiting = True
                 time.sleep(_RETRY)
 

@@ -121,12 +121,19 @@ class FolderRecords:
         return self._folder.mechanisms / f"{digest.hex()}.safetensors"
 
     def _end_the_oldest(self) -> None:
-        """Make room for one more mechanism. Those that have never been charged go first."""
-        charged = {charge.run for charge in self._ledger}
+        """Make room for one more mechanism. Those that are under way go last."""
         files = list(self._folder.mechanisms.glob("*.safetensors"))
-        files.sort(key=lambda file: (file.stem in charged, file.stat().st_mtime))
+        files.sort(key=lambda file: (_is_under_way(file), file.stat().st_mtime))
         for file in files[: max(len(files) - _KEPT_MECHANISMS + 1, 0)]:
             file.unlink()
+
+
+def _is_under_way(path: Path) -> bool:
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return any(name.startswith("noise/") for name in file.keys())  # noqa: SIM118
+    except safetensors.SafetensorError:
+        return False
 
 
 def _name(description: Description) -> str:

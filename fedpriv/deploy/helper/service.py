@@ -84,7 +84,7 @@ def _api(helper: Helper) -> Starlette:
         return Response()
 
     def close(body: bytes, mechanism: str, step: int) -> Response:
-        return Response(helper.close(_digest(mechanism), step))
+        return Response(helper.close(_digest(mechanism), step, int.from_bytes(body, "little")))
 
     routes: dict[str, Callable[..., Response]] = {
         "/v1/mechanisms": begin,

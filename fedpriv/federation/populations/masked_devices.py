@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -21,6 +22,7 @@ from fedpriv.training.hooks.spec import Hooks
 from fedpriv.training.recipe import Recipe
 
 _DESCRIPTION = "description"  # its name among the mechanism's secrets, whose history it shares
+_MOST_RESTARTS = 3  # of the helper, while one step closes
 
 
 class HelperApi(Protocol):
@@ -32,7 +34,7 @@ class HelperApi(Protocol):
 
     def admit(self, digest: bytes, step: int, device: bytes, sealed: bytes) -> None: ...
 
-    def close(self, digest: bytes, step: int) -> bytes: ...
+    def close(self, digest: bytes, step: int, at_least: int = 0) -> bytes: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,16 +71,20 @@ class MaskedDevices(Devices):
             return secrets.step == 0
         description = Description.parse(secrets.arrays[_DESCRIPTION].tobytes())
         try:
-            if self._helper.progress(description.digest).step <= secrets.step:
-                self._description = description
-                return True
+            answered = self._helper.progress(description.digest).step
         except EndedError:
-            pass
-        warn(
-            "The helper cannot continue this run's mechanism, so both servers begin another. That "
-            "costs more privacy, or with `epsilon` some rounds."
-        )
-        return False
+            warn(
+                "The helper cannot continue this run's mechanism, so both servers begin another. "
+                "That costs more privacy, or with `epsilon` some rounds."
+            )
+            return False
+        if answered > secrets.step:  # though the server always charges first
+            raise InputError(
+                "The helper has answered more rounds than this run's ledger lists, so the run's "
+                "folder is an older copy and its ε is too low. Continue the latest copy."
+            )
+        self._description = description
+        return True
 
     def propose(self, proposal: Description) -> None:
         """Have the helper begin a mechanism, unless one is continued. It may refuse."""
@@ -114,17 +120,28 @@ class MaskedDevices(Devices):
 
     def collect(self, opened: OpenRound, replies: Iterable[Message]) -> None:
         """Forward each sealed seed as it arrives, and then fetch the helper's answer."""
-        masked, digest = self._round, self._round.description.digest
+        masked = self._round
         for user, content in self._first_replies(replies):
             try:
                 device, upload = self._masking.device_key(user), wire.read_upload(content)
             except Exception:
                 continue
             masked.add(device, upload, self._is_admitted)
-        if self._helper.progress(digest).admitted < len(masked.admitted):  # it has restarted
-            for device, sealed in masked.admitted.items():
-                self._is_admitted(device, sealed)
-        masked.accept(self._helper.close(digest, masked.step))
+        masked.accept(self._answer())
+
+    def _answer(self) -> bytes:
+        """Close the step. A helper that has restarted refuses until it has the seeds again."""
+        masked = self._round
+        close = partial(
+            self._helper.close, masked.description.digest, masked.step, len(masked.admitted)
+        )
+        for _ in range(_MOST_RESTARTS):
+            try:
+                return close()
+            except RefusedError:
+                for device, sealed in masked.admitted.items():
+                    self._is_admitted(device, sealed)
+        return close()
 
     def _instruction(self, opened: OpenRound) -> RecordDict:
         content, masked = super()._instruction(opened), self._round

@@ -50,7 +50,6 @@ class Progress:
     """Where a mechanism stands."""
 
     step: int  # the open one
-    admitted: int  # seeds, in that step
     can_close: bool  # whether the cap and the disk have room for that step
 
 
@@ -112,7 +111,6 @@ class Helper:
             current = self._open_step(digest)
             return Progress(
                 step=current.memory.step,
-                admitted=len(current.admitted),
                 can_close=self._records.has_room(current.memory),
             )
 
@@ -135,13 +133,18 @@ class Helper:
             current.masks += mask_of(seed, description.length)
             current.admitted[device] = sealed
 
-    def close(self, digest: bytes, step: int) -> bytes:
-        """Return the sum of the step's masks less the noise. Asked again, return the same bytes."""
+    def close(self, digest: bytes, step: int, at_least: int = 0) -> bytes:
+        """Return the sum of the step's masks less the noise. Asked again, return the same bytes.
+
+        The step stays open if it has not `at_least` so many seeds, as after a restart.
+        """
         with self._lock:
             current = self._open_step(digest)
             if current.memory.answer and step == current.memory.step - 1:
                 return current.memory.answer
             _require_open(current.memory, step)
+            if len(current.admitted) < at_least:
+                raise RefusedError("The helper has lost some of this step's seeds.")
             if not self._records.has_room(current.memory):
                 raise RefusedError("The helper's cap or its disk has no room for this step.")
             self._open = None  # after any failure from here on, only the disk is believed

@@ -87,6 +87,11 @@ class MaskedRound(Round):
             )
         self._answer = np.frombuffer(answer, WORD, offset=HEADING_BYTES)
 
+    @property
+    def known_uploads(self) -> int:
+        """The number that were admitted. A device without data uploads all the same."""
+        return len(self.admitted)
+
     def nonprivate_diagnostics(self) -> dict[str, int | float]:
         """Return the little that the server knows exactly."""
         return {"nonprivate_cohort": len(self.cohort), "nonprivate_uploads": len(self.admitted)}

@@ -11,6 +11,7 @@ from fedpriv.accounting.caveats import HELPERS_OWN, are_all_masked
 from fedpriv.accounting.charge import Charge
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.accounting.total import Total
+from fedpriv.errors import InputError
 from fedpriv.reports.statements import two_servers
 from fedpriv.reports.statements.plain_words import Circumstances
 from fedpriv.reports.statements.statement import (
@@ -82,14 +83,16 @@ def ledger_statement(ledger: Ledger, delta: float | None, path: Path | None = No
     has_total = ledger.cap is not None or len(runs) > 1
     setting = _setting(charges)
     about = (
-        replace(_CIRCUMSTANCES, trust=two_servers.TRUST) if setting is _MASKED else _CIRCUMSTANCES
+        replace(_CIRCUMSTANCES, trust=two_servers.trust(caveats))
+        if setting is _MASKED
+        else _CIRCUMSTANCES
     )
     fields = statement_fields(charges, ledger.costs(), total.guarantee, caveats, about, None)
     if setting is _MASKED:
-        fields |= two_servers.parties(ledger.costs(), total.guarantee, None)
+        fields |= two_servers.parties(ledger.costs(), total.guarantee, None, runs)
     return Statement(
         **fields,
-        run_id=runs.pop() if len(runs) == 1 else None,
+        run_id=next(iter(runs)) if len(runs) == 1 else None,
         model_sha256=None,
         provenance=["A ledger does not record the SHA-256 of a model."],
         unit=unit(caveats, setting.holder),
@@ -108,13 +111,15 @@ def ledger_statement(ledger: Ledger, delta: float | None, path: Path | None = No
 def helper_statement(ledger: Ledger, path: Path | None, delta: float | None = None) -> Statement:
     """Return a helper's statement of all that it has answered. It takes no word of the server's."""
     charges, caveats = list(ledger), ledger.caveats()
-    total = Total.of(ledger, delta or (ledger.cap.delta if ledger.cap else DEFAULT_DELTA))
+    if (cap := ledger.cap) is None:
+        raise InputError("These are a helper's charges without its cap; give its own ledger.")
+    total = Total.of(ledger, delta or cap.delta)
     about = Circumstances(
-        data="A helper knows neither the data nor the model.", trust=two_servers.HELPERS_TRUST
+        data="A helper knows neither the data nor the model.", trust=two_servers.helpers_trust(cap)
     )
     return Statement(
         **statement_fields(charges, ledger.costs(), total.guarantee, caveats, about, None),
-        **two_servers.helpers_parties(total.guarantee),
+        **two_servers.helpers_parties(total.guarantee, cap),
         run_id=None,
         model_sha256=None,
         provenance=["Its clip norms are in the integer units of the masked uploads."],

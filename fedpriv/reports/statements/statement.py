@@ -103,7 +103,12 @@ def make_statement(run: StoredRun) -> Statement:
     if identity.is_model_changed:
         fields["summary"] = f"{identity.describe_model()} {fields['summary']}"
     if is_masked:
-        fields |= two_servers.parties(run.ledger.costs(), spent, run.manifest.helper)
+        fields |= two_servers.parties(
+            run.ledger.costs(),
+            spent,
+            run.manifest.helper,
+            runs={own, *(charge.run for charge in charges)},
+        )
     return Statement(
         **fields,
         run_id=own,
@@ -173,8 +178,7 @@ def _bounds_known_cohorts(charges: list[Charge]) -> bool:
 def _trust(caveats: Collection[str], is_masked: bool) -> tuple[str, str]:
     """Return who has to be trusted: in plain words, and as the trust model."""
     if is_masked:
-        but = " It does not protect browsers from the server." if "server_page" in caveats else ""
-        return two_servers.TRUST + but, two_servers.TRUST_MODEL
+        return two_servers.trust(caveats), two_servers.TRUST_MODEL
     others = " The guarantee holds against anyone who sees every round's model."
     if "devices" in caveats:
         return (

@@ -1,4 +1,4 @@
-"""Stopping a run to which next to no update arrives. It reads only the noised counts."""
+"""Stopping a run to which next to no update arrives. It reads no count that tells of data."""
 
 import numpy as np
 
@@ -16,15 +16,26 @@ class ArrivalWatch:
         self._expected, self._gain = users_per_round, mechanism.noise_gain()
         self._counts: list[float] = []
         self._variances: list[float] = []
+        self._uploads: list[int | None] = []
 
-    def add(self, count: int, noise_std: float) -> float:
-        """Take in a round's count, and return its standard error, given that of its fresh noise."""
+    def add(self, count: int, noise_std: float, uploads: int | None = None) -> float:
+        """Take in a round's count, and return its standard error, given that of its fresh noise.
+
+        With a helper, the number of masked `uploads` is known too.
+        """
+        self._uploads.append(uploads)
         self._counts.append(count)
         self._variances.append((self._gain * noise_std) ** 2)
         return self._gain * noise_std
 
     def require_updates(self) -> None:
         """Raise if some latest rounds' total may well be nothing, and is surely far too few."""
+        if self._uploads[-_FEWEST_ROUNDS:] == [0] * _FEWEST_ROUNDS:
+            raise InputError(
+                f"The run has stopped, since the helper admitted no upload in {_FEWEST_ROUNDS} "
+                "rounds. Check the devices' logs, the helper's and the `deadline`, and then "
+                "continue with `resume`. `keep_going` turns this check off."
+            )
         totals = np.cumsum(self._counts[::-1])
         errors = np.sqrt(np.cumsum(self._variances[::-1]))
         rounds = np.arange(1, len(totals) + 1)

@@ -14,6 +14,7 @@ from fedpriv.federation.server import Server
 from fedpriv.federation.state import ServerState
 from fedpriv.privacy.clipping import Update
 from fedpriv.privacy.parameters import RoundParameters
+from fedpriv.privacy.round import Round
 from fedpriv.runs.config.constants import Constants
 from fedpriv.runs.engine.arrivals import ArrivalWatch
 from fedpriv.runs.engine.loop import Step
@@ -101,29 +102,40 @@ class PrivateRounds:
         if settings.privacy.schedule or parameters.tracker is not None:
             release = parameters.release
             varying = {"clip_norm": release.clip_norm, "noise_multiplier": release.noise_multiplier}
-        remark = ""
-        if (count := opened.round.noised_updates) is not None and parameters.arrivals is not None:
+        if (count := opened.round.noised_updates) is not None:
             varying["noised_updates"] = count
-            multiplier = parameters.update_multiplier * parameters.noise_excess
-            error = self._arrivals.add(count, multiplier / parameters.arrivals.share)
-            remark = (
-                f"{count:,} ± {error:.0f} of {setup.constants.users_per_round:,g} updates arrived"
-            )
         if opened.round.is_spoilt:
-            remark = "SPOILT by a false upload or a false answer from the helper, and scaled down"
+            varying["spoilt"] = True
         diagnostics = opened.round.nonprivate_diagnostics() if settings.running.diagnostics else {}
         return Step(
             state=after,
             is_last=self.is_done(after),
             spent=spent,
             constants=varying,
-            remark=remark,
+            remark=self._watch_arrivals(opened.round),
             diagnostics=diagnostics,
         )
 
     def evaluate(self, model: nn.Module) -> dict[str, float]:
         """Return the task's scores."""
         return score(self._setup.task, model, self._setup.run.settings.running.device)
+
+    def _watch_arrivals(self, finished: Round) -> str:
+        """Note how many updates a round on devices had, and return that in words."""
+        parameters, count = finished.parameters, finished.noised_updates
+        if count is None or parameters.arrivals is None:
+            return ""
+        noise_std = (
+            parameters.update_multiplier * parameters.noise_excess / parameters.arrivals.share
+        )
+        error = self._arrivals.add(count, noise_std, finished.known_uploads)
+        if finished.is_spoilt:
+            return "SPOILT by a false upload or a false answer from the helper, and scaled down"
+        expected = self._setup.constants.users_per_round
+        remark = f"{count:,} ± {error:.0f} of {expected:,g} updates arrived"
+        if finished.known_uploads is not None:
+            remark += f", in {finished.known_uploads:,} masked uploads"
+        return remark
 
     def _require_worth_charging(self, state: ServerState) -> None:
         """Refuse a round for a model that nobody trains, or whose secrets would not fit."""

@@ -126,6 +126,11 @@ def _notes(run: RunStore, summary: Mapping[str, Any], shared: Total | None) -> l
             f"Stopped after {summary['rounds']} of {planned} rounds: interrupted rounds stay "
             "charged, and another would exceed the budget."
         )
+    if spoilt := sum(bool(line.get("spoilt")) for line in run.history):
+        notes.append(
+            f"{spoilt:,} of the rounds were SPOILT by a false upload or a false answer from the "
+            "helper. They were charged, and taught the model nothing."
+        )
     family = family_of(run.manifest)
     notes += family.remarks(run.settings, summary) + family.scoring_notes(run.settings)
     notes += disclosures(

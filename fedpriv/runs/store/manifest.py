@@ -90,8 +90,8 @@ class Manifest:
     helper: HelperFacts | None = None  # of a run on devices that has one
     pretraining: bool = False  # its own rounds use public data alone, and are not charged
     # "devices", "closed-early", "public", "unnamed-public" (data without user ids), "partition",
-    # "test-overlap", "unnamed-test", "generated" and "server-page", if they are true of this run or
-    # of one that it builds on.
+    # "test-overlap", "unnamed-test", "generated", "server-page" and "helper-page", if they are true
+    # of this run or of one that it builds on.
     caveats: list[str] = field(default_factory=list)
     # The teachers behind this run's model, including those of the runs that it started from.
     distillations: list[Distillation] = field(default_factory=list)

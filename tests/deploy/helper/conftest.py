@@ -19,7 +19,7 @@ from fedpriv.deploy.helper.folder import HelperFolder
 from fedpriv.deploy.helper.service import listening
 from fedpriv.deploy.server_folder import ServerFolder, read_invitation
 from fedpriv.deploy.services import Service, free_port
-from fedpriv.federation import masked_turns
+from fedpriv.federation import time_limit
 from fedpriv.federation.workers.grids import OwnGrid
 from fedpriv.training.hooks.spec import NO_HOOKS
 
@@ -116,7 +116,7 @@ def running(folders):
 def waits(monkeypatch):
     """Collect the moments until which devices would wait, and let none of them wait."""
     moments = []
-    monkeypatch.setattr(masked_turns, "_sleep_until", moments.append)
+    monkeypatch.setattr(time_limit, "sleep_until", moments.append)
     return moments
 
 
@@ -137,7 +137,7 @@ def deployment(task, folders, running, waits, cli, flags, tmp_path, monkeypatch,
         fleet.apps = dict(zip(server.node_keys(), apps, strict=True))
 
     start_devices()
-    state, real_state = {"ready": True, "desk": 0, "has_page": False}, Service.state
+    state, real_state = {"ready": True, "desk": 0, "page_from": None}, Service.state
     monkeypatch.setattr(
         Service, "state", lambda one: state if one.name == "server" else real_state(one)
     )

@@ -265,10 +265,10 @@ def test_a_bad_setup_leaves_no_folder(folders, cli, flag):
 def test_a_server_with_a_helper_serves_the_page_only_if_it_is_told_to(folders, cli, monkeypatch):
     monkeypatch.setattr("fedpriv.deploy.browsers.require_page", lambda: None)
     page = ["deploy", "page", "server", "--host=localhost", "--port=8080"]
-    assert not proxy.serves_page(folders.server)
+    assert proxy.page_host(folders.server) is None
     assert "must trust it" in cli(*page)[2]
-    assert proxy.serves_page(folders.server)
+    assert proxy.page_host(folders.server) == "server"
     assert cli(*page, '--hosted-at=https://a.org"; evil')[0] == 2
     assert cli(*page, "--hosted-at=HTTPS://Helper.example.net:443/")[0] == 0
-    assert not proxy.serves_page(folders.server)
+    assert proxy.page_host(folders.server) == "helper"
     assert "\thttps://helper.example.net/#t=" in cli("deploy", "invite", "server", "ann")[1]

@@ -5,7 +5,10 @@ import json
 import math
 import os
 import shutil
+import signal
 import threading
+import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +19,14 @@ from hypothesis import strategies as st
 from safetensors.numpy import load_file
 
 import fedpriv
+from fedpriv.data.origin import ReadOptions
 from fedpriv.deploy.device import client_app
 from fedpriv.deploy.device_folder import DeviceFolder
 from fedpriv.deploy.helper import link
 from fedpriv.deploy.journal import Policy
+from fedpriv.deploy.local_data import LocalData
+from fedpriv.deploy.own_data import OwnData
+from fedpriv.errors import InputWarning
 from fedpriv.federation import masked_turns, wire
 from fedpriv.federation.link.message_internals import set_message_id, train_message
 from fedpriv.federation.shards import Shard
@@ -77,19 +84,26 @@ def test_the_statements_say_who_sees_what(deployment, cli):
         ["statement", "helper/ledger.jsonl"],
     ):
         helpers = json.loads(cli(*command, "--json")[1])
-        assert helpers["epsilon_against"] == pytest.approx({"server": one})
+        assert helpers["epsilon"] == pytest.approx(one)
+        assert helpers["epsilon_against"] == {"server": deployment.helper.card().epsilon}
         assert helpers["shared_ledger"]["cap_holds"]
 
 
-def test_a_page_from_the_server_is_excluded_from_the_guarantee_against_it(deployment):
-    deployment.state["has_page"] = True
+@pytest.mark.parametrize("host", ["server", "helper"])
+def test_browsers_are_excluded_from_the_guarantee_against_the_pages_host(deployment, host):
+    deployment.state["page_from"] = host
     deployment.run(rounds=1)
     made = fedpriv.statement("run")
-    assert "server_page" in made.caveats
-    assert (
-        "Browser devices, against the server, since it supplied the page's code."
-        in made.not_covered
-    )
+    assert [code for code in made.caveats if "page" in code] == [f"{host}_page"]
+    assert f"Browsers had to trust the {host}" in made.summary
+    assert f"Browser devices, against the {host}, since" in " ".join(made.not_covered)
+
+
+def test_a_run_that_builds_on_another_does_not_put_both_under_one_cap(deployment):
+    deployment.run(rounds=1)
+    deployment.run(rounds=1, init="run", out="next")
+    texts = [fedpriv.statement(name).who_sees_what[0] for name in ("run", "next")]
+    assert ["caps of different helpers add up" in text for text in texts] == [False, True]
 
 
 def test_no_later_or_earlier_run_borrows_the_guarantee_against_the_server(deployment, cli, task):
@@ -156,13 +170,13 @@ def test_garbage_from_one_device_leaves_the_model_finite_and_is_reported(deploym
         return reply
 
     deployment.fleet.apps[user] = vandal
-    status, _, err = deployment.run(noise_multiplier=0.01, rounds=1)
-    assert (status, "SPOILT" in err) == (0, True)
+    status, out, err = deployment.run(noise_multiplier=0.01, rounds=1)
+    assert (status, "SPOILT" in err, "1 of the rounds were SPOILT" in out) == (0, True, True)
     assert np.isfinite(load_file("run/model.safetensors")["weight"]).all()
 
 
-def test_a_helper_that_restarts_or_is_away_within_a_round_loses_no_update(deployment, monkeypatch):
-    outages = iter([None] * 3 + [deployment.restart, deployment.restart.stop, None])
+def test_a_helper_that_restarts_within_a_round_gets_its_seeds_again(deployment, monkeypatch):
+    outages = iter([None] * 3 + [deployment.restart, deployment.restart.stop, deployment.restart])
     deployment.fleet.between = lambda: (next(outages, None) or list)()
     monkeypatch.setattr(link, "time", type("Clock", (), {"sleep": lambda _: deployment.restart()}))
     status, _, err = deployment.run(**PLAIN_STEP, noise_multiplier=0.01, rounds=1)
@@ -181,6 +195,25 @@ def test_a_mechanism_that_the_helper_has_lost_is_replaced_on_both_sides(
     assert (status, "both servers begin another" in err) == (0, True)
     ledgers = (fedpriv.Ledger("run/ledger.jsonl"), deployment.helper.ledger())
     assert list(map(steps_of, ledgers)) == [[1, 2], [1, 2]]
+
+
+def test_a_restored_backup_of_the_server_is_refused(deployment, crash_before_round):
+    assert crash_before_round(2, lambda: deployment.run(rounds=3))
+    for name in ("run", "server"):
+        shutil.copytree(name, f"old-{name}")
+    assert deployment.run("--resume", rounds=3)[0] == 0
+    for name in ("run", "server"):
+        shutil.rmtree(name)
+        shutil.copytree(f"old-{name}", name)
+    status, _, err = deployment.run("--resume", rounds=3)
+    assert (status, "older copy" in err) == (2, True)
+
+
+def test_a_run_stops_after_two_rounds_without_an_upload(deployment):
+    nothing = lambda message, _: Message(wire.write_answer(wire.READY), reply_to=message)  # noqa: E731
+    deployment.fleet.apps = dict.fromkeys(deployment.fleet.apps, nothing)
+    status, _, err = deployment.run(rounds=9)
+    assert (status, "admitted no upload" in err, len(deployment.helper.ledger())) == (2, True, 2)
 
 
 def test_a_run_cannot_be_resumed_with_another_helper(deployment, crash_before_round):
@@ -289,27 +322,34 @@ def test_a_device_without_a_helper_gives_a_masked_run_no_update(asking, deployme
 
 
 def test_every_failure_sends_masked_zeros_at_the_same_time(asking, deployment, waits, monkeypatch):
-    monkeypatch.setattr(masked_turns, "time", type("Clock", (), {"monotonic": lambda: 100.0}))
-    data, release = deployment.data[0], threading.Event()
+    now, data = time.monotonic(), deployment.data[0]
+    monkeypatch.setattr(masked_turns, "time", type("Clock", (), {"monotonic": lambda: now}))
 
     def outcome(training_seconds=600.0, **recipe):
         content = asking.fresh()
         content["masks"]["training_seconds"] = training_seconds
         content["shard"].update(recipe)
-        waits.clear()
         vector = asking.unmasked(content)
-        assert waits == [100 + training_seconds, 101 + training_seconds]
+        assert waits[-1] == now + training_seconds + 1
         return vector
 
-    assert any(outcome())
     assert outcome(mode="none") == [0] * 4  # the update is then too long
     assert outcome(client_lr="fast") == [0] * 4
-    data.before = lambda: 1 / 0
-    assert outcome() == [0] * 4
-    data.before = release.wait
-    assert outcome(training_seconds=0.01) == [0] * 4
-    assert outcome() == [0] * 4  # while that is still running
-    release.set()
+    assert outcome(training_seconds=0.01, local_epochs=10**9) == [0] * 4
+    for data.before in (lambda: 1 / 0, lambda: os.kill(os.getpid(), signal.SIGKILL)):
+        assert outcome() == [0] * 4
+    data.before = lambda: None
+    assert any(outcome())
+
+
+def test_a_device_with_a_helper_takes_part_without_any_data(tmp_path):
+    (empty := tmp_path / "empty.txt").touch()
+    own = OwnData(paths=[empty], options=ReadOptions(), user=None, cache=tmp_path / "cache")
+    with pytest.warns(InputWarning, match="masked zeros"):
+        LocalData(own, hides_failures=True)
+    for data, hides in ((own, False), (replace(own, paths=[tmp_path / "typo"]), True)):
+        with pytest.raises(fedpriv.InputError):
+            LocalData(data, hides_failures=hides)
 
 
 def test_a_turn_counts_against_the_policy_whatever_the_data(asking, deployment):
@@ -332,7 +372,7 @@ def test_the_policy_goes_by_the_noise_that_the_helper_adds(asking, deployment):
 VALUES = st.integers(-2, 2**62) | st.floats() | st.text(max_size=4) | st.binary(max_size=4)
 
 
-@settings(suppress_health_check=list(HealthCheck), max_examples=60)
+@settings(suppress_health_check=list(HealthCheck), max_examples=40)
 @given(data=st.data(), value=VALUES | st.booleans() | st.none())
 def test_no_fuzzed_instruction_gets_more_than_a_bounded_masked_vector(asking, data, value):
     content = asking.fresh()

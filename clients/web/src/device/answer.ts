@@ -1,17 +1,18 @@
 /** What a device replies to an instruction. fedpriv/federation/client.py is its twin. */
 import { describe } from "../errors";
 import { readDescription, sizes } from "../model/model";
-import type { Job, Trained } from "../model/training";
+import type { Trained } from "../model/training";
 import type { Reply } from "./flower";
 import { modelOf, needsHooks, type Instruction } from "./instruction";
 import { maskedAnswer } from "./masked_answer";
 import type { Call } from "./notice";
 import { admit, refusalOfTerms, requireAllowed } from "./policy";
 import { update, type Store, type Turn } from "./state";
+import type { Train } from "./work";
 
 export interface Answering {
   store: Store;
-  train: (job: Job) => Promise<Trained>;
+  train: Train;
   tell: (text: string) => void; // to the owner, and never to the server
 }
 
@@ -21,8 +22,8 @@ const VERSION = 3; // of the messages. Version 2 adds hooks, which this client c
 export async function answer(own: Answering, call: Call, instruction: Instruction): Promise<Reply> {
   if (instruction.records.greeting) return readiness(own, instruction);
   const began = performance.now() / 1000;
-  const helper = (await own.store.load())?.helper;
-  if (helper) return maskedAnswer(own, helper, call, instruction, began);
+  const { key, helper } = (await own.store.load()) ?? {};
+  if (key && helper) return maskedAnswer(own, { key, helper }, call, instruction, began);
   try {
     return await ownUpdate(own, call, instruction);
   } catch (error) {

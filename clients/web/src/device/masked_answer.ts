@@ -2,16 +2,16 @@
  * A turn of a device that has a helper's key: a masked upload at a fixed time, or nothing.
  * fedpriv/federation/masked_turns.py is its twin.
  */
-import { fromHex } from "../bytes";
+import { fromHex, type Bytes } from "../bytes";
 import { sleep } from "../chance";
 import { describe } from "../errors";
 import type { Answering } from "./answer";
 import type { Reply } from "./flower";
 import { modelOf, needsHooks, type Instruction } from "./instruction";
-import { maskedUpload, readMechanism, type Description } from "./masking";
+import { maskedZeros, readMechanism, type Description } from "./masking";
 import type { Call } from "./notice";
 import { admit, requireAllowed } from "./policy";
-import { update, type Helper, type State } from "./state";
+import { update, type Helper } from "./state";
 
 interface Request {
   description: Description;
@@ -20,37 +20,42 @@ interface Request {
   trainingSeconds: number;
 }
 
-const MASKING_SECONDS = 1; // between the end of training's time and the upload
+const SETTLING_SECONDS = 1; // between the end of training's time and the upload
 const MOST_TRAINING_SECONDS = 3600;
-const sleepUntil = (time: number) => sleep(Math.max(time - performance.now() / 1000, 0));
+const now = () => performance.now() / 1000;
+const sleepUntil = (time: number) => sleep(Math.max(time - now(), 0));
 
-/** Return the masked update or masked zeros. An unmasked or repeated request gets nothing. */
+/**
+ * Return the masked update or masked zeros. An unmasked or repeated request gets nothing.
+ * `began` is from before the state was read, which takes longer with more text.
+ */
 export async function maskedAnswer(
   own: Answering,
-  helper: Helper,
+  { key, helper }: { key: CryptoKeyPair; helper: Helper },
   call: Call,
   instruction: Instruction,
   began: number,
 ): Promise<Reply> {
   try {
+    // All that the server can make slow is left out of training's time, or is cut off at its end.
+    const preparing = now();
     const request = await readRequest(instruction);
-    const before = await recordStep(own, request);
-    const ends = began + request.trainingSeconds;
-    const vector = await ownVector(own, call, instruction, request, before, ends).catch(
-      (error: unknown) => {
-        own.tell(`Round ${call.round}: masked zeros are sent. ${describe(error)}`);
-        return undefined;
-      },
+    const zeros = () => maskedZeros(request.description, request.step, helper.public_key, key);
+    const [fallback, blank] = [await zeros(), await zeros()];
+    const ends = began + (now() - preparing) + request.trainingSeconds;
+    await recordStep(own, request);
+
+    const stop = new AbortController();
+    let [sent, problem] = [fallback, "Training took longer than the server allows."];
+    maskedUpdate(own, call, instruction, request, blank.update, stop.signal).then(
+      (update) => (sent = { update, seed: blank.seed }),
+      (error: unknown) => (problem = describe(error)),
     );
-    await sleepUntil(ends); // so that what follows begins at the same time, whatever the text
-    const { description, step } = request;
-    const upload = await maskedUpload(vector, description, step, helper.public_key, before.key);
-    const reply = { version: 1, ...upload };
-    await update(own.store, ({ paused, text }) => {
-      if (paused || !text.startsWith(before.text)) throw new Error("You withdrew meanwhile.");
-      return { answered: { call: call.id, reply } };
-    });
-    await sleepUntil(ends + MASKING_SECONDS);
+    await sleepUntil(ends);
+    const reply = { version: 1, ...sent };
+    if (sent === fallback) own.tell(`Round ${call.round}: masked zeros are sent. ${problem}`);
+    stop.abort();
+    await sleepUntil(ends + SETTLING_SECONDS);
     return reply;
   } catch (error) {
     own.tell(`Round ${call.round}: nothing was sent. ${describe(error)}`);
@@ -71,25 +76,25 @@ async function readRequest({ records: { masks } }: Instruction): Promise<Request
 }
 
 /** Durably note the step, or throw if this device has been asked for it before. */
-async function recordStep({ store }: Answering, { description, step }: Request): Promise<State> {
+async function recordStep({ store }: Answering, { description, step }: Request): Promise<void> {
   const asked = {
     id: description.digest,
     step,
     min_separation: description.minSeparation,
     max_participations: description.maxParticipations,
   };
-  return update(store, ({ mechanisms }) => ({ mechanisms: admit(mechanisms, asked) }));
+  await update(store, ({ mechanisms }) => ({ mechanisms: admit(mechanisms, asked) }));
 }
 
-/** Return the weighted, clipped update and the count of arrivals, in clip norms. */
-async function ownVector(
+/** Check the owner's policy, and have the worker add the update to a mask. */
+async function maskedUpdate(
   own: Answering,
   call: Call,
   instruction: Instruction,
   { description, countShare }: Request,
-  { text }: State,
-  ends: number,
-): Promise<Float64Array> {
+  mask: Bytes,
+  stop: AbortSignal,
+): Promise<Bytes> {
   const { shard } = instruction.records;
   if (!shard || needsHooks(instruction)) throw new Error("This client cannot follow the recipe.");
   const turn = {
@@ -100,17 +105,10 @@ async function ownVector(
     values: description.length,
   };
   // A turn counts before training, so whatever the text is.
-  await update(own.store, (state) => {
+  const { text } = await update(own.store, (state) => {
     requireAllowed(state, turn);
     return { sent: [...state.sent, { ...turn, time: Date.now(), accepted: null }] };
   });
-  const training = own.train({ model: modelOf(instruction), recipe: shard, text });
-  const tooLate = sleepUntil(ends).then(() => {
-    throw new Error("Training took longer than the server allows.");
-  });
-  const trained = await Promise.race([training, tooLate]);
-  const factor = (trained.weight * Math.sqrt(1 - countShare ** 2)) / turn.clipNorm;
-  const vector = new Float64Array(trained.update.length + 1).fill(countShare);
-  trained.update.forEach((value, place) => (vector[place] = value * factor));
-  return vector;
+  const job = { model: modelOf(instruction), recipe: shard, text };
+  return own.train({ ...job, mask, scale: description.scale, countShare }, stop);
 }

@@ -42,30 +42,42 @@ export async function readMechanism(bytes: Bytes): Promise<Description> {
   };
 }
 
-/** Mask a vector that is given in clip norms, or zeros in the place of an unusable one. */
-export async function maskedUpload(
-  vector: Float64Array | undefined,
+/** Return the upload of zeros, with a fresh seed. */
+export async function maskedZeros(
   description: Description,
   step: number,
   helperKey: string,
   device: CryptoKeyPair,
 ): Promise<Upload> {
   const seed = randomBytes(32);
-  const masked = new DataView(await maskOf(seed, description.length));
-  toIntegers(vector, description).forEach((value, place) => {
-    masked.setUint32(4 * place, masked.getUint32(4 * place, true) + value, true); // which wraps
+  const update = new Uint8Array(await maskOf(seed, description.length));
+  return { update, seed: await seal(seed, description, step, helperKey, device) };
+}
+
+/** Add a vector that is given in clip norms to a mask, in place. */
+export function addToMask(mask: Bytes, vector: Float64Array, scale: number): Bytes {
+  const words = new DataView(mask.buffer, mask.byteOffset);
+  toIntegers(vector, mask.length / 4, scale).forEach((value, place) => {
+    words.setUint32(4 * place, words.getUint32(4 * place, true) + value, true); // which wraps
   });
-  const sealed = await seal(seed, description, step, helperKey, device);
-  return { update: new Uint8Array(masked.buffer), seed: sealed };
+  return mask;
 }
 
 /** Scale, truncate towards zero, and check the norm in integers. Any failure gives zeros. */
-export function toIntegers(vector: Float64Array | undefined, { length, scale }: Description) {
-  const isUsable = vector?.length === length && vector.every((value) => Math.abs(value) <= 1);
-  const usable = isUsable ? vector : new Float64Array(length);
-  const whole = Int32Array.from(usable, (value) => Math.trunc(value * scale));
-  const squares = whole.reduce((total, value) => total + BigInt(value) ** 2n, 0n);
-  return squares <= BigInt(scale) ** 2n ? whole : new Int32Array(length);
+export function toIntegers(vector: Float64Array, length: number, scale: number): Int32Array {
+  const whole = new Int32Array(length);
+  if (vector.length !== length || !vector.every((value) => Math.abs(value) <= 1)) return whole;
+  // With x = 2^13 h + l, these three sums are exact unless the first alone is far too large.
+  let [hh, hl, ll] = [0, 0, 0];
+  vector.forEach((value, place) => {
+    const size = Math.abs((whole[place] = Math.trunc(value * scale)));
+    const [high, low] = [size >>> 13, size & 0x1fff];
+    hh += high * high;
+    hl += high * low;
+    ll += low * low;
+  });
+  const squares = (BigInt(hh) << 26n) + (BigInt(hl) << 14n) + BigInt(ll);
+  return squares <= BigInt(scale) ** 2n ? whole : whole.fill(0);
 }
 
 /** Return the seed's AES-256-CTR stream, from a zero counter. */

@@ -16,7 +16,7 @@ export class FileStore implements Store {
   async load(): Promise<State | undefined> {
     if (!existsSync(this.path)) return undefined;
     const revive = (name: string, value: unknown) =>
-      name === "update" || name === "seed" ? fromBase64(value as string) : value;
+      name === "update" ? fromBase64(value as string) : value;
     const stored = JSON.parse(readFileSync(this.path, "utf8"), revive) as Omit<State, "key"> & {
       key: JsonWebKey;
     };

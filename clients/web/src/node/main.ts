@@ -6,9 +6,11 @@ import { describe } from "../errors";
 import { Connection } from "../device/connection";
 import { Device } from "../device/device";
 import { newKey } from "../device/identity";
-import { newState, update, useHelper, type Helper, type Policy, type Store } from "../device/state";
-import { trainUpdate, type Job, type Trained } from "../model/training";
+import { newState, update, useHelper, type Policy, type Store } from "../device/state";
+import { work, type Result, type Train } from "../device/work";
+import type { Job } from "../model/training";
 import { FileStore } from "./file_store";
+import { describeHelper, readHelper } from "./helper_card";
 import { fetchFrom, followLink, readServer, saveServer } from "./server";
 
 const LIMITS: Record<string, keyof Policy> = {
@@ -43,10 +45,14 @@ async function main(): Promise<void> {
   const state = await store.load();
   if (!state?.enrolled) throw new Error(`${folder} is not enrolled; give --join with a link.`);
   await update(store, ({ policy }) => ({ policy: { ...policy, ...limits } }));
-  if (helper) await useHelper(store, helper);
+  if (helper && state.helper && helper.public_key !== state.helper.public_key) {
+    tell(`This replaces the helper ${await describeHelper(state.helper)}. The two caps add up.`);
+  }
+  const { helper: used } = helper ? await useHelper(store, helper) : state;
+  if (used) tell(`Updates are masked. The helper is ${await describeHelper(used)}.`);
 
   // The text is read anew for each turn, and never copied into the folder.
-  const train = (job: Job) => inWorker({ ...job, text: readText() });
+  const train: Train = (job, stop) => inWorker({ ...job, text: readText() }, stop);
   const connection = new Connection(fetchFrom(readServer(folder)), state.key);
   let last = "";
   const activity = (now: string) => now !== last && tell(`The device is ${(last = now)}.`);
@@ -59,16 +65,6 @@ async function main(): Promise<void> {
 
 const textReader = (path: string) => () =>
   new TextDecoder("utf-8", { fatal: true }).decode(readFileSync(path));
-
-function readHelper(path: string): Helper {
-  const card = JSON.parse(textReader(path)()) as Helper & { format: string; version: number };
-  const isCard = card.format === "fedpriv-helper" && card.version === 1;
-  if (!isCard || !/^04[0-9a-f]{128}$/.test(card.public_key)) {
-    throw new Error(`${path} is not the helper.json that 'fedpriv deploy helper init' wrote.`);
-  }
-  const { address, public_key, epsilon, delta } = card;
-  return { address, public_key, epsilon, delta };
-}
 
 function readLimits(values: Record<string, string | undefined>): Partial<Policy> {
   const limits: Partial<Policy> = {};
@@ -92,11 +88,12 @@ async function join(folder: string, store: Store, link: string): Promise<void> {
   await update(store, () => ({ enrolled: true }));
 }
 
-function inWorker(job: Job): Promise<Trained> {
+function inWorker<Kind extends Job>(job: Kind, stop?: AbortSignal): Promise<Result<Kind>> {
   return new Promise((resolve, reject) => {
-    new Worker(new URL(import.meta.url), { workerData: job })
-      .once("message", resolve)
-      .once("error", reject);
+    stop?.throwIfAborted();
+    const worker = new Worker(new URL(import.meta.url), { workerData: job });
+    worker.once("message", resolve).once("error", reject);
+    stop?.addEventListener("abort", () => void worker.terminate());
   });
 }
 
@@ -107,5 +104,5 @@ if (isMainThread) {
   });
 } else {
   const kernel = await WebAssembly.compile(readFileSync(new URL("kernel.wasm", import.meta.url)));
-  parentPort?.postMessage(await trainUpdate(kernel, workerData as Job));
+  parentPort?.postMessage(...(await work(kernel, workerData as Job)));
 }

@@ -3,7 +3,7 @@ import { describe } from "../errors";
 import type { Connection } from "../device/connection";
 import { Device } from "../device/device";
 import { update, type Policy, type State, type Store } from "../device/state";
-import type { Job, Trained } from "../model/training";
+import type { Train } from "../device/work";
 import { Typing } from "./typing";
 import { element, show, showActivity, showMessage, showState } from "./view";
 
@@ -16,7 +16,7 @@ export class Home {
   constructor(
     private readonly store: Store,
     private readonly connection: Connection,
-    private readonly train: (job: Job) => Promise<Trained>,
+    private readonly train: Train,
   ) {
     this.typing = new Typing(connection);
   }

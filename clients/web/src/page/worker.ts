@@ -1,18 +1,19 @@
 /** Trains one turn, away from the page's own thread. */
+import { work } from "../device/work";
 import { describe } from "../errors";
-import { trainUpdate, type Job, type Trained } from "../model/training";
+import type { Job } from "../model/training";
 
 export interface Request {
   kernel: WebAssembly.Module;
   job: Job;
 }
 
-export type Outcome = { trained: Trained } | { problem: string };
+export type Outcome = { result: unknown } | { problem: string };
 
 addEventListener("message", ({ data }: MessageEvent<Request>) => {
-  const reply = (outcome: Outcome) => postMessage(outcome);
-  trainUpdate(data.kernel, data.job).then(
-    (trained) => reply({ trained }),
+  const reply = (outcome: Outcome, transfer?: ArrayBuffer[]) => postMessage(outcome, { transfer });
+  work(data.kernel, data.job).then(
+    ([result, buffers]) => reply({ result }, buffers),
     (error: unknown) => reply({ problem: describe(error) }),
   );
 });
