@@ -24,7 +24,7 @@ Config = Annotated[Path | None, Argument(help="A TOML file of settings, as for s
 _FLAGS = FIELDS.keys() - SIMULATION_ONLY - {"vocabulary_epsilon", "model", "lora_rank"}
 _FLAGS -= {"partition", "partitions"}
 _DEMO_ROUNDS, _DEMO_DEADLINE = 2, 60.0
-_BROWSER_ROUNDS, _BROWSER_DEADLINE = 1000, 10.0  # which is nearly three hours
+_BROWSER_ROUNDS, _BROWSER_DEADLINE = 100_000, 10.0
 _DEMO_TRAINING_SECONDS = 4.0
 _MODEL_SIZES = ("vocabulary_size", "embedding_size", "state_size", "language")
 
@@ -82,7 +82,7 @@ def demo(
     devices: Annotated[int, Option(help="How many, each with one Chit-Chat user's text.")] = 3,
     browser: Annotated[
         bool,
-        Option("--browser", help="Print a link on which a browser can join, and keep training."),
+        Option("--browser", help="Print a link on which a browser can join, and train until stopped."),
     ] = False,
     json: Json = False,
     **flags: Any,
