@@ -17,9 +17,9 @@ import numpy as np
 import psutil
 
 from fedpriv.deploy.certificates import read_public_key
-from fedpriv.deploy.device_folder import DeviceFolder
-from fedpriv.deploy.running import run_on_devices
-from fedpriv.deploy.server_folder import ServerFolder
+from fedpriv.deploy.device.folder import DeviceFolder
+from fedpriv.deploy.server.folder import ServerFolder
+from fedpriv.deploy.server.running import run_on_devices
 from fedpriv.deploy.services import ending, free_port
 from fedpriv.runs.export.folder import export_model
 from fedpriv.runs.store.documents import write_document

@@ -33,8 +33,8 @@ from fedpriv.deploy.fleet.connection import Connection
 from fedpriv.deploy.fleet.notice import Call
 from fedpriv.deploy.fleet.pacing import poll_seconds
 from fedpriv.deploy.fleet.watch import Watch
-from fedpriv.deploy.server import health_of
-from fedpriv.deploy.server_folder import ServerFolder
+from fedpriv.deploy.server.folder import ServerFolder
+from fedpriv.deploy.server.service import health_of
 from fedpriv.deploy.services import ending, free_port
 from fedpriv.federation import wire
 from fedpriv.runs.store.records import read_records

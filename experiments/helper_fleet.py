@@ -26,7 +26,7 @@ from fedpriv.accounting.cap import Cap
 from fedpriv.deploy.addresses import Deployment
 from fedpriv.deploy.fleet.notice import Call
 from fedpriv.deploy.helper.folder import HelperFolder
-from fedpriv.deploy.server_folder import ServerFolder, read_invitation
+from fedpriv.deploy.server.folder import ServerFolder, read_invitation
 from fedpriv.deploy.services import ending, free_port
 from fedpriv.federation import wire
 from fedpriv.federation.masked_turns import SETTLING_SECONDS

@@ -14,8 +14,8 @@ from fedpriv.cli.deploy_processes import ServerPath, device, server, server_or_d
 from fedpriv.cli.deploy_run import demo, run
 from fedpriv.cli.options import Json, answer
 from fedpriv.deploy.certificates import as_pem
-from fedpriv.deploy.device_folder import DeviceFolder
-from fedpriv.deploy.server_folder import ServerFolder
+from fedpriv.deploy.device.folder import DeviceFolder
+from fedpriv.deploy.server.folder import ServerFolder
 from fedpriv.errors import warn
 
 _STATES = {"running": "running", "busy": "running, but too busy to answer", "stopped": "stopped"}
@@ -71,7 +71,7 @@ def status(folder: EitherPath, json: Json = False) -> None:
     if isinstance(home, DeviceFolder):
         device_status(home, json)
         return
-    from fedpriv.deploy.server import health_of
+    from fedpriv.deploy.server.service import health_of
 
     health, place, training = health_of(home), home.read(), home.run.state()
     online, names = health.online, home.roster().devices

@@ -8,10 +8,10 @@ from typer import Argument, Option
 from fedpriv.cli.deploy_processes import ServerPath
 from fedpriv.cli.options import Json, answer
 from fedpriv.data.encoding import read_unicode
-from fedpriv.deploy import invitations
 from fedpriv.deploy.certificates import read_public_key
-from fedpriv.deploy.device_folder import DeviceFolder
-from fedpriv.deploy.server_folder import ServerFolder
+from fedpriv.deploy.device.folder import DeviceFolder
+from fedpriv.deploy.server import invitations
+from fedpriv.deploy.server.folder import ServerFolder
 from fedpriv.errors import InputError, warn
 
 _NAME = "One for each person."
@@ -29,7 +29,7 @@ def join(
     home, is_link = DeviceFolder(folder), invitation.strip().startswith(("https://", "http://"))
     facts = {"out": str(home.path), "public_key": str(home.public_key), "enrolled": is_link}
     if is_link:
-        from fedpriv.deploy.joining import join_by_link
+        from fedpriv.deploy.device.joining import join_by_link
 
         join_by_link(home, invitation)
         answer(json, facts, "This device is enrolled. Start it with 'fedpriv deploy device'.")

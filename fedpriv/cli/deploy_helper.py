@@ -12,10 +12,10 @@ from fedpriv.accounting.cap import Cap
 from fedpriv.cli.deploy_processes import Detach, detach_service, server_or_device
 from fedpriv.cli.options import Json, answer
 from fedpriv.deploy.addresses import Deployment
-from fedpriv.deploy.device_folder import DeviceFolder
+from fedpriv.deploy.device.folder import DeviceFolder
 from fedpriv.deploy.helper.card import read_card
 from fedpriv.deploy.helper.folder import HelperFolder, HelperPolicy
-from fedpriv.deploy.server_folder import read_invitation
+from fedpriv.deploy.server.folder import read_invitation
 from fedpriv.errors import InputError, require_number, warn
 from fedpriv.labelled_lines import Row, format_rows
 from fedpriv.runs.store.documents import write_document

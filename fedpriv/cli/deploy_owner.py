@@ -8,8 +8,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from fedpriv.cli.options import Json, answer
-from fedpriv.deploy.device_folder import DeviceFolder
-from fedpriv.deploy.journal import Policy, Sent
+from fedpriv.deploy.device.folder import DeviceFolder
+from fedpriv.deploy.device.journal import Policy, Sent
 from fedpriv.labelled_lines import Row, Table, format_rows
 
 _LATEST = 10  # updates that the status lists; --json has all

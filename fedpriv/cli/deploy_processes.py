@@ -9,8 +9,8 @@ from typer import Argument, Option
 
 from fedpriv.cli.options import Json, answer, setting_flags
 from fedpriv.data.origin import ReadOptions
-from fedpriv.deploy.device_folder import DeviceFolder
-from fedpriv.deploy.server_folder import ServerFolder
+from fedpriv.deploy.device.folder import DeviceFolder
+from fedpriv.deploy.server.folder import ServerFolder
 from fedpriv.deploy.services import Service
 from fedpriv.errors import InputError
 from fedpriv.runs.config.algorithm import hooks_of
@@ -29,7 +29,7 @@ def server(folder: ServerPath, detach: Detach = False, json: Json = False) -> No
     if detach:
         detach_service(home.server, json)
         return
-    from fedpriv.deploy.server import serve
+    from fedpriv.deploy.server.service import serve
 
     with suppress(KeyboardInterrupt):
         serve(home)
@@ -62,9 +62,9 @@ def device(
     if detach:
         detach_service(home.device, json)
         return
-    from fedpriv.deploy.device import take_part
-    from fedpriv.deploy.local_data import LocalData, LocalTask
-    from fedpriv.deploy.own_data import OwnData
+    from fedpriv.deploy.device.local_data import LocalData, LocalTask
+    from fedpriv.deploy.device.own_data import OwnData
+    from fedpriv.deploy.device.service import take_part
 
     with suppress(KeyboardInterrupt), home.device.claimed():
         if task:

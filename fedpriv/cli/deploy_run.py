@@ -10,8 +10,8 @@ from typer import Argument, Option
 from fedpriv.cli.deploy_processes import ServerPath
 from fedpriv.cli.options import Json, answer, resumable, setting_flags
 from fedpriv.cli.simulate import given_settings, print_run
-from fedpriv.deploy.running import SIMULATION_ONLY, run_on_devices, scoring_data
-from fedpriv.deploy.server_folder import ServerFolder
+from fedpriv.deploy.server.folder import ServerFolder
+from fedpriv.deploy.server.running import SIMULATION_ONLY, run_on_devices, scoring_data
 from fedpriv.errors import InputError, printable, require_count
 from fedpriv.runs.config.groups import ImageSettings
 from fedpriv.runs.config.settings import FIELDS, NOISE_SETTINGS
@@ -82,7 +82,9 @@ def demo(
     devices: Annotated[int, Option(help="How many, each with one Chit-Chat user's text.")] = 3,
     browser: Annotated[
         bool,
-        Option("--browser", help="Print a link on which a browser can join, and train until stopped."),
+        Option(
+            "--browser", help="Print a link on which a browser can join, and train until stopped."
+        ),
     ] = False,
     json: Json = False,
     **flags: Any,
@@ -140,7 +142,7 @@ def _for_browsers(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, 
 def _train_with_browsers(
     server: ServerFolder, given: dict[str, Any], training_seconds: float | None, json: bool
 ) -> None:
-    from fedpriv.deploy.invitations import invite
+    from fedpriv.deploy.server.invitations import invite
 
     links = invite(server, [f"browser {number}" for number in range(1, 4)], hours=24)
     first, *others = links.values()

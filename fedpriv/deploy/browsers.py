@@ -8,7 +8,7 @@ from cryptography import x509
 
 from fedpriv.deploy.addresses import Deployment, Page, plain_host, plain_origin
 from fedpriv.deploy.page_files import require_page
-from fedpriv.deploy.server_folder import ServerFolder
+from fedpriv.deploy.server.folder import ServerFolder
 from fedpriv.errors import InputError
 from fedpriv.runs.store.documents import write_document
 

@@ -18,12 +18,12 @@ from fedpriv.data.sources import read_chitchat
 from fedpriv.deploy.addresses import Deployment, Page
 from fedpriv.deploy.browsers import set_page
 from fedpriv.deploy.certificates import read_public_key
-from fedpriv.deploy.device_folder import DeviceFolder
+from fedpriv.deploy.device.folder import DeviceFolder
 from fedpriv.deploy.helper.folder import HelperFolder
 from fedpriv.deploy.page_files import require_page
-from fedpriv.deploy.proxy import find_nginx
-from fedpriv.deploy.server import health_of
-from fedpriv.deploy.server_folder import ServerFolder, read_invitation
+from fedpriv.deploy.server.folder import ServerFolder, read_invitation
+from fedpriv.deploy.server.proxy import find_nginx
+from fedpriv.deploy.server.service import health_of
 from fedpriv.deploy.services import ending, free_port
 from fedpriv.errors import require_number
 from fedpriv.privacy.registry import WITH_HELPER

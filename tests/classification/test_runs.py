@@ -15,8 +15,8 @@ import fedpriv
 from fedpriv import InputError
 from fedpriv.classification.task import Objective
 from fedpriv.data.origin import ReadOptions
-from fedpriv.deploy.local_data import LocalData
-from fedpriv.deploy.own_data import OwnData
+from fedpriv.deploy.device.local_data import LocalData
+from fedpriv.deploy.device.own_data import OwnData
 from fedpriv.errors import InputWarning
 from fedpriv.runs.config.layers import gather
 from fedpriv.runs.opening import open_run

@@ -37,6 +37,8 @@ def test_an_infinite_epsilon_is_null_in_json(cli):
         "private": False,
         "neighbours": "add_or_remove",
         "at_limit": False,
+        "helper": False,
+        "outsiders_epsilon": None,
     }
 
 

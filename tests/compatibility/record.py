@@ -14,6 +14,7 @@ import sys
 import tempfile
 import zipfile
 from contextlib import chdir, redirect_stdout, suppress
+from dataclasses import replace
 from io import StringIO
 from pathlib import Path
 from unittest import mock
@@ -24,8 +25,15 @@ import typer
 
 import fedpriv
 from fedpriv.cli.main import app
-from fedpriv.deploy.device_folder import DeviceFolder
+from fedpriv.deploy.device.folder import DeviceFolder
+from fedpriv.deploy.helper.folder import HelperFolder
+from fedpriv.deploy.helper.records import FolderRecords
 from fedpriv.federation.turns import Turn
+from fedpriv.privacy.blt import DpFtrl
+from fedpriv.privacy.secure_aggregation.description import Description
+from fedpriv.privacy.secure_aggregation.device import masked_upload
+from fedpriv.privacy.secure_aggregation.helper import Helper
+from fedpriv.privacy.secure_aggregation.sealing import key_bytes
 from fedpriv.runs.engine.private_rounds import PrivateRounds
 from fedpriv.runs.store import public_start
 from fedpriv.runs.store.folder import RunFolder
@@ -57,6 +65,13 @@ FINISHED = [
     "deploy enrol server first device/device.pub",
     "deploy invite server second",
     "deploy policy device --most-turns=5 --largest-clip-norm=2",
+    "deploy helper init helper --host=localhost --server=server/invitation.json --epsilon=9 "
+    "--delta=1e-5",
+    "deploy helper policy helper --largest-epsilon=4",
+    "deploy helper use server helper/helper.json",
+    "deploy join masking server/invitation.json",
+    "deploy helper use masking helper/helper.json",
+    f"deploy demo {MODEL.replace('--workers=0', '')} --data=chat.csv --helper --out=masked",
 ]
 # Each is run on the archive's files, and must go on giving these facts.
 SCORED = ["epsilon", "delta", "charged_rounds", "perplexity"]
@@ -82,6 +97,10 @@ USES = {
     "deploy status server": ["address", "devices"],
     "deploy revoke server second": ["devices"],
     "deploy status device": ["running", "policy", "sent"],
+    "deploy status masking": ["helper"],
+    "deploy helper status helper": ["fingerprint", "policy", "releases", "epsilon", "cap_left"],
+    "deploy helper statement helper": ["epsilon", "epsilon_against", "caveats"],
+    "statement masked": ["epsilon", "server_sees_updates", "caveats"],
 }
 TURN = {"id": "mechanism", "step": 0, "min_separation": 2, "max_participations": 2}
 _LEFT_OUT = (".png", ".svg", ".pdf", ".html", ".lock", ".key")  # never read again, or private keys
@@ -133,6 +152,19 @@ def _write_files():
     sent = Turn(round="1", call="c", clip_norm=1.0, noise_multiplier=1.0, values=9, fingerprint="f")
     DeviceFolder(Path("device")).journal.record(sent)
     _write_distilled()
+    _write_helpers_step()
+
+
+def _write_helpers_step():
+    """Leave a mechanism after its first step, in which one device has had its only turn."""
+    folder, device = HelperFolder(Path("helper")), DeviceFolder(Path("masking")).private_key()
+    helper = Helper(folder.private_key(), FolderRecords(folder, lambda _: None))
+    limits = DpFtrl(min_separation=1, max_participations=1)
+    proposal = Description.for_run(limits, 2.0, length=3, steps=2, cohort=1)
+    description = replace(proposal, nonce=helper.begin(proposal.to_bytes()))
+    sealed = masked_upload(None, description, 0, folder.card().key, device).sealed
+    helper.admit(description.digest, 0, key_bytes(device.public_key()), sealed)
+    helper.close(description.digest, 0)
 
 
 def _write_distilled():

@@ -8,7 +8,11 @@ from pathlib import Path
 import pytest
 
 import fedpriv
-from fedpriv.deploy.device_folder import DeviceFolder
+from fedpriv.deploy.device.folder import DeviceFolder
+from fedpriv.deploy.helper.folder import HelperFolder
+from fedpriv.deploy.helper.records import FolderRecords
+from fedpriv.privacy.secure_aggregation.helper import Helper
+from tests.two_servers import HELPER_KEY
 
 pytestmark = pytest.mark.usefixtures("blank_figures")
 
@@ -52,6 +56,19 @@ def test_a_stored_ledger_keeps_its_charges_and_its_cap(stored):
 def test_a_device_remembers_its_stored_turns(stored, record):
     with pytest.raises(fedpriv.InputError, match="limits"):
         DeviceFolder(stored / "device").admit(record["TURN"] | {"step": 1})
+
+
+@pytest.mark.parametrize(
+    "archive", [n for n in EXPECTED if "statement masked" in EXPECTED[n]["uses"]]
+)
+def test_a_helper_continues_its_stored_mechanism(stored):
+    folder = HelperFolder(stored / "helper")
+    (file,) = folder.mechanisms.iterdir()
+    records, digest = FolderRecords(folder, print), bytes.fromhex(file.stem)
+    memory, helper = records.load(digest), Helper(HELPER_KEY, records)
+    assert (memory.description.digest, list(memory.turns.values())) == (digest, [(1, 0)])
+    assert memory.buffers["buffers"].shape == (4, 3)
+    assert helper.close(digest, 0) == memory.answer != helper.close(digest, 1)
 
 
 @pytest.mark.parametrize("archive", EXPECTED)

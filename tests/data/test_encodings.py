@@ -5,8 +5,8 @@ import pytest
 from fedpriv import InputError
 from fedpriv.data import encoding
 from fedpriv.data.origin import ReadOptions
-from fedpriv.deploy.local_data import LocalData
-from fedpriv.deploy.own_data import OwnData
+from fedpriv.deploy.device.local_data import LocalData
+from fedpriv.deploy.device.own_data import OwnData
 from fedpriv.errors import InputWarning
 
 pytestmark = pytest.mark.filterwarnings("error::fedpriv.errors.InputWarning")

@@ -8,11 +8,12 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from fedpriv import InputError
-from fedpriv.deploy import browsers, invitations, server
+from fedpriv.deploy import browsers
 from fedpriv.deploy.certificates import spell_public_key
 from fedpriv.deploy.fleet.desk import open_desk
-from fedpriv.deploy.invitations import Link
-from fedpriv.deploy.server_folder import ServerFolder
+from fedpriv.deploy.server import invitations, service
+from fedpriv.deploy.server.folder import ServerFolder
+from fedpriv.deploy.server.invitations import Link
 from fedpriv.federation.link.signatures import public_pem, signed_headers
 from fedpriv.federation.link.superlink import Busy, Unreachable
 
@@ -126,7 +127,7 @@ def test_a_busy_server_is_told_from_one_that_is_down(cli, folder, monkeypatch, e
     def fail(_):
         raise error("no answer")
 
-    monkeypatch.setattr(server, "running_endpoint", fail)
+    monkeypatch.setattr(service, "running_endpoint", fail)
     facts = json.loads(cli("deploy", "status", "server", "--json")[1])
     assert (facts["state"], facts["running"]) == (state, state == "busy")
 

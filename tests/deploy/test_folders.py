@@ -9,11 +9,11 @@ import pytest
 from fedpriv import InputError
 from fedpriv.data.origin import ReadOptions
 from fedpriv.data.vocabulary import Vocabulary
-from fedpriv.deploy import local_data
-from fedpriv.deploy.device_folder import DeviceFolder
-from fedpriv.deploy.own_data import OwnData
-from fedpriv.deploy.running import scoring_data
-from fedpriv.deploy.server_folder import ServerFolder
+from fedpriv.deploy.device import local_data
+from fedpriv.deploy.device.folder import DeviceFolder
+from fedpriv.deploy.device.own_data import OwnData
+from fedpriv.deploy.server.folder import ServerFolder
+from fedpriv.deploy.server.running import scoring_data
 from fedpriv.nextword.shape import ModelShape
 from fedpriv.privacy.clipping import Clipping
 from fedpriv.runs.store.manifest import Manifest
@@ -65,6 +65,7 @@ def test_a_revoked_device_leaves_the_roster_and_its_name_can_return_as_the_same_
         "state": "stopped",
         "address": "example.org:8443",
         "run": None,
+        "helper": None,
         "devices": {"ann": False},
     }
 
@@ -177,7 +178,7 @@ def test_a_device_without_the_kernel_trains_alike(tmp_path, monkeypatch, sampled
         clip_every_batch=False,
     )
     first = local(tmp_path, tmp_path / "own.txt", sampled_softmax=sampled_softmax)
-    monkeypatch.setattr("fedpriv.deploy.described_models.available_builds", list)
+    monkeypatch.setattr("fedpriv.deploy.device.described_models.available_builds", list)
     monkeypatch.setattr("fedpriv.nextword.task.available_builds", list)
     second = local(tmp_path, tmp_path / "own.txt", sampled_softmax=sampled_softmax)
     updates = [one.update(start, 0, recipe, np.random.default_rng(0)) for one in (first, second)]

@@ -30,7 +30,7 @@ from fedpriv.deploy.fleet.notice import (
     has_tag,
     secret_name,
 )
-from fedpriv.deploy.server_folder import ServerFolder
+from fedpriv.deploy.server.folder import ServerFolder
 from fedpriv.federation import wire
 from fedpriv.federation.link.exchange import Exchange
 from fedpriv.federation.link.signatures import signer_of

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 from fedpriv import InputError
-from fedpriv.deploy.device_folder import DeviceFolder
+from fedpriv.deploy.device.folder import DeviceFolder
 from fedpriv.federation import wire
 from fedpriv.federation.client import answer_plain, create_client_app
 from fedpriv.federation.messages import to_record

@@ -11,9 +11,9 @@ import pytest
 from safetensors.torch import load_file
 
 import fedpriv
-from fedpriv.deploy.device_folder import DeviceFolder
+from fedpriv.deploy.device.folder import DeviceFolder
 from fedpriv.deploy.page_files import PAGE_FILES
-from fedpriv.deploy.server_folder import ServerFolder
+from fedpriv.deploy.server.folder import ServerFolder
 from fedpriv.deploy.services import free_port
 from fedpriv.runs.store.records import read_records
 

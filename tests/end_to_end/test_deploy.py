@@ -43,7 +43,7 @@ from flwr.supercore.control.control_http_client import ControlHttpClient
 from flwr.supernode.fleet_http_client import FleetHttpClient
 from flwr.supernode.node_auth_http_interceptor import NodeAuthHttpInterceptor
 from fedpriv.deploy.certificates import as_pem
-from fedpriv.deploy.device_folder import DeviceFolder
+from fedpriv.deploy.device.folder import DeviceFolder
 
 def status(call, request):
     try:

@@ -15,8 +15,8 @@ from torch import nn
 
 import fedpriv
 from fedpriv.data.vocabulary import Vocabulary
-from fedpriv.deploy.device_folder import DeviceFolder
-from fedpriv.deploy.server_folder import ServerFolder
+from fedpriv.deploy.device.folder import DeviceFolder
+from fedpriv.deploy.server.folder import ServerFolder
 from fedpriv.federation import wire
 from fedpriv.federation.client import create_client_app
 from fedpriv.federation.messages import instruction, to_record
@@ -247,9 +247,9 @@ def test_a_released_server_gets_the_reply_that_it_knows(mechanism):
 
 
 def test_a_device_explains_an_instruction_of_a_later_version():
-    later = RELEASED["ftrl"]["instruction"] | {"protocol": {"version": 3}}
+    later = RELEASED["ftrl"]["instruction"] | {"protocol": {"version": 4}}
     assert is_filler(ask(honest([1.0, 0.0], owner=(owner := Owner())), later))
-    assert "version 3, and this device reads only up to version 2. Upgrade" in owner.log[0]
+    assert "version 4, and this device reads only up to version 3. Upgrade" in owner.log[0]
 
 
 @pytest.mark.parametrize("mechanism", ["poisson", "ftrl"])
@@ -333,22 +333,22 @@ def test_a_greeting_goes_to_all_who_are_online_and_touches_no_data():
     assert fleet.asked == [1, 2, 4]
     assert set(fleet.sent[0].content) == {"protocol", "greeting"}  # the first release needs more
     assert [dict(r.content["reply"]) for r in fleet.replies] == [
-        {"version": 2, "state": "ready"}
+        {"version": 3, "state": "ready"}
     ] * 3
 
 
 def test_released_devices_pass_the_greeting_until_the_version_is_raised(monkeypatch):
     assert greeted([released_device] * 2) == ""
-    monkeypatch.setattr(wire, "version_for", lambda hooks: 2)
+    monkeypatch.setattr(wire, "version_for", lambda hooks, masked: 2)
     with pytest.raises(fedpriv.InputError, match=r"Most .* of version 2\. Install"):
         greeted([released_device] * 2)
 
 
 def test_a_device_explains_a_greeting_of_a_later_version():
     reply = ask(
-        honest([1.0], owner=(owner := Owner())), {"protocol": {"version": 3}, "greeting": {}}
+        honest([1.0], owner=(owner := Owner())), {"protocol": {"version": 4}, "greeting": {}}
     )
-    assert reply == {"version": 2, "state": "version"}
+    assert reply == {"version": 3, "state": "version"}
     assert "Upgrade fedpriv on this device" in owner.log[0]
 
 

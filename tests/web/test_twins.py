@@ -13,9 +13,9 @@ import torch
 from fedpriv.data.origin import ReadOptions
 from fedpriv.data.tokens import tokenize
 from fedpriv.data.vocabulary import Vocabulary
-from fedpriv.deploy.described_models import described_model
+from fedpriv.deploy.device.described_models import described_model
+from fedpriv.deploy.device.own_data import OwnData
 from fedpriv.deploy.fleet.notice import WANTED, write_tags
-from fedpriv.deploy.own_data import OwnData
 from fedpriv.deploy.page_files import PAGE_FILES
 from fedpriv.nextword.model import WordLSTM
 from fedpriv.nextword.predict import suggest

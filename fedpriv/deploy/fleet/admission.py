@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from fedpriv.deploy.certificates import from_pem
-from fedpriv.deploy.server_folder import ServerFolder
+from fedpriv.deploy.server.folder import ServerFolder
 
 
 class Admission:

@@ -20,7 +20,7 @@ from fedpriv.deploy.fleet.notice import (
     secret_name,
     write_tags,
 )
-from fedpriv.deploy.server_folder import ServerFolder
+from fedpriv.deploy.server.folder import ServerFolder
 from fedpriv.durable import replace_file
 from fedpriv.federation import wire
 from fedpriv.federation.link.superlink import Unreachable

@@ -17,12 +17,12 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from fedpriv.deploy import invitations
 from fedpriv.deploy.certificates import from_pem
 from fedpriv.deploy.fleet import pacing
 from fedpriv.deploy.fleet.admission import Admission
 from fedpriv.deploy.fleet.notice import device_secret, secret_name
-from fedpriv.deploy.server_folder import ServerFolder
+from fedpriv.deploy.server import invitations
+from fedpriv.deploy.server.folder import ServerFolder
 from fedpriv.deploy.web_server import serving
 from fedpriv.errors import InputError
 from fedpriv.federation.link.signatures import signer_of

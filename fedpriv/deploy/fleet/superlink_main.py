@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from fedpriv.deploy.fleet.admission import Admission
-from fedpriv.deploy.server_folder import ServerFolder
+from fedpriv.deploy.server.folder import ServerFolder
 from fedpriv.federation.link import programs
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ from fedpriv.deploy import certificates
 from fedpriv.deploy.addresses import Deployment, Page
 from fedpriv.deploy.helper.card import HelperCard, read_card
 from fedpriv.deploy.new_folder import create_folder
-from fedpriv.deploy.server_folder import Invitation
+from fedpriv.deploy.server.folder import Invitation
 from fedpriv.deploy.services import Service
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError, require_count, require_number

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from fedpriv.deploy.fleet.connection import is_remote
 from fedpriv.deploy.helper.card import HelperCard
-from fedpriv.deploy.server_folder import ServerFolder
+from fedpriv.deploy.server.folder import ServerFolder
 from fedpriv.errors import InputError, shown
 from fedpriv.privacy.secure_aggregation.description import MOST_COORDINATES, RefusedError
 from fedpriv.privacy.secure_aggregation.helper import EndedError, Progress

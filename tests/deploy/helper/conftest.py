@@ -10,14 +10,14 @@ from torch import nn
 
 import fedpriv
 from fedpriv.accounting.cap import Cap
-from fedpriv.deploy import runtime
 from fedpriv.deploy.addresses import Deployment
 from fedpriv.deploy.certificates import read_public_key
-from fedpriv.deploy.device import client_app
-from fedpriv.deploy.device_folder import DeviceFolder
+from fedpriv.deploy.device.folder import DeviceFolder
+from fedpriv.deploy.device.service import client_app
 from fedpriv.deploy.helper.folder import HelperFolder
 from fedpriv.deploy.helper.service import listening
-from fedpriv.deploy.server_folder import ServerFolder, read_invitation
+from fedpriv.deploy.server import runtime
+from fedpriv.deploy.server.folder import ServerFolder, read_invitation
 from fedpriv.deploy.services import Service, free_port
 from fedpriv.federation import time_limit
 from fedpriv.federation.workers.grids import OwnGrid

@@ -15,12 +15,12 @@ from starlette.applications import Starlette
 from starlette.responses import Response
 from starlette.routing import Route
 
-from fedpriv.deploy import proxy
-from fedpriv.deploy.device_folder import DeviceFolder
+from fedpriv.deploy.device.folder import DeviceFolder
 from fedpriv.deploy.helper import records, service
 from fedpriv.deploy.helper.link import HelperLink
 from fedpriv.deploy.helper.records import FolderRecords
-from fedpriv.deploy.server_folder import Invitation, ServerFolder
+from fedpriv.deploy.server import proxy
+from fedpriv.deploy.server.folder import Invitation, ServerFolder
 from fedpriv.deploy.services import free_port
 from fedpriv.deploy.web_server import serving
 from fedpriv.errors import InputError

@@ -20,12 +20,12 @@ from safetensors.numpy import load_file
 
 import fedpriv
 from fedpriv.data.origin import ReadOptions
-from fedpriv.deploy.device import client_app
-from fedpriv.deploy.device_folder import DeviceFolder
+from fedpriv.deploy.device.folder import DeviceFolder
+from fedpriv.deploy.device.journal import Policy
+from fedpriv.deploy.device.local_data import LocalData
+from fedpriv.deploy.device.own_data import OwnData
+from fedpriv.deploy.device.service import client_app
 from fedpriv.deploy.helper import link
-from fedpriv.deploy.journal import Policy
-from fedpriv.deploy.local_data import LocalData
-from fedpriv.deploy.own_data import OwnData
 from fedpriv.errors import InputWarning
 from fedpriv.federation import masked_turns, wire
 from fedpriv.federation.link.message_internals import set_message_id, train_message

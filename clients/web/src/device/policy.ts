@@ -1,4 +1,4 @@
-/** The owner's limits, which no message can loosen. fedpriv/deploy/journal.py is its twin. */
+/** The owner's limits, which no message can loosen. fedpriv/deploy/device/journal.py is its twin. */
 import type { FtrlStep } from "./instruction";
 import type { Policy, State, Steps, Turn } from "./state";
 

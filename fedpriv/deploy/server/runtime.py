@@ -10,9 +10,14 @@ import numpy as np
 
 from fedpriv.deploy.fleet import pacing
 from fedpriv.deploy.fleet.board import NoticeBoard
-from fedpriv.deploy.proxy import most_connections
-from fedpriv.deploy.server import health_of, notice_secret, running_endpoint, watching_devices
-from fedpriv.deploy.server_folder import ServerFolder
+from fedpriv.deploy.server.folder import ServerFolder
+from fedpriv.deploy.server.proxy import most_connections
+from fedpriv.deploy.server.service import (
+    health_of,
+    notice_secret,
+    running_endpoint,
+    watching_devices,
+)
 from fedpriv.errors import InputError, warn
 from fedpriv.federation.link.link_grid import LinkGrid
 from fedpriv.federation.masked_turns import SETTLING_SECONDS

@@ -13,8 +13,8 @@ import httpx
 
 from fedpriv.deploy.addresses import Deployment
 from fedpriv.deploy.fleet.desk import open_desk
-from fedpriv.deploy.proxy import configure_proxy, find_nginx, page_host, raise_file_limit
-from fedpriv.deploy.server_folder import ServerFolder
+from fedpriv.deploy.server.folder import ServerFolder
+from fedpriv.deploy.server.proxy import configure_proxy, find_nginx, page_host, raise_file_limit
 from fedpriv.deploy.services import ending, free_port, last_line, python_command, spawn, tell
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 
 import httpx
 
-from fedpriv.deploy.device_folder import DeviceFolder
+from fedpriv.deploy.device.folder import DeviceFolder
+from fedpriv.deploy.device.journal import Journal
+from fedpriv.deploy.device.local_data import LocalData, LocalTask
+from fedpriv.deploy.device.supernode import answer_through_supernode
 from fedpriv.deploy.fleet.connection import Connection, EarlierServerError
 from fedpriv.deploy.fleet.notice import Call
 from fedpriv.deploy.fleet.watch import Watch
-from fedpriv.deploy.journal import Journal
-from fedpriv.deploy.local_data import LocalData, LocalTask
 from fedpriv.deploy.services import tell
-from fedpriv.deploy.supernode_device import answer_through_supernode
 from fedpriv.federation import wire
 from fedpriv.federation.client import answer_plain, create_client_app
 from fedpriv.federation.masked_turns import MaskedTurns

@@ -5,10 +5,10 @@ from pathlib import Path
 
 import httpx
 
-from fedpriv.deploy.device_folder import DeviceFolder
+from fedpriv.deploy.device.folder import DeviceFolder
 from fedpriv.deploy.fleet.connection import Connection, is_remote
-from fedpriv.deploy.invitations import Link, fingerprint
-from fedpriv.deploy.server_folder import Invitation
+from fedpriv.deploy.server.folder import Invitation
+from fedpriv.deploy.server.invitations import Link, fingerprint
 from fedpriv.errors import InputError
 from fedpriv.runs.store.documents import parse_document
 

@@ -9,10 +9,10 @@ from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePrivateKey
 from cryptography.hazmat.primitives.serialization import load_ssh_private_key
 
 from fedpriv.deploy import certificates
+from fedpriv.deploy.device.journal import Journal
 from fedpriv.deploy.helper.card import HelperCard
-from fedpriv.deploy.journal import Journal
 from fedpriv.deploy.new_folder import create_folder
-from fedpriv.deploy.server_folder import Invitation, read_invitation
+from fedpriv.deploy.server.folder import Invitation, read_invitation
 from fedpriv.deploy.services import Service
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError

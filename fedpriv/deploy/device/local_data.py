@@ -3,8 +3,8 @@
 from fedpriv.data.images.pixels import ImageSize
 from fedpriv.data.origin import NoImagesError
 from fedpriv.data.vocabulary import Vocabulary
-from fedpriv.deploy.described_models import DescribedModel, described_model
-from fedpriv.deploy.own_data import OwnData
+from fedpriv.deploy.device.described_models import DescribedModel, described_model
+from fedpriv.deploy.device.own_data import OwnData
 from fedpriv.errors import InputError, warn
 from fedpriv.training.hooks.spec import Hooks
 from fedpriv.training.layout import Layout

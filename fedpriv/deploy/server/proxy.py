@@ -10,7 +10,7 @@ from typing import Literal
 
 from fedpriv.deploy.addresses import Deployment
 from fedpriv.deploy.page_files import page_content, page_headers
-from fedpriv.deploy.server_folder import ServerFolder
+from fedpriv.deploy.server.folder import ServerFolder
 from fedpriv.durable import replace_file
 from fedpriv.errors import InputError
 
@@ -68,7 +68,7 @@ def configure_proxy(
         "CROSS_ORIGIN": _added(_cross_origin_headers(folder)),
     }
     for name in ("nginx.conf", "routes.conf"):
-        config = files("fedpriv.deploy").joinpath(name).read_text()
+        config = files("fedpriv.deploy.server").joinpath(name).read_text()
         for placeholder, value in values.items():
             config = config.replace(f"@{placeholder}@", value)
         replace_file(folder.secrets / name, config.encode(), secret=True)

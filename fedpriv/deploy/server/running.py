@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedpriv.deploy.certificates import load_public_key
-from fedpriv.deploy.server_folder import ServerFolder
+from fedpriv.deploy.server.folder import ServerFolder
 from fedpriv.errors import InputError, require_number, warn
 from fedpriv.privacy.secure_aggregation.sealing import key_bytes
 from fedpriv.runs.config.fields import Trait
@@ -68,7 +68,7 @@ def run_on_devices(
     with folder.run.claimed(), open_run(given) as run:
         _mark_deployed(folder, run, close_early)
         folder.run.publish(out=given["out"])
-        from fedpriv.deploy.runtime import DeviceRuntime
+        from fedpriv.deploy.server.runtime import DeviceRuntime
         from fedpriv.runs.train import train
 
         with ExitStack() as stack:

@@ -4,7 +4,7 @@ import os
 import time
 from typing import TYPE_CHECKING
 
-from fedpriv.deploy.device_folder import DeviceFolder
+from fedpriv.deploy.device.folder import DeviceFolder
 from fedpriv.deploy.services import ending, free_port, python_command, spawn, tell
 from fedpriv.durable import replace_file
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from fedpriv.data.images.pixels import ImageSize
 from fedpriv.data.vocabulary import Vocabulary
-from fedpriv.deploy.own_data import OwnData
+from fedpriv.deploy.device.own_data import OwnData
 from fedpriv.errors import InputError
 from fedpriv.nextword.kernel import available_builds, native_trainer
 from fedpriv.nextword.sampled_softmax import sampler_for

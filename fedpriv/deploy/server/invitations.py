@@ -10,7 +10,7 @@ from typing import ClassVar, Self
 from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from fedpriv.deploy.addresses import HOST_AND_PORT
-from fedpriv.deploy.server_folder import ServerFolder, folded
+from fedpriv.deploy.server.folder import ServerFolder, folded
 from fedpriv.errors import InputError, require_number
 from fedpriv.runs.store.documents import read_document, write_document
 
