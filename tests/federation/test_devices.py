@@ -339,7 +339,7 @@ def test_a_greeting_goes_to_all_who_are_online_and_touches_no_data():
 
 def test_released_devices_pass_the_greeting_until_the_version_is_raised(monkeypatch):
     assert greeted([released_device] * 2) == ""
-    monkeypatch.setattr(wire, "version_for", lambda hooks, masked: 2)
+    monkeypatch.setattr(wire, "version_for", lambda hooks, masked=False: 2)
     with pytest.raises(fedpriv.InputError, match=r"Most .* of version 2\. Install"):
         greeted([released_device] * 2)
 

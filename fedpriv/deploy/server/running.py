@@ -42,7 +42,7 @@ def run_on_devices(
     """
     require_number("deadline", deadline, most=40_000)  # Flower's messages expire after 12 hours
     given = {name: value for name, value in given.items() if name not in SIMULATION_ONLY}
-    if folder.helper() is not None and not (given.get("resume") and _has_begun(given["out"])):
+    if _uses_helper(folder, given):
         given["helper"] = True
     if not folder.roster().devices:
         raise InputError("No device is enrolled; add some with 'fedpriv deploy enrol'.")
@@ -111,8 +111,12 @@ def _mark_deployed(folder: ServerFolder, run: RunStore, close_early: bool) -> No
     run.save_manifest()
 
 
-def _has_begun(out: str) -> bool:
-    return RunFolder(out).manifest.exists()
+def _uses_helper(folder: ServerFolder, given: Mapping[str, Any]) -> bool:
+    """Say whether the run has a helper, whatever a simulation's configuration says of one."""
+    run = RunFolder(given["out"])
+    if given.get("resume") and run.manifest.exists():
+        return run.read_manifest().is_masked
+    return folder.helper() is not None
 
 
 def _training_seconds(given: float | None, deadline: float) -> float:

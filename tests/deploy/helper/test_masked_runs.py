@@ -216,6 +216,15 @@ def test_a_run_stops_after_two_rounds_without_an_upload(deployment):
     assert (status, "admitted no upload" in err, len(deployment.helper.ledger())) == (2, True, 2)
 
 
+def test_a_simulations_configuration_starts_and_resumes_a_masked_run(
+    deployment, crash_before_round
+):
+    Path("simulated.toml").write_text("helper = false")
+    assert crash_before_round(2, lambda: deployment.run("simulated.toml"))
+    assert deployment.run("simulated.toml", "--resume")[0] == 0
+    assert not fedpriv.statement("run").server_sees_updates
+
+
 def test_a_run_cannot_be_resumed_with_another_helper(deployment, crash_before_round):
     assert crash_before_round(2, deployment.run)
     deployment.server.use_helper(deployment.new_helper("other").card())
