@@ -125,6 +125,15 @@ def enrol(server: ServerFolder, count: int, keys_folder: Path) -> tuple[list[Any
     return keys, time.monotonic() - began
 
 
+def _watch(connection: Connection, mock: MockParticipant) -> Watch:
+    def say_hello_now() -> None:  # as a device does when the server has restarted
+        with suppress(httpx.HTTPError):
+            watch.say_hello()
+
+    watch = Watch(connection, mock, say_hello_now)
+    return watch
+
+
 def start_mocks(
     server: ServerFolder,
     keys: list[Any],
@@ -138,10 +147,15 @@ def start_mocks(
     address = server.read().at("127.0.0.1")
     poll = poll_seconds(len(keys))
     for number, key in enumerate(keys):
-        watch = Watch(Connection(address, trust, key), mock(key), lambda: None)
+        watch = _watch(Connection(address, trust, key), mock(key))
         scheduler.add(watch.say_hello, number / _STARTS_A_SECOND)
         scheduler.add(watch.look, len(keys) / _STARTS_A_SECOND + number / len(keys) * poll)
-    while len(health_of(server).online) < len(keys):
+    await_mocks(server, len(keys))
+
+
+def await_mocks(server: ServerFolder, count: int) -> None:
+    """Return once so many are online."""
+    while len(health_of(server).online) < count:
         time.sleep(3)
 
 

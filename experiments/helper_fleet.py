@@ -21,13 +21,21 @@ from typing import Any
 import numpy as np
 from flwr.app import ConfigRecord
 
-from experiments.fleet import FEDPRIV, Meter, MockParticipant, Scheduler, enrol, start_mocks
+from experiments.fleet import (
+    FEDPRIV,
+    Meter,
+    MockParticipant,
+    Scheduler,
+    await_mocks,
+    enrol,
+    start_mocks,
+)
 from fedpriv.accounting.cap import Cap
 from fedpriv.deploy.addresses import Deployment
 from fedpriv.deploy.fleet.notice import Call
 from fedpriv.deploy.helper.folder import HelperFolder
 from fedpriv.deploy.server.folder import ServerFolder, read_invitation
-from fedpriv.deploy.services import ending, free_port
+from fedpriv.deploy.services import Service, ending, free_port
 from fedpriv.federation import wire
 from fedpriv.federation.masked_turns import SETTLING_SECONDS
 from fedpriv.privacy.secure_aggregation.device import masked_upload
@@ -124,15 +132,22 @@ def measure(root: Path, enrolled: int, cohort: int, deadline: float) -> dict[str
     results: dict[str, Any] = {}
     with ExitStack() as stack:
         services, uploads, card = {}, [Uploads()], helper.card()
-        for service, arguments in commands.items():
-            process = service.launch(["deploy", *map(str, arguments)], detached=False)
+
+        def start(service: Service) -> None:
+            process = service.launch(["deploy", *map(str, commands[service])], detached=False)
             service.await_ready(stack.enter_context(ending(process)))
             services[service.name] = process.pid
+
+        for service in commands:
+            start(service)
         keys, _ = enrol(server, enrolled, root / "keys")
         start_mocks(server, keys, scheduler, lambda key: MaskingMock(key, card.key, uploads))
         for name, size in runs.items():
-            if name != "plain":
+            if name != "plain" and server.helper() is None:
                 server.use_helper(card)
+                server.server.stop()
+                start(server.server)
+                await_mocks(server, enrolled)
             uploads.append(Uploads())
             scheduler.longest_delay = 0.0
             results[name] = timed_run(server, services, root / name, size, deadline) | {

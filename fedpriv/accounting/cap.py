@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from fedpriv.accounting.accountants import format_delta, require_delta
+from fedpriv.accounting.accountants import account, format_delta, require_delta
 from fedpriv.errors import InputError, require_number
 from fedpriv.privacy.release import Costs
 
@@ -51,6 +51,14 @@ class Cap:
     def admits(self, costs: Costs) -> bool:
         """Say whether these releases fit together."""
         return self.used(costs) <= 1
+
+    def room_in_words(self, spent: Costs) -> str:
+        """Name the largest Gaussian mechanism, such as a run of DP-FTRL, that still fits."""
+        epsilon = 0.0
+        if (left := 1 - self.used(spent)) > 0:
+            multiplier = math.sqrt(self.used({(1.0, 1.0): 1}) / left)
+            epsilon = math.floor(100 * account({(1.0, multiplier): 1}, self.delta).epsilon) / 100
+        return f"one run of up to ε = {epsilon:g} at δ = {format_delta(self.delta)}"
 
     def _allowance(self, order: float) -> float:
         """Return the divergence that converts to the cap (Canonne, Kamath and Steinke 2020)."""

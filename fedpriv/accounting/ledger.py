@@ -159,7 +159,7 @@ class Ledger:
         wanted = "more than any cap" if needed > 1e6 else f"{needed:.1%} of it"
         raise InputError(
             f"The ledger's cap of {self.cap} refuses this: {left:.1%} of it is left, and this "
-            f"needs {wanted}. Use more noise or fewer rounds."
+            f"needs {wanted}. Lower `epsilon`, or use more noise."
         )
 
     def _catch_up(self) -> None:

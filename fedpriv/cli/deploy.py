@@ -84,6 +84,8 @@ def status(folder: EitherPath, json: Json = False) -> None:
         f"Run      {out or 'none'}",
         f"Devices  {sum(devices.values()):,} of {len(devices):,} online",
     ]
+    if home.awaits_restart():
+        lines[1] += "; restart the server for that to apply"
     if health.state == "busy":
         lines[-1] = f"Devices  {len(devices):,} enrolled; it is not known who is online"
     elif len(devices) <= _MOST_LISTED:

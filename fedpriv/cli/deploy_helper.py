@@ -45,8 +45,9 @@ def init(
     home.create(Deployment.as_given(host, port, listen), read_invitation(server), cap)
     fingerprint = home.card().fingerprint
     said = (
-        f"Give {home.card_file} to the server's operator, and yourself to each device's owner.\n"
-        f"Its fingerprint is {fingerprint}. Never back this folder up."
+        f"Send {home.card_file} to the server's operator, and directly to each device's owner.\n"
+        f"Its fingerprint is {fingerprint}. Never back this folder up.\n"
+        f"The cap has room for {cap.room_in_words({})}, or for several smaller ones."
     )
     facts = {"out": str(home.path), "card": str(home.card_file), "fingerprint": fingerprint}
     answer(json, facts, said)
@@ -57,12 +58,14 @@ def use(
     card: Annotated[Path, Argument(help="The helper.json from the helper's operator.")],
     json: Json = False,
 ) -> None:
-    """On the server, and on each device: aggregate with this helper from now on.
+    """On the server and each device, in FOLDER: use the helper whose helper.json is CARD.
 
-    A device never again sends an update without a mask. Get its copy of helper.json from the
-    helper's operator, and not from the server's, who could swap the key.
+    A device then never again sends an update without a mask.
+    Get its CARD from the helper's operator, since the server's could swap it.
     """
     home, helper = server_or_device(folder), read_card(card)
+    if isinstance(home, DeviceFolder) and home.device.state() is not None:
+        raise InputError("Stop this device with 'fedpriv deploy stop', and try again.")
     earlier = home.helper()
     home.use_helper(helper)
     if earlier is not None and earlier.fingerprint != helper.fingerprint:
@@ -153,6 +156,7 @@ def status(folder: HelperPath, json: Json = False) -> None:
         ("Fingerprint", card.fingerprint),
         ("Answered", f"{total.releases:,} rounds of {mechanisms:,} mechanisms: {total.guarantee}"),
         ("Cap", f"{card.cap}, of which {total.cap_left:.1%} is left"),
+        ("Room for", card.cap.room_in_words(ledger.costs())),
         *_policy_rows(limits),
     ]
     facts = {"running": is_running, "state": state, "address": card.address}
@@ -197,7 +201,11 @@ def destroy(
         )
     home.helper.stop()
     home.destroy()
-    answer(json, {"destroyed": True}, "The key is deleted. Delete every copy of it too.")
+    said = (
+        "The keys are deleted; delete any copies too. To start over, move this folder away,\n"
+        "run 'fedpriv deploy helper init', and send out the new helper.json."
+    )
+    answer(json, {"destroyed": True}, said)
 
 
 def _policy_rows(limits: HelperPolicy) -> list[Row]:

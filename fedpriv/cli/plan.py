@@ -180,7 +180,7 @@ def _explanations(listed: list[options.Option], fleet: options.Fleet) -> Iterato
     if any(one.neighbours == ZERO_OUT for one in listed):
         yield "* hides a user's data, but not that they took part. So does ε for known cohorts."
     if any(one.helper for one in listed):
-        yield "With a helper, ε holds against either server. Noise includes that of both."
+        yield "Only with a helper does the server see no update. Noise includes that of both."
     yield f"Turns and bytes are each user's average, for --parameters {fleet.parameters}."
     yield (
         f"Days are for --round-minutes {fleet.round_minutes:g} and --dropout {fleet.dropout:g}. "

@@ -121,8 +121,10 @@ def _readiness(
         task, sizes = wire.read_greeting(greeting)
         if not wire.names_helper(greeting, None if masked is None else key_bytes(masked.helper)):
             raise _OtherHelperError(
-                "The server and this device do not have the same helper. Get helper.json from the "
+                "The server has a helper, and this device has none. Get helper.json from the "
                 "helper's operator, and give it to 'fedpriv deploy helper use'."
+                if masked is None
+                else "The server does not use this device's helper. Tell the server's operator."
             )
         hooks.as_asked(wire.read_hooks(greeting))
         if (own := owner.sizes(task)) != sizes:

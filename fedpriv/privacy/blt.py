@@ -237,8 +237,9 @@ class DpFtrl(Mechanism):
 
     def describe(self) -> str:
         """Return the limits."""
+        turns = "turn" if self.max_participations == 1 else "turns"
         return (
-            f"at most {self.max_participations:,} turns a user, "
+            f"at most {self.max_participations:,} {turns} a user, "
             f"{self.min_separation:,} or more rounds apart"
         )
 

@@ -145,6 +145,8 @@ def _announce(setup: PrivateSetup, display: Display) -> None:
             "Warning: the run that this starts from had other values for "
             f"{', '.join(setup.run.reverted_settings)}. To keep them, start from its config.toml."
         )
+    if schedule.rounds_left and schedule.last_round < setup.run.settings.training.rounds:
+        display.say(f"Interrupted rounds stay charged, so it ends at round {schedule.last_round}.")
     expected = schedule.total.expect(schedule.costs(schedule.rounds_left))
     display.say(
         f"{constants.users:,} users, {constants.users_per_round:,g} a round, noise multiplier "

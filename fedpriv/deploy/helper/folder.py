@@ -133,6 +133,8 @@ class HelperFolder:
 
     def ledger(self) -> Ledger:
         """Return the ledger, refusing one that may have forgotten an answer."""
+        if not (self.ledger_file.exists() or self.has_key()):
+            raise InputError(f"{self.path} is destroyed, and its ledger lost; delete the folder.")
         if not self.ledger_file.exists():
             raise InputError(f"{self.ledger_file} is lost, so its cap cannot hold. {_START_OVER}")
         try:
@@ -154,6 +156,7 @@ class HelperFolder:
         write_document(self._count, _Count(count), secret=True)
 
     def destroy(self) -> None:
-        """Delete the key and the noise of every mechanism. The ledger stays, for its statement."""
-        self._key.unlink(missing_ok=True)
+        """Delete the keys and the noise of every mechanism. The ledger stays, for its statement."""
+        for key in (self._key, self.tls_key):
+            key.unlink(missing_ok=True)
         shutil.rmtree(self.mechanisms, ignore_errors=True)

@@ -75,13 +75,13 @@ class HelperLink:
         is_waiting = False
         while True:
             try:
-                return self._post_once(path, body, longest)
+                answer = self._post_once(path, body, longest)
+                if is_waiting:
+                    self._say("The helper is back.")
+                return answer
             except httpx.HTTPError as error:
                 if not self._has_answered:
-                    raise InputError(
-                        f"The helper at {self._address} does not answer ({error}). It may be "
-                        "down, or be set up for another server; ask its operator."
-                    ) from None
+                    raise self._unusable(error) from None
                 if not is_waiting:
                     self._say(
                         "The helper does not answer. The run waits until it is back, and an open "
@@ -89,6 +89,14 @@ class HelperLink:
                     )
                 is_waiting = True
                 time.sleep(_RETRY)
+
+    def _unusable(self, error: httpx.HTTPError) -> InputError:
+        if isinstance(error, httpx.HTTPStatusError):
+            return InputError(f"The helper at {self._address} has failed; its own log says why.")
+        return InputError(
+            f"The helper at {self._address} does not answer ({error}). It may be down, or be set "
+            "up for another server; ask its operator."
+        )
 
     def _post_once(self, path: str, body: bytes, longest: int) -> bytes:
         content = bytearray()

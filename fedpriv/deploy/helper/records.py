@@ -1,5 +1,6 @@
 """The helper's policy, ledger and disk, as the protocol asks for them."""
 
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
@@ -30,7 +31,7 @@ class FolderRecords:
 
     def __init__(self, folder: HelperFolder, tell: Callable[[str], None]) -> None:
         self._folder, self._ledger, self._tell = folder, folder.ledger(), tell
-        self._delta = folder.card().delta
+        self._cap = folder.card().cap
 
     def require_allowed(self, description: Description) -> None:
         """Refuse a model that is too large, or a run that costs too much."""
@@ -42,15 +43,17 @@ class FolderRecords:
             )
         size = RunSize(users=1, users_per_round=1, rounds=description.steps)
         cost = description.mechanism.total_cost(size, description.noise_multiplier)
-        try:
-            self._ledger.require_room(cost)
-        except InputError as error:
-            raise RefusedError(str(error)) from None
-        whole = account(cost, self._delta)
+        spent = self._folder.ledger().costs()  # read anew, which refuses one that has been lost
+        if not self._cap.admits(spent + Counter(cost)):
+            raise RefusedError(
+                f"The helper's cap of {self._cap} has room only for "
+                f"{self._cap.room_in_words(spent)}. Lower `epsilon`, or use more noise."
+            )
+        whole = account(cost, self._cap.delta)
         if policy.largest_epsilon is not None and not whole.epsilon <= policy.largest_epsilon:
             raise RefusedError(
                 f"The helper's policy allows ε = {policy.largest_epsilon:g} for a run, and this "
-                f"one has {whole}. Use more noise or fewer rounds."
+                f"one has {whole}. Lower `epsilon`, or use more noise."
             )
         self._tell(f"Mechanism {_name(description)} begins: {description.steps:,} rounds, {whole}.")
 
@@ -72,9 +75,10 @@ class FolderRecords:
 
     def charge(self, release: Release) -> None:
         """Append to the ledger, which checks its cap and the step under its own lock."""
-        mechanism, _ = release.history or ("", 0)
+        mechanism, step = release.history or ("", 0)
         self._ledger.charge(release, mechanism, Scope(caveats=(HELPERS_OWN,)))
         self._folder.note_charges(len(self._ledger))
+        self._tell(f"Mechanism {mechanism[:8]} is charged for round {step + 1:,}.")
 
     def charged_steps(self, digest: bytes) -> int:
         """Return how many steps of a mechanism the ledger has."""

@@ -106,6 +106,8 @@ def _endpoint(act: Callable[..., Response]) -> Callable[[Request], Awaitable[Res
         try:
             return await run_in_threadpool(act, body, **request.path_params)
         except RefusedError as refusal:
+            if not request.url.path.endswith("/admit"):  # those would list who took part
+                tell(f"A request is refused. {refusal}")
             return PlainTextResponse(str(refusal), 410 if isinstance(refusal, EndedError) else 403)
         except Exception as error:  # whose text is for this operator alone
             tell(f"A request has failed. {error or repr(error)}")

@@ -191,6 +191,11 @@ class ServerFolder:
         """Return the helper that every new run aggregates with, if there is one."""
         return read_card(self._helper_card) if self._helper_card.exists() else None
 
+    def awaits_restart(self) -> bool:
+        """Say whether a server is running that was started with another helper, or without one."""
+        state, helper = self.server.state() or {}, self.helper()
+        return bool(state.get("ready")) and state.get("helper") != (helper and helper.fingerprint)
+
     def use_helper(self, card: HelperCard) -> None:
         """Store a helper's card, and make the certificate by which it knows this server."""
         self.read()

@@ -45,7 +45,7 @@ def run_on_devices(
     if _uses_helper(folder, given):
         given["helper"] = True
     if not folder.roster().devices:
-        raise InputError("No device is enrolled; add some with 'fedpriv deploy enrol'.")
+        raise InputError("No device is enrolled; add some with 'fedpriv deploy invite' or 'enrol'.")
     if alike := folder.roster().lookalikes():
         warn(
             f"{', '.join(map(repr, alike))} are enrolled as different users. ε does not hold for "
@@ -62,6 +62,11 @@ def run_on_devices(
         raise InputError(
             "An earlier release of fedpriv started this server. Stop it with 'fedpriv deploy stop' "
             "and start it again; its devices reconnect by themselves."
+        )
+    if folder.awaits_restart():
+        raise InputError(
+            "The helper has changed since the server was started, which browsers would not hear "
+            "of. Stop the server with 'fedpriv deploy stop', and start it again."
         )
     if Path(given["out"]).resolve().is_relative_to(folder.secrets.resolve()):
         raise InputError("A run folder is for sharing; choose an `out` outside the secrets.")
@@ -142,7 +147,7 @@ def _with_helper(
     from fedpriv.federation.populations.masked_devices import Masking
 
     if (card := folder.helper()) is None:
-        raise InputError("This server has no `helper`; run 'fedpriv deploy helper use'.")
+        raise InputError("This server has no helper; run 'fedpriv deploy helper use'.")
     if run.manifest.helper is not None and run.manifest.helper.fingerprint != card.fingerprint:
         raise InputError(
             "This run began with another helper, whose cap its statement quotes. Start a new run "

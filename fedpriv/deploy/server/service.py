@@ -101,7 +101,8 @@ def _endpoint(folder: ServerFolder, port: int) -> Endpoint:
 def _serve_once(folder: ServerFolder, deployment: Deployment, nginx: str, desk: int) -> None:
     secrets, port, file_limit = folder.secrets, free_port(), raise_file_limit()
     behind = {"superlink": f"127.0.0.1:{port}", "desk": f"127.0.0.1:{desk}"}
-    page_from = page_host(folder)
+    helper = folder.helper()
+    served = {"page_from": page_host(folder), "helper": helper and helper.fingerprint}
     configure_proxy(folder, deployment, **behind, file_limit=file_limit)
     # Its state stays in memory, so that no cohort and no update reaches the disk.
     superlink = python_command(
@@ -119,9 +120,7 @@ def _serve_once(folder: ServerFolder, deployment: Deployment, nginx: str, desk: 
         command = [nginx, "-p", f"{secrets}/", "-c", "nginx.conf", "-e", "stderr"]
         with ending(spawn(command, secrets / "proxy.log")) as proxy:
             _wait_until_ready(proxy, (secrets / "nginx.pid").exists, secrets / "proxy.log")
-            folder.server.publish(
-                ready=True, port=port, desk=desk, file_limit=file_limit, page_from=page_from
-            )
+            folder.server.publish(ready=True, port=port, desk=desk, file_limit=file_limit, **served)
             tell(f"Devices can connect to {deployment.at(deployment.host)}.")
             while link_process.poll() is None and proxy.poll() is None:
                 time.sleep(0.5)

@@ -68,8 +68,8 @@ def greet(
             "device"
         ),
         wire.OTHER_HELPER: (
-            "do not have the same helper as the server. Give the same helper.json to the server "
-            "and to every device, with 'fedpriv deploy helper use'"
+            "have a helper that the server lacks, or lack the server's. Give the same helper.json "
+            "to the server and to every device, with 'fedpriv deploy helper use'"
         ),
         wire.FORBIDDEN: (
             "have a policy that forbids this run's `clip_norm` or its noise. Lower the first, or "

@@ -12,6 +12,7 @@ from fedpriv.accounting.charge import Charge
 from fedpriv.accounting.ledger import Ledger
 from fedpriv.accounting.total import Total
 from fedpriv.errors import InputError
+from fedpriv.privacy.release import ZERO_OUT
 from fedpriv.reports.statements import two_servers
 from fedpriv.reports.statements.plain_words import Circumstances
 from fedpriv.reports.statements.statement import (
@@ -21,6 +22,7 @@ from fedpriv.reports.statements.statement import (
     statement_fields,
     unit,
 )
+from fedpriv.reports.statements.statement_text import NEIGHBOURS
 
 DEFAULT_DELTA = 1e-6
 _CIRCUMSTANCES = Circumstances(
@@ -117,14 +119,16 @@ def helper_statement(ledger: Ledger, path: Path | None, delta: float | None = No
     about = Circumstances(
         data="A helper knows neither the data nor the model.", trust=two_servers.helpers_trust(cap)
     )
+    fields = statement_fields(charges, ledger.costs(), total.guarantee, caveats, about, None)
+    fields["neighbours"] = NEIGHBOURS[ZERO_OUT]  # even before its first charge
     return Statement(
-        **statement_fields(charges, ledger.costs(), total.guarantee, caveats, about, None),
+        **fields,
         **two_servers.helpers_parties(total.guarantee, cap),
         run_id=None,
         model_sha256=None,
         provenance=["Its clip norms are in the integer units of the masked uploads."],
         unit=unit(caveats, "everything on one device that has this helper's key"),
-        shared_ledger=asdict(total),
+        shared_ledger=asdict(replace(total, neighbours=ZERO_OUT, notes=[])),
         shared_ledger_path=None if path is None else str(path),
         trust_model=two_servers.HELPERS_TRUST_MODEL,
         assumptions=[

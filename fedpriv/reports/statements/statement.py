@@ -204,6 +204,8 @@ def _circumstances(run: StoredRun, caveats: Collection[str], trust: str) -> Circ
     data = f"The model was trained on {own} of {users:,} {people}, {source}."
     if "public" in caveats:
         data += " It also learnt from public data, in which nobody is protected."
+    if run.settings.privacy.helper and not run.manifest.on_devices:
+        data += " The simulation added a helper's noise too, for which ε takes no credit."
     if run.projection:
         data += (
             f" It is a projection for {run.projection['users']:,} users, whose ε is not this "

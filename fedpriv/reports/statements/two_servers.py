@@ -112,8 +112,7 @@ def not_covered(caveats: Collection[str]) -> list[str]:
     ]
     return [
         "The two servers colluding, or one party breaking into both.",
-        *browsers,
-        "Any other browser device, against whoever supplied the code of its page.",
+        *(browsers or ["Any browser device, against whoever supplied the code of its page."]),
         "Who took part, and when.",
         "A device that is offline, slow or out of memory because of its data. Uploads leave at a "
         "fixed time, but a device's other requests may show its load.",

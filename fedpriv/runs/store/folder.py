@@ -111,7 +111,7 @@ class RunFolder:
         if not self.manifest.is_file():
             raise InputError(
                 f"{self.path} is not a run folder: it has no run.json. Give the folder that "
-                "'fedpriv simulate' wrote."
+                "'fedpriv simulate' or 'fedpriv deploy run' wrote."
             )
         return read_document(self.manifest, Manifest, "Restore it from a copy.")
 

@@ -138,8 +138,12 @@ def deployment(task, folders, running, waits, cli, flags, tmp_path, monkeypatch,
 
     start_devices()
     state, real_state = {"ready": True, "desk": 0, "page_from": None}, Service.state
+
+    def started():
+        return {"helper": server.helper().fingerprint} | state
+
     monkeypatch.setattr(
-        Service, "state", lambda one: state if one.name == "server" else real_state(one)
+        Service, "state", lambda one: started() if one.name == "server" else real_state(one)
     )
     monkeypatch.setattr(runtime, "LinkGrid", lambda **_: fleet)
     monkeypatch.setattr(runtime._DeviceClients, "_check_connections", lambda *_: None)

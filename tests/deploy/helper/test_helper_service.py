@@ -15,6 +15,8 @@ from starlette.applications import Starlette
 from starlette.responses import Response
 from starlette.routing import Route
 
+from fedpriv.accounting.cap import Cap
+from fedpriv.accounting.gaussian import gaussian_noise_multiplier
 from fedpriv.deploy.device.folder import DeviceFolder
 from fedpriv.deploy.helper import records, service
 from fedpriv.deploy.helper.link import HelperLink
@@ -114,6 +116,13 @@ def test_the_cap_holds_over_mechanisms_that_were_begun_together(folders):
     with pytest.raises(RefusedError, match="cap"):
         second.helper.close(second.digest, 0)
     assert len(folder.ledger()) == 1
+
+
+def test_the_room_that_is_named_is_the_most_that_fits():
+    cap, spent = Cap(8, 1e-8), {(1.0, 2.0): 1}
+    room = float(cap.room_in_words(spent).split()[7])
+    costs = [{(1.0, gaussian_noise_multiplier(e, 1e-8)): 1} for e in (room, room + 0.02)]
+    assert [cap.admits(spent | cost) for cost in costs] == [True, False]
 
 
 def test_a_full_disk_costs_the_helper_no_charge(folders, monkeypatch):
@@ -224,7 +233,7 @@ def test_a_devices_helper_cannot_be_lost_or_overlooked(folders, cli, tmp_path):
     with pytest.raises(InputError, match="upgrade"):  # as earlier releases read it
         read_document(device.index, Invitation, "")
     with device.device.claimed():
-        assert "already running" in cli("deploy", "helper", "use", "ann", "helper/helper.json")[2]
+        assert "Stop this device" in cli("deploy", "helper", "use", "ann", "helper/helper.json")[2]
 
 
 def test_a_servers_invitation_cannot_give_a_device_a_helper(folders, cli, tmp_path):

@@ -155,7 +155,7 @@ def test_devices_with_another_helper_or_none_stop_the_run_before_any_charge(depl
     shutil.copy(deployment.server.invitation, deployment.devices[1].index)
     deployment.start_devices()
     status, _, err = deployment.run()
-    assert (status, "do not have the same helper" in err) == (2, True)
+    assert (status, "the same helper.json" in err) == (2, True)
     assert len(deployment.helper.ledger()) == 0
 
 
@@ -223,6 +223,12 @@ def test_a_simulations_configuration_starts_and_resumes_a_masked_run(
     assert crash_before_round(2, lambda: deployment.run("simulated.toml"))
     assert deployment.run("simulated.toml", "--resume")[0] == 0
     assert not fedpriv.statement("run").server_sees_updates
+
+
+def test_a_server_that_has_not_been_restarted_for_its_helper_begins_no_run(deployment):
+    deployment.state["helper"] = None
+    status, _, err = deployment.run()
+    assert (status, "start it again" in err) == (2, True)
 
 
 def test_a_run_cannot_be_resumed_with_another_helper(deployment, crash_before_round):

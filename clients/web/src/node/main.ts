@@ -29,6 +29,7 @@ These limits are stored: ${Object.keys(LIMITS)
 const tell = (text: string) => console.error(`${new Date().toISOString()}  ${text}`);
 
 async function main(): Promise<void> {
+  if (process.argv.includes("--help")) return console.log(USAGE);
   const flags = ["data", "join", "helper", ...Object.keys(LIMITS)];
   const { values, positionals } = parseArgs({
     allowPositionals: true,
