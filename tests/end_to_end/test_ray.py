@@ -69,7 +69,8 @@ def test_flwr_run_trains_the_same_model_and_stays_on_loopback(processes, tiny, t
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_run_leaves_no_process_and_resumes(processes, tiny, flags, tmp_path, stop):
     settings = tiny | {"workers": 2, "rounds": 300, "eval_every": 1000, "out": "run"}
-    process = processes.start(*SIMULATE, *flags(settings))
+    # Tests that a shell started in the background ignore Ctrl-C, and so would their children.
+    process = processes.start("env", "--default-signal=INT", *SIMULATE, *flags(settings))
     metrics = tmp_path / "run" / "metrics.jsonl"
     processes.wait_until(lambda: len(lines(metrics)) >= 3)
     assert len(processes.alive()) > 4
