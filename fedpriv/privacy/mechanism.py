@@ -160,13 +160,17 @@ class Mechanism(ABC):
         """Return the noise to add, given fresh Gaussian noise. It may update `secrets`."""
         return noise
 
-    def noise_gain(self) -> float:
-        """Return the size of one round's noise, for fresh noise of size 1."""
-        secrets, squares = Secrets(id=""), 0.0
+    def noise_response(self) -> NDArray[np.float64]:
+        """Return what fresh noise of size 1 adds to its own round, and to each of the next."""
+        secrets, response = Secrets(id=""), np.zeros(_LAGS)
         for step in range(_LAGS):
             secrets.step = step
-            squares += float(self.correlate(np.array([float(step == 0)]), secrets)[0]) ** 2
-        return math.sqrt(squares)
+            response[step] = self.correlate(np.array([float(step == 0)]), secrets)[0]
+        return response
+
+    def noise_gain(self) -> float:
+        """Return the size of one round's noise, for fresh noise of size 1."""
+        return math.hypot(*self.noise_response())
 
     def require_model_fits(self, coordinates: int) -> None:
         """Refuse a model with too many parameters for what the mechanism remembers."""

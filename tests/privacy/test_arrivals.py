@@ -12,7 +12,7 @@ from fedpriv.privacy.banded import BandedNoise
 from fedpriv.privacy.blt import DpFtrl
 from fedpriv.privacy.clipping import Clipping
 from fedpriv.privacy.estimators import ClippedDenominator, FixedDenominator
-from fedpriv.privacy.mechanism import Candidates, Secrets
+from fedpriv.privacy.mechanism import Candidates, RunSize, Secrets
 from fedpriv.privacy.parameters import RoundParameters
 from fedpriv.privacy.poisson import PoissonSampling
 from fedpriv.privacy.randomness import Randomness
@@ -123,3 +123,26 @@ def test_a_run_stops_soon_after_its_updates_do_and_never_while_they_come(mechani
         assert 52 <= rounds_until_stopped(mechanism, 500, lambda step: step < 50, seed) <= 54
         for cohort in (3, 50, 500):
             assert rounds_until_stopped(mechanism, cohort, lambda _: 0.5, seed) is None
+
+
+@pytest.mark.parametrize("mechanism", MECHANISMS)
+def test_the_error_of_a_total_is_that_of_the_mechanisms_own_noise(mechanism):
+    random, secrets, noises = np.random.default_rng(0), Secrets(id="m"), []
+    watch = ArrivalWatch(mechanism, 100)
+    for secrets.step in range(700):
+        noises.append(mechanism.correlate(random.normal(0, 3, 4000), secrets))
+        watch.add(0, 3)
+    measured = np.cumsum(noises[::-1], axis=0).std(axis=1)
+    assert watch.errors_of_totals()[:100] == pytest.approx(measured[:100], rel=0.06)
+    assert (watch.errors_of_totals() > 0.94 * measured).all()
+
+
+def test_masked_zeros_from_everyone_stop_a_run_early_though_each_count_is_very_noisy():
+    mechanism, noise_std = DpFtrl.for_run(RunSize(1114, 120, 100), {}), 28
+    random, secrets = np.random.default_rng(0), Secrets(id="m")
+    watch = ArrivalWatch(mechanism, 120)
+    for secrets.step in range(12):
+        noise = mechanism.correlate(random.normal(0, noise_std, 1), secrets)[0]
+        watch.add(round(noise), noise_std, uploads=120)
+    with pytest.raises(InputError, match=r"learning nothing.*training_seconds"):
+        watch.require_updates()
