@@ -10,7 +10,9 @@ mkdirSync(page, { recursive: true });
 const bundle = { bundle: true, format: "esm", target: "es2022", logLevel: "warning" };
 await build({
   ...bundle,
-  entryPoints: ["src/page/page.ts", "src/page/worker.ts", "src/page/page.css"],
+  entryPoints: ["page.ts", "worker.ts", "suggesting.ts", "page.css"].map(
+    (name) => `src/page/${name}`,
+  ),
   outdir: page,
   minify: true,
 });

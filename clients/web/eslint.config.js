@@ -2,7 +2,7 @@ import js from "@eslint/js";
 import { defineConfig } from "eslint/config";
 import typescript from "typescript-eslint";
 
-export default defineConfig({ ignores: ["dist"] }, js.configs.recommended, {
+const source = {
   files: ["src/**/*.ts"],
   extends: [typescript.configs.recommendedTypeChecked],
   languageOptions: { parserOptions: { projectService: true } },
@@ -13,4 +13,21 @@ export default defineConfig({ ignores: ["dist"] }, js.configs.recommended, {
       ...["innerHTML", "outerHTML", "insertAdjacentHTML"].map((property) => ({ property })),
     ],
   },
-});
+};
+
+// Work whose duration depends on a person's text stays off the thread that talks to the server.
+const mainThread = {
+  files: ["src/page/*.ts"],
+  ignores: ["src/page/worker.ts", "src/page/suggesting.ts"],
+  rules: {
+    "@typescript-eslint/no-restricted-imports": [
+      "error",
+      ...["../model/suggest", "../model/training", "../device/work"].map((name) => ({
+        name,
+        allowTypeImports: true,
+      })),
+    ],
+  },
+};
+
+export default defineConfig({ ignores: ["dist"] }, js.configs.recommended, source, mainThread);

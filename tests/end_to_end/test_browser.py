@@ -172,7 +172,8 @@ def test_a_page_that_the_helper_hosts_masks_beside_the_other_clients(
     cli("deploy", "join", "py", links["py"])
     cli("deploy", "helper", "use", "py", "helper/helper.json")
     processes.start(*DEPLOY, "device", "py", "--data=own.txt")
-    node = ["node", NODE_CLIENT, "js", "--data=own.txt", "--helper=helper/helper.json"]
+    shutil.copy(tmp_path / "own.txt", tmp_path / "js.txt")
+    node = ["node", NODE_CLIENT, "js", "--data=js.txt", "--helper=helper/helper.json"]
     processes.start(*node, f"--join={links['js']}")
     assert helper.wait() == 0
     assert httpx.get(server, trust_env=False).status_code == 404
@@ -186,6 +187,9 @@ def test_a_page_that_the_helper_hosts_masks_beside_the_other_clients(
     ann.get_by_role("button", name="Add to my text").click()
     processes.wait_until(lambda: "3 of 3 online" in cli("deploy", "status", "server")[1])
 
+    # From here on, reading the Node device's file never ends. Its upload must leave all the same.
+    (tmp_path / "js.txt").unlink()
+    os.mkfifo(tmp_path / "js.txt")
     settings = {name: value for name, value in tiny.items() if name != "workers"}
     settings |= {"rounds": 1, "users_per_round": 3, "deadline": 300, "training_seconds": 2}
     run = [*DEPLOY, "run", "server", *flags(settings), "--out=run", "--close-early"]
@@ -194,6 +198,8 @@ def test_a_page_that_the_helper_hosts_masks_beside_the_other_clients(
     (counts,) = read_records(tmp_path / "run/nonprivate_diagnostics.jsonl")
     assert counts["nonprivate_uploads"] == 3
     expect(ann.locator("#turns li strong")).to_have_text(["Round 1: accepted"])
+    ann.get_by_label("Your text").fill("I want ")
+    expect(ann.locator("#suggestions button")).to_have_count(3)
     to_the_helper = {request.method for request in ann.sent if request.url.startswith(site)}
     assert to_the_helper == {"GET"}
     caveats = fedpriv.statement(tmp_path / "run").caveats

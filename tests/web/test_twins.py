@@ -168,6 +168,11 @@ def test_the_same_suggestions_and_completions(in_node, network, model):
     assert found[4:] == [[word for word in ranked("i want to") if word[0] == "g"], ["don't"]]
 
 
+def test_a_vast_word_is_never_suggested(in_node, model):
+    model = model | {"words": ["don" * 1000, *model["words"][1:]]}
+    assert in_node(f"library.suggest({WITH_MODEL}, 'you don', 10)", {"model": model}) == ["don't"]
+
+
 def test_the_same_tags(in_node):
     tags = write_tags({1: b"one", 2: b"two"}, [2], WANTED, "call", 5)
     check = "library.hasTag(given, new TextEncoder().encode(secret), 'wanted')"

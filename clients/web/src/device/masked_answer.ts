@@ -5,6 +5,7 @@
 import { fromHex, type Bytes } from "../bytes";
 import { sleep } from "../chance";
 import { describe } from "../errors";
+import type { Model } from "../model/model";
 import type { Answering } from "./answer";
 import type { Reply } from "./flower";
 import { modelOf, needsHooks, type Instruction } from "./instruction";
@@ -42,12 +43,13 @@ export async function maskedAnswer(
     const request = await readRequest(instruction);
     const zeros = () => maskedZeros(request.description, request.step, helper.public_key, key);
     const [fallback, blank] = [await zeros(), await zeros()];
+    const [model] = await Promise.allSettled([Promise.resolve(instruction).then(modelOf)]);
     const ends = began + (now() - preparing) + request.trainingSeconds;
     await recordStep(own, request);
 
     const stop = new AbortController();
     let [sent, problem] = [fallback, "Training took longer than the server allows."];
-    maskedUpdate(own, call, instruction, request, blank.update, stop.signal).then(
+    maskedUpdate(own, call, instruction, model, request, blank.update, stop.signal).then(
       (update) => (sent = { update, seed: blank.seed }),
       (error: unknown) => (problem = describe(error)),
     );
@@ -91,6 +93,7 @@ async function maskedUpdate(
   own: Answering,
   call: Call,
   instruction: Instruction,
+  model: PromiseSettledResult<Model>,
   { description, countShare }: Request,
   mask: Bytes,
   stop: AbortSignal,
@@ -109,6 +112,7 @@ async function maskedUpdate(
     requireAllowed(state, turn);
     return { sent: [...state.sent, { ...turn, time: Date.now(), accepted: null }] };
   });
-  const job = { model: modelOf(instruction), recipe: shard, text };
+  if (model.status === "rejected") throw model.reason;
+  const job = { model: model.value, recipe: shard, text };
   return own.train({ ...job, mask, scale: description.scale, countShare }, stop);
 }

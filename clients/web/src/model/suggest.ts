@@ -3,6 +3,7 @@ import { tensors, type Model } from "./model";
 import { FIRST_WORD, tokenize, Vocabulary } from "./tokens";
 
 const CONTEXT_LETTERS = 2000;
+const LONGEST_WORD = 100; // showing a vast one would hold up the page, and tell the server of it
 
 /** Return the likeliest words that begin with the letters at the end of the text, if any. */
 export function suggest(model: Model, text: string, count: number): string[] {
@@ -12,8 +13,9 @@ export function suggest(model: Model, text: string, count: number): string[] {
   // The model never saw more than `unroll` words of context in training.
   const inputs = new Vocabulary(model.words).pairs(tokens).inputs.slice(-model.shape.unroll);
   const score = scorer(model, inputs);
+  const fits = (word: string) => word.length <= LONGEST_WORD && word.startsWith(typed);
   return model.words
-    .flatMap((word, place) => (word.startsWith(typed) ? { word, logit: score(place) } : []))
+    .flatMap((word, place) => (fits(word) ? { word, logit: score(place) } : []))
     .sort((first, second) => second.logit - first.logit)
     .slice(0, count)
     .map(({ word }) => word);

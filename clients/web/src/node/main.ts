@@ -38,10 +38,10 @@ async function main(): Promise<void> {
   const [folder] = positionals;
   if (positionals.length !== 1 || !values.data) throw new Error(USAGE);
   const store = new FileStore(folder);
-  const readText = textReader(values.data);
+  const path = values.data;
   const limits = readLimits(values);
   const helper = values.helper === undefined ? undefined : readHelper(values.helper);
-  readText();
+  readText(path);
   if (values.join) await join(folder, store, values.join);
   const state = await store.load();
   if (!state?.enrolled) throw new Error(`${folder} is not enrolled; give --join with a link.`);
@@ -52,8 +52,7 @@ async function main(): Promise<void> {
   const { helper: used } = helper ? await useHelper(store, helper) : state;
   if (used) tell(`Updates are masked. The helper is ${await describeHelper(used)}.`);
 
-  // The text is read anew for each turn, and never copied into the folder.
-  const train: Train = (job, stop) => inWorker({ ...job, text: readText() }, stop);
+  const train: Train = (job, stop) => inWorker(job, path, stop);
   const connection = new Connection(fetchFrom(readServer(folder)), state.key);
   let last = "";
   const activity = (now: string) => now !== last && tell(`The device is ${(last = now)}.`);
@@ -64,7 +63,7 @@ async function main(): Promise<void> {
   await device.run();
 }
 
-const textReader = (path: string) => () =>
+const readText = (path: string) =>
   new TextDecoder("utf-8", { fatal: true }).decode(readFileSync(path));
 
 function readLimits(values: Record<string, string | undefined>): Partial<Policy> {
@@ -89,10 +88,15 @@ async function join(folder: string, store: Store, link: string): Promise<void> {
   await update(store, () => ({ enrolled: true }));
 }
 
-function inWorker<Kind extends Job>(job: Kind, stop?: AbortSignal): Promise<Result<Kind>> {
+/** The worker reads the text anew for each turn, so that a large file cannot delay an upload. */
+function inWorker<Kind extends Job>(
+  job: Kind,
+  path: string,
+  stop?: AbortSignal,
+): Promise<Result<Kind>> {
   return new Promise((resolve, reject) => {
     stop?.throwIfAborted();
-    const worker = new Worker(new URL(import.meta.url), { workerData: job });
+    const worker = new Worker(new URL(import.meta.url), { workerData: { job, path } });
     worker.once("message", resolve).once("error", reject);
     stop?.addEventListener("abort", () => void worker.terminate());
   });
@@ -105,5 +109,6 @@ if (isMainThread) {
   });
 } else {
   const kernel = await WebAssembly.compile(readFileSync(new URL("kernel.wasm", import.meta.url)));
-  parentPort?.postMessage(...(await work(kernel, workerData as Job)));
+  const { job, path } = workerData as { job: Job; path: string };
+  parentPort?.postMessage(...(await work(kernel, { ...job, text: readText(path) })));
 }

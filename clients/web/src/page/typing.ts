@@ -1,8 +1,7 @@
 /** The text box, with its suggestions from the latest model. */
 import type { Connection } from "../device/connection";
 import { fetchInstruction, modelOf } from "../device/instruction";
-import type { Model } from "../model/model";
-import { suggest } from "../model/suggest";
+import type { Request } from "./suggesting";
 import { element, showSuggestions } from "./view";
 
 const REFRESH = 600_000; // milliseconds between downloads of a newer model
@@ -10,11 +9,18 @@ const HALF_TYPED = /[\p{L}\p{N}\p{M}_'’]*$/u;
 
 export class Typing {
   readonly box = element<HTMLTextAreaElement>("typed");
-  private model?: Model;
+  private readonly worker = new Worker("suggesting.js", { type: "module" });
+  private isBusy = false; // with one request. What changes meanwhile makes the next one.
+  private isOutdated = false;
   private fetched = { name: "", at: -Infinity };
 
   constructor(private readonly connection: Connection) {
     this.box.addEventListener("input", () => this.suggest());
+    this.worker.onmessage = ({ data }: MessageEvent<string[]>) => {
+      showSuggestions(data, (word) => this.insert(word));
+      this.isBusy = false;
+      if (this.isOutdated) this.suggest();
+    };
   }
 
   /** Fetch the newest model now and then. When that happens has nothing to do with typing. */
@@ -28,7 +34,8 @@ export class Typing {
       return;
     }
     try {
-      this.model = modelOf(instruction);
+      // It is sent at once, since the time that copying it takes must not follow a suggestion's.
+      this.worker.postMessage(modelOf(instruction) satisfies Request);
     } catch {
       return; // it is not a model of words
     }
@@ -36,9 +43,10 @@ export class Typing {
   }
 
   suggest(): void {
-    if (!this.model) return;
-    const before = this.box.value.slice(0, this.box.selectionStart);
-    showSuggestions(suggest(this.model, before, 3), (word) => this.insert(word));
+    this.isOutdated = this.isBusy;
+    if (this.isBusy) return;
+    this.isBusy = true;
+    this.worker.postMessage(this.box.value.slice(0, this.box.selectionStart) satisfies Request);
   }
 
   private insert(word: string): void {
