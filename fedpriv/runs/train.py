@@ -122,8 +122,10 @@ def set_up(
             require_same_population(run.settings, constants, clients.users)
     constants.mechanism.require_model_fits(state.coordinates)
     secrets = run.secret_store(constants.mechanism, clients.secrets_folder, clients.order_digest)
-    if not is_finished and not clients.can_continue(secrets.current):
-        secrets.begin_anew()
+    if not is_finished:
+        clients.require_all_charged(run.charged_steps())
+        if not clients.can_continue(secrets.current):
+            secrets.begin_anew()
     setup = PrivateSetup(
         run=run,
         constants=constants,

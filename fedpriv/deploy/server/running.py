@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -91,6 +92,7 @@ def run_on_devices(
                 close_early=close_early,
                 keep_going=keep_going,
                 say=display.say,
+                note_page_host=partial(_note_page_host, folder, run),
                 masking=masking,
             )
             return train(run, runtime=runtime, display=display)
@@ -108,12 +110,16 @@ def _mark_deployed(folder: ServerFolder, run: RunStore, close_early: bool) -> No
     caveats = {*run.manifest.caveats}
     if not run.settings.privacy.helper:
         caveats.add("devices")
-    elif host := (folder.server.state() or {}).get("page_from", "server"):
-        caveats.add(f"{host}-page")
     if close_early:
         caveats.add("closed-early")
     run.record(on_devices=True, caveats=sorted(caveats))
     run.save_manifest()
+
+
+def _note_page_host(folder: ServerFolder, run: RunStore) -> None:
+    """Record whom browsers have to trust for their code, in a run with a helper."""
+    if host := (folder.server.state() or {}).get("page_from"):
+        run.add_caveat(f"{host}-page")
 
 
 def _uses_helper(folder: ServerFolder, given: Mapping[str, Any]) -> bool:

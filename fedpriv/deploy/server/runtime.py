@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -49,6 +49,7 @@ class DeviceRuntime(Runtime):
     close_early: bool
     keep_going: bool  # even if next to no update arrives
     say: Callable[[str], None]
+    note_page_host: Callable[[], None]  # records it with the run
     masking: Masking | None = None  # if the run has a helper
 
     def prepare(self, workload: Workload) -> Clients:
@@ -175,6 +176,13 @@ class _MaskedClients(_DeviceClients):
         self.begin_round = self.population.begin_round
         self._helper_key = masking.helper_key
         self._fixed_wait = masking.training_seconds + SETTLING_SECONDS
+
+    def offer(self, arrays: Arrays) -> None:
+        self._runtime.note_page_host()  # a run outlasts a restart of the server, which may move it
+        super().offer(arrays)
+
+    def require_all_charged(self, steps: Mapping[str, int]) -> None:
+        self.population.require_all_charged(steps)
 
     def can_continue(self, secrets: Secrets) -> bool:
         return self.population.continue_mechanism(secrets)

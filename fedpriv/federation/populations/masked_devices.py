@@ -1,6 +1,7 @@
 """Enrolled devices whose updates the server never sees, and its dealings with their helper."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
@@ -65,24 +66,31 @@ class MaskedDevices(Devices):
         self._masking, self._helper = masking, masking.helper
         self._description: Description | None = None
 
+    def require_all_charged(self, steps: Mapping[str, int]) -> None:
+        """Refuse a ledger that has fewer steps of a mechanism than the helper has answered."""
+        for digest, charged in steps.items():
+            with suppress(EndedError):
+                # The server always charges first, so only a restored ledger can be behind.
+                if self._helper.progress(bytes.fromhex(digest)).step > charged:
+                    raise InputError(
+                        "The helper has answered more rounds than this run's ledger lists, so the "
+                        "run's folder is an older copy and its ε is too low. Continue the latest "
+                        "copy."
+                    )
+
     def continue_mechanism(self, secrets: Secrets) -> bool:
         """Take up the helper's side of an earlier history, and say whether that is possible."""
         if _DESCRIPTION not in secrets.arrays:
             return secrets.step == 0
         description = Description.parse(secrets.arrays[_DESCRIPTION].tobytes())
         try:
-            answered = self._helper.progress(description.digest).step
+            self._helper.progress(description.digest)
         except EndedError:
             warn(
                 "The helper cannot continue this run's mechanism, so both servers begin another. "
                 "That costs more privacy, or with `epsilon` some rounds."
             )
             return False
-        if answered > secrets.step:  # though the server always charges first
-            raise InputError(
-                "The helper has answered more rounds than this run's ledger lists, so the run's "
-                "folder is an older copy and its ε is too low. Continue the latest copy."
-            )
         self._description = description
         return True
 
@@ -112,6 +120,8 @@ class MaskedDevices(Devices):
                 "The helper is not ready for the next round, which was not charged. Its operator "
                 "can check its cap and its disk; then continue with `resume`."
             )
+        if secrets.step == 0:  # the ledger then names the helper's side, even without the secrets
+            secrets.id = description.digest.hex()
         secrets.arrays[_DESCRIPTION] = np.frombuffer(description.to_bytes(), np.uint8)
         self._round = MaskedRound(
             description, mechanism, parameters, charge, candidates, sizes, secrets

@@ -1,7 +1,6 @@
 """A private round of a run: from one state, through the server, to the next."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -14,6 +13,7 @@ from fedpriv.federation.server import Server
 from fedpriv.federation.state import ServerState
 from fedpriv.privacy.clipping import Update
 from fedpriv.privacy.parameters import RoundParameters
+from fedpriv.privacy.release import Release
 from fedpriv.privacy.round import Round
 from fedpriv.runs.config.constants import Constants
 from fedpriv.runs.engine.arrivals import ArrivalWatch
@@ -61,13 +61,12 @@ class PrivateRounds:
         setup.clients.expect(setup.constants, setup.schedule.rounds_left)
         self._grid = setup.clients.connect()
         self._arrivals = ArrivalWatch(setup.constants.mechanism, setup.constants.users_per_round)
-        scope = scope_of(run.manifest, diagnostics=run.settings.running.diagnostics)
         self._server = Server(
             mechanism=setup.constants.mechanism,
             population=setup.clients.population,
             users_per_round=setup.constants.users_per_round,
             weight_cap=run.settings.privacy.weight_cap,
-            charge=partial(run.ledger.charge, run=run.manifest.id, scope=scope),
+            charge=self._charge,
             secrets=setup.secrets,
             begin_round=setup.clients.begin_round,
         )
@@ -119,6 +118,12 @@ class PrivateRounds:
     def evaluate(self, model: nn.Module) -> dict[str, float]:
         """Return the task's scores."""
         return score(self._setup.task, model, self._setup.run.settings.running.device)
+
+    def _charge(self, release: Release) -> int:
+        """Charge a round, with the caveats that the run has by now."""
+        run = self._setup.run
+        scope = scope_of(run.manifest, diagnostics=run.settings.running.diagnostics)
+        return run.ledger.charge(release, run.manifest.id, scope)
 
     def _watch_arrivals(self, finished: Round) -> str:
         """Note how many updates a round on devices had, and return that in words."""

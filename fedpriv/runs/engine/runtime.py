@@ -1,7 +1,7 @@
 """Where a run's users train. `simulated` has them on workers, and `deploy` on devices."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -55,6 +55,9 @@ class Clients(ABC):
     @abstractmethod
     def connect(self) -> "Grid":
         """Return the grid, once it is known that its nodes can train."""
+
+    def require_all_charged(self, steps: Mapping[str, int]) -> None:
+        """Refuse a run that is known to have had more than these steps of each mechanism."""
 
     def can_continue(self, secrets: Secrets) -> bool:
         """Say whether a mechanism's history can go on. If not, the run begins another."""

@@ -1,6 +1,7 @@
 """Everything that a run keeps, in memory or in its folder. Nothing else changes a manifest."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import fields, replace
@@ -70,6 +71,11 @@ class RunStore:
     def charged_rounds(self) -> int:
         """Return how many rounds the run has paid for, those lost in a crash included."""
         return sum(c.run == self.manifest.id and c.release.kind == "round" for c in self.ledger)
+
+    def charged_steps(self) -> Counter[str]:
+        """Return how many steps the run has paid for, by the id of their mechanism's history."""
+        histories = (c.release.history for c in self.ledger if c.run == self.manifest.id)
+        return Counter(history[0] for history in histories if history is not None)
 
     def record(self, **facts: Any) -> None:
         """Change fields of the manifest. They last once `save_manifest` or `start` is called."""

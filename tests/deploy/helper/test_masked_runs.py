@@ -9,6 +9,7 @@ import signal
 import threading
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -26,10 +27,12 @@ from fedpriv.deploy.device.local_data import LocalData
 from fedpriv.deploy.device.own_data import OwnData
 from fedpriv.deploy.device.service import client_app
 from fedpriv.deploy.helper import link
+from fedpriv.deploy.helper.records import FolderRecords
 from fedpriv.errors import InputWarning
 from fedpriv.federation import masked_turns, wire
 from fedpriv.federation.link.message_internals import set_message_id, train_message
 from fedpriv.federation.shards import Shard
+from fedpriv.privacy.secure_aggregation import helper as helper_logic
 from fedpriv.privacy.secure_aggregation.ring import mask_of
 from fedpriv.privacy.secure_aggregation.sealing import key_bytes, unseal
 from fedpriv.privacy.secure_aggregation.server import MaskedRound
@@ -97,6 +100,20 @@ def test_browsers_are_excluded_from_the_guarantee_against_the_pages_host(deploym
     assert [code for code in made.caveats if "page" in code] == [f"{host}_page"]
     assert f"Browsers had to trust the {host}" in made.summary
     assert f"Browser devices, against the {host}, since" in " ".join(made.not_covered)
+
+
+@pytest.mark.parametrize(("replies", "sources"), [(4, ["run", "run/ledger.jsonl"]), (7, ["run"])])
+def test_a_server_that_takes_over_the_page_within_a_run_is_named_too(deployment, replies, sources):
+    def restart_with_own_page():
+        is_due = len(deployment.fleet.replies) >= replies  # three a round, after three greetings
+        deployment.state["page_from"] = "server" if is_due else "helper"
+
+    restart_with_own_page()
+    deployment.fleet.between = restart_with_own_page
+    assert deployment.run()[0] == 0
+    for source in sources:
+        not_covered = " ".join(fedpriv.statement(source).not_covered)
+        assert all(f"against the {host}, since" in not_covered for host in ("server", "helper"))
 
 
 def test_a_run_that_builds_on_another_does_not_put_both_under_one_cap(deployment):
@@ -197,16 +214,42 @@ def test_a_mechanism_that_the_helper_has_lost_is_replaced_on_both_sides(
     assert list(map(steps_of, ledgers)) == [[1, 2], [1, 2]]
 
 
-def test_a_restored_backup_of_the_server_is_refused(deployment, crash_before_round):
-    assert crash_before_round(2, lambda: deployment.run(rounds=3))
-    for name in ("run", "server"):
+@pytest.mark.parametrize("restored", [["run"], ["run", "server"]])
+@pytest.mark.parametrize("finishes", [False, True])
+def test_a_restored_backup_of_a_run_is_refused(deployment, crash_before_round, restored, finishes):
+    assert crash_before_round(2, lambda: deployment.run(rounds=4))
+    for name in restored:
         shutil.copytree(name, f"old-{name}")
-    assert deployment.run("--resume", rounds=3)[0] == 0
-    for name in ("run", "server"):
+    resume = partial(deployment.run, "--resume", rounds=4)
+    assert resume()[0] == 0 if finishes else crash_before_round(3, resume)
+    for name in restored:
         shutil.rmtree(name)
         shutil.copytree(f"old-{name}", name)
-    status, _, err = deployment.run("--resume", rounds=3)
+    status, _, err = resume()
     assert (status, "older copy" in err) == (2, True)
+    assert steps_of(deployment.helper.ledger()) == [4 if finishes else 3]
+
+
+def test_a_restored_run_that_recovers_its_charges_from_a_shared_ledger_goes_on(
+    deployment, crash_before_round
+):
+    run = partial(deployment.run, rounds=4, ledger="shared.jsonl", ledger_cap=100)
+    assert crash_before_round(2, run)
+    shutil.copytree("run", "old")
+    assert crash_before_round(3, partial(run, "--resume"))
+    shutil.rmtree("run")
+    shutil.copytree("old", "run")
+    assert run("--resume")[0] == 0
+    assert steps_of(fedpriv.Ledger("run/ledger.jsonl")) == steps_of(deployment.helper.ledger())
+
+
+def test_a_helper_that_repeats_its_nonce_gets_no_step_twice_from_a_ledger(deployment, monkeypatch):
+    monkeypatch.setattr(helper_logic, "os", type("Stuck", (), {"urandom": bytes}))
+    monkeypatch.setattr(FolderRecords, "charge", lambda *_: None)
+    assert deployment.run(rounds=1)[0] == 0
+    status, _, err = deployment.run(rounds=1, init="run", out="next")
+    assert (status, "already holds this step" in err) == (2, True), err
+    assert len(deployment.fleet.sent) == 9  # two greetings and one round, to three devices
 
 
 def test_a_run_stops_after_two_rounds_without_an_upload(deployment):
