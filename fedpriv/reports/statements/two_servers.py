@@ -115,7 +115,8 @@ def not_covered(caveats: Collection[str]) -> list[str]:
         *(browsers or ["Any browser device, against whoever supplied the code of its page."]),
         "Who took part, and when.",
         "A device that is offline, slow or out of memory because of its data. Uploads leave at a "
-        "fixed time, but a device's other requests may show its load.",
+        "fixed time, but a device's other requests may show its load, and a browser's roughly how "
+        "much text it stores.",
         "A person with two keys, each of which has a guarantee of its own.",
         "Accuracy: no server can check an update, so one false upload can spoil a round.",
     ]
