@@ -123,7 +123,7 @@ class PrivateRounds:
         """Charge a round, with the caveats that the run has by now."""
         run = self._setup.run
         scope = scope_of(run.manifest, diagnostics=run.settings.running.diagnostics)
-        return run.ledger.charge(release, run.manifest.id, scope)
+        return run.ledger.charge(release, run=run.manifest.id, scope=scope)
 
     def _watch_arrivals(self, finished: Round) -> str:
         """Note how many updates a round on devices had, and return that in words."""
