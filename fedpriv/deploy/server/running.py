@@ -81,6 +81,7 @@ def run_on_devices(
             display = stack.enter_context(Display(run.settings.running.quiet))
             masking = None
             if run.settings.privacy.helper:
+                _note_page_host(folder, run)
                 seconds = _training_seconds(training_seconds, deadline)
                 masking = stack.enter_context(_with_helper(folder, run, seconds, display.say))
             elif training_seconds is not None:

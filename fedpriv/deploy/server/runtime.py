@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -29,6 +30,7 @@ from fedpriv.federation.workers.launch import Workers
 from fedpriv.privacy.blt import DpFtrl
 from fedpriv.privacy.mechanism import Secrets
 from fedpriv.privacy.registry import mechanism_named
+from fedpriv.privacy.round import Round
 from fedpriv.privacy.secure_aggregation.description import Description
 from fedpriv.runs.config.algorithm import recipe_of
 from fedpriv.runs.config.constants import Constants
@@ -173,12 +175,16 @@ class _MaskedClients(_DeviceClients):
     def __init__(self, runtime: DeviceRuntime, workload: Workload, masking: Masking) -> None:
         self._devices = partial(MaskedDevices, masking=masking)
         super().__init__(runtime, workload)
-        self.begin_round = self.population.begin_round
+        self.begin_round = self._begin_masked_round
         self._helper_key = masking.helper_key
         self._fixed_wait = masking.training_seconds + SETTLING_SECONDS
 
-    def offer(self, arrays: Arrays) -> None:
+    def _begin_masked_round(self, *arguments: Any) -> Round:
         self._runtime.note_page_host()  # a run outlasts a restart of the server, which may move it
+        return self.population.begin_round(*arguments)
+
+    def offer(self, arrays: Arrays) -> None:
+        self._runtime.note_page_host()  # for a restart within the round before
         super().offer(arrays)
 
     def require_all_charged(self, steps: Mapping[str, int]) -> None:

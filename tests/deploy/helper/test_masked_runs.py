@@ -116,6 +116,22 @@ def test_a_server_that_takes_over_the_page_within_a_run_is_named_too(deployment,
         assert all(f"against the {host}, since" in not_covered for host in ("server", "helper"))
 
 
+@pytest.mark.parametrize("moment", ["_deliver", "get_node_ids"])
+def test_a_page_that_moves_before_the_first_charge_has_both_hosts_in_it(deployment, moment):
+    """It moves during the greeting, or while the first round waits for devices."""
+    fleet, real = deployment.fleet, getattr(deployment.fleet, moment)
+
+    def restarting(*arguments):
+        if fleet.replies or moment == "_deliver":
+            deployment.state["page_from"] = "helper"
+        return real(*arguments)
+
+    deployment.state["page_from"] = "server"
+    setattr(fleet, moment, restarting)
+    assert deployment.run(rounds=1)[0] == 0
+    assert {"server_page", "helper_page"} <= fedpriv.Ledger("run/ledger.jsonl").caveats().keys()
+
+
 def test_a_run_that_builds_on_another_does_not_put_both_under_one_cap(deployment):
     deployment.run(rounds=1)
     deployment.run(rounds=1, init="run", out="next")
