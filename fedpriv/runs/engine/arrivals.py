@@ -1,5 +1,7 @@
 """Stopping a run to which next to no update arrives. It reads no count that tells of data."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -14,8 +16,7 @@ class ArrivalWatch:
     """Keeps the counts since the run was started or resumed."""
 
     def __init__(self, mechanism: Mechanism, users_per_round: float) -> None:
-        self._expected, self._gain = users_per_round, mechanism.noise_gain()
-        response = mechanism.noise_response()
+        self._expected, response = users_per_round, mechanism.noise_response()
         # Between the noise of two rounds that are 0, 1, ... apart, for fresh noise of size 1.
         self._covariances = np.correlate(response, response, "full")[len(response) - 1 :]
         self._counts: list[float] = []
@@ -30,7 +31,7 @@ class ArrivalWatch:
         self._uploads.append(uploads)
         self._counts.append(count)
         self._fresh_variances.append(noise_std**2)
-        return self._gain * noise_std
+        return math.sqrt(self._covariances[0]) * noise_std
 
     def errors_of_totals(self) -> NDArray[np.float64]:
         """Return the standard error of the total of the latest count, the latest two, and so on.
@@ -59,7 +60,8 @@ class ArrivalWatch:
         may_be_nothing = totals <= np.maximum(2 * errors, _NEXT_TO_NOTHING * expected)
         if (found := is_far_too_few & may_be_nothing & (rounds >= _FEWEST_ROUNDS)).any():
             last = int(np.argmax(found))
-            limits = "`deadline`" if self._uploads[-1] is None else "`training_seconds`"
+            is_masked = self._uploads[-1] is not None
+            limits = "`deadline` and `training_seconds`" if is_masked else "`deadline`"
             raise InputError(
                 "The run has stopped, since it is learning nothing: about "
                 f"{max(totals[last], 0):,.0f} of {expected[last]:,.0f} expected updates arrived in "
