@@ -43,7 +43,8 @@ export async function maskedAnswer(
     const request = await readRequest(instruction);
     const zeros = () => maskedZeros(request.description, request.step, helper.public_key, key);
     const [fallback, blank] = [await zeros(), await zeros()];
-    const [model] = await Promise.allSettled([Promise.resolve(instruction).then(modelOf)]);
+    const model = Promise.resolve(instruction).then(modelOf);
+    await model.catch(() => undefined); // an unusable model fails with training, and gets zeros
     const ends = began + (now() - preparing) + request.trainingSeconds;
     await recordStep(own, request);
 
@@ -93,7 +94,7 @@ async function maskedUpdate(
   own: Answering,
   call: Call,
   instruction: Instruction,
-  model: PromiseSettledResult<Model>,
+  model: Promise<Model>,
   { description, countShare }: Request,
   mask: Bytes,
   stop: AbortSignal,
@@ -112,7 +113,6 @@ async function maskedUpdate(
     requireAllowed(state, turn);
     return { sent: [...state.sent, { ...turn, time: Date.now(), accepted: null }] };
   });
-  if (model.status === "rejected") throw model.reason;
-  const job = { model: model.value, recipe: shard, text };
+  const job = { model: await model, recipe: shard, text };
   return own.train({ ...job, mask, scale: description.scale, countShare }, stop);
 }

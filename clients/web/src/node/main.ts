@@ -52,6 +52,7 @@ async function main(): Promise<void> {
   const { helper: used } = helper ? await useHelper(store, helper) : state;
   if (used) tell(`Updates are masked. The helper is ${await describeHelper(used)}.`);
 
+  // The text is never copied into the folder.
   const train: Train = (job, stop) => inWorker(job, path, stop);
   const connection = new Connection(fetchFrom(readServer(folder)), state.key);
   let last = "";
