@@ -187,16 +187,17 @@ def test_a_page_that_the_helper_hosts_masks_beside_the_other_clients(
     ann.get_by_role("button", name="Add to my text").click()
     processes.wait_until(lambda: "3 of 3 online" in cli("deploy", "status", "server")[1])
 
-    # From here on, reading the Node device's file never ends. Its upload must leave all the same.
-    (tmp_path / "js.txt").unlink()
-    os.mkfifo(tmp_path / "js.txt")
     settings = {name: value for name, value in tiny.items() if name != "workers"}
     settings |= {"rounds": 1, "users_per_round": 3, "deadline": 300, "training_seconds": 2}
-    run = [*DEPLOY, "run", "server", *flags(settings), "--out=run", "--close-early"]
-    _, err = (finished := processes.start(*run, "--diagnostics")).communicate(timeout=600)
-    assert (finished.returncode, "SPOILT" in err) == (0, False), err  # so every mask came off
-    (counts,) = read_records(tmp_path / "run/nonprivate_diagnostics.jsonl")
-    assert counts["nonprivate_uploads"] == 3
+
+    def assert_all_upload(out):
+        run = [*DEPLOY, "run", "server", *flags(settings), f"--out={out}", "--close-early"]
+        _, err = (finished := processes.start(*run, "--diagnostics")).communicate(timeout=600)
+        assert (finished.returncode, "SPOILT" in err) == (0, False), err  # so every mask came off
+        (counts,) = read_records(tmp_path / out / "nonprivate_diagnostics.jsonl")
+        assert counts["nonprivate_uploads"] == 3
+
+    assert_all_upload("run")
     expect(ann.locator("#turns li strong")).to_have_text(["Round 1: accepted"])
     ann.get_by_label("Your text").fill("I want ")
     expect(ann.locator("#suggestions button")).to_have_count(3)
@@ -204,4 +205,9 @@ def test_a_page_that_the_helper_hosts_masks_beside_the_other_clients(
     assert to_the_helper == {"GET"}
     caveats = fedpriv.statement(tmp_path / "run").caveats
     assert [code for code in caveats if "page" in code] == ["helper_page"]
+
+    # From here on, reading the Node device's file never ends. Its upload must leave all the same.
+    (tmp_path / "js.txt").unlink()
+    os.mkfifo(tmp_path / "js.txt")
+    assert_all_upload("blocked")
     assert "Stopped the helper" in cli("deploy", "helper", "stop", "helper")[1]
